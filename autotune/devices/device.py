@@ -1,0 +1,101 @@
+"""What every backend offers. A device knows buffers and launches, nothing of operators."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autotune.plan import Launch
+from autotune.target import Target
+from autotune.tensor import Array, Tensor
+
+Buffer = Any  # the backend's handle to memory, which is freed when the last handle goes
+Launcher = Callable[[Sequence[Buffer]], None]
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    id: str  # as in "cuda:1"
+    name: str
+    runtime: str  # which implementation runs the kernels, without its version
+    driver: str  # that version
+    target: Target  # with the device's model and limits
+    memory_bytes: int
+    max_buffer_bytes: int
+
+
+class Device(ABC):
+    """One open device with one in-order queue. Its failures are raised as `autotune.Error`."""
+
+    info: DeviceInfo
+
+    @abstractmethod
+    def to_device(self, array: Array) -> Any:
+        """A copy of `array` as a pyopencl or pycuda array."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for everything that has been queued."""
+
+    @abstractmethod
+    def empty(self, tensor: Tensor) -> Any:
+        """An uninitialised device array."""
+
+    @abstractmethod
+    def buffer_of(self, array: Any) -> Buffer | None:
+        """The memory of a device array; None for any other object."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+    @abstractmethod
+    def slice(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
+        """Part of an allocation, at a multiple of 4096 bytes. It keeps the whole alive."""
+
+    @abstractmethod
+    def write(self, buffer: Buffer, array: Array) -> None:
+        """Copy a contiguous array in, and return once the array may change again."""
+
+    @abstractmethod
+    def read(self, buffer: Buffer, array: Array) -> None:
+        """Copy out into a contiguous array, after all that has been queued."""
+
+    @abstractmethod
+    def compile(self, source: str, target: Target) -> Any:
+        """A loaded module, or `CompileError`."""
+
+    @abstractmethod
+    def launcher(self, module: Any, launch: Launch) -> Launcher:
+        """What queues that launch; `InvalidConfig` if the compiled kernel cannot run so."""
+
+    @abstractmethod
+    def time(self, enqueue: Callable[[], object], calls: int) -> float:
+        """Seconds per call: synchronised wall time on a CPU, the device's own clock on a GPU."""
+
+    def mirror(self, array: Array, *, copy: bool) -> Buffer:
+        """A buffer that stands for a contiguous host array during one call."""
+        buffer = self.allocate(array.nbytes)
+        if copy:
+            self.write(buffer, array)
+        return buffer
+
+
+# The names that tophub's logs use, so that these cards find their records.
+_TOPHUB_MODELS = {
+    r"\bv100\b": "v100",
+    r"\b1080 ti\b": "1080ti",
+    r"\btitan x\b": "titanx",
+    r"\btegra x2\b": "tx2",
+    r"\btegra x1\b": "jetson-nano",
+}
+
+
+def model_slug(name: str) -> str:
+    """A device's name as a `-model`: "NVIDIA H100 80GB HBM3" is "h100-80gb-hbm3"."""
+    name = name.lower()
+    for pattern, model in _TOPHUB_MODELS.items():
+        if re.search(pattern, name):
+            return model
+    name = re.sub(r"^(pthread|cpu|basic)-|\((r|tm)\)|\b(nvidia|geforce|tesla)\b", " ", name)
+    return "-".join(re.findall(r"[a-z0-9.]+", name)) or "unnamed"

@@ -1,0 +1,220 @@
+"""The OpenCL backend, through pyopencl."""
+
+import shutil
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pyopencl
+
+from autotune.devices.device import Buffer, Device, DeviceInfo, Launcher, model_slug
+from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
+from autotune.plan import Launch
+from autotune.target import Target
+from autotune.tensor import Array, Tensor
+
+cl: Any = pyopencl
+_POCL = "Portable Computing Language"
+
+
+def discover() -> list[DeviceInfo]:
+    if not _native_devices():
+        raise DeviceError("no OpenCL device: install your vendor's driver, or PoCL for the CPU")
+    return [_describe(index, device) for index, device in enumerate(_native_devices())]
+
+
+def open_device(info: DeviceInfo) -> Device:
+    if info.runtime == _POCL and not shutil.which("ld"):  # PoCL would abort the process
+        raise DeviceError("PoCL needs the linker `ld` on PATH: install binutils")
+    return OpenCLDevice(info, _native_devices()[int(info.id.partition(":")[2])])
+
+
+class OpenCLDevice(Device):
+    def __init__(self, info: DeviceInfo, native: Any) -> None:
+        self.info, self._native = info, native
+        with _translated():
+            self.context = cl.Context([native])
+            # Profiling slows each launch a little, and a CPU is timed by the wall clock.
+            profiling = 0 if info.target.is_cpu else cl.command_queue_properties.PROFILING_ENABLE
+            self.queue = cl.CommandQueue(self.context, properties=profiling)
+        self._events: list[Any] | None = None  # collected while a GPU is being timed
+
+    @cached_property
+    def _arrays(self) -> Any:
+        import pyopencl.array  # slow to import, and many callers never need it
+
+        return pyopencl.array
+
+    def to_device(self, array: Array) -> Any:
+        with _translated():
+            return self._arrays.to_device(self.queue, np.asarray(array, order="C"))
+
+    def synchronize(self) -> None:
+        try:
+            self.queue.finish()
+        except cl.Error as error:
+            raise DeviceError(str(error)) from error
+
+    def empty(self, tensor: Tensor) -> Any:
+        with _translated():
+            return self._arrays.empty(self.queue, tensor.shape, tensor.dtype)
+
+    def buffer_of(self, array: Any) -> Buffer | None:
+        if isinstance(array, np.ndarray) or not isinstance(array, self._arrays.Array):
+            return None
+        if array.context != self.context:
+            raise Error("the array belongs to another context; use kernel.device.to_device")
+        if array.offset or not array.flags.c_contiguous:
+            raise Error("a device array must be whole and contiguous, not a view; copy it first")
+        return array.base_data
+
+    def allocate(self, nbytes: int) -> Buffer:
+        with _translated():
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+
+    def slice(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
+        return buffer.get_sub_region(offset, nbytes)
+
+    def mirror(self, array: Array, *, copy: bool) -> Buffer:
+        if not self.info.target.is_cpu:
+            return super().mirror(array, copy=copy)
+        access = cl.mem_flags.READ_ONLY if copy else cl.mem_flags.READ_WRITE
+        with _translated():
+            return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array)
+
+    def write(self, buffer: Buffer, array: Array) -> None:
+        with _translated():
+            cl.enqueue_copy(self.queue, buffer, array)
+
+    def read(self, buffer: Buffer, array: Array) -> None:
+        with _translated():
+            cl.enqueue_copy(self.queue, array, buffer)
+
+    def compile(self, source: str, target: Target) -> Any:
+        program = cl.Program(self.context, source)
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            try:
+                return program.build()
+            except cl.Error as error:
+                raise CompileError(_diagnostics(str(error))) from None
+
+    def launcher(self, module: Any, launch: Launch) -> Launcher:
+        kernel = self._kernel(module, launch)
+        items = tuple(g * b for g, b in zip(launch.grid, launch.block, strict=True))
+        queue, block = self.queue, launch.block
+
+        def enqueue(buffers: Sequence[Buffer]) -> None:
+            try:
+                for position, buffer in enumerate(buffers):
+                    kernel.set_arg(position, buffer)
+                event = cl.enqueue_nd_range_kernel(queue, kernel, items, block)
+            except cl.Error as error:
+                raise DeviceError(str(error)) from error
+            if self._events is not None:
+                self._events.append(event)
+
+        return enqueue
+
+    def _kernel(self, module: Any, launch: Launch) -> Any:
+        try:
+            kernel = cl.Kernel(module, launch.kernel)
+        except cl.Error:
+            raise CompileError(f"the source has no kernel named {launch.kernel}") from None
+        if kernel.num_args != len(launch.arguments):
+            passed = ", ".join(launch.arguments)
+            raise CompileError(f"{launch.kernel} has {kernel.num_args} parameters for ({passed})")
+        ask, native = cl.kernel_work_group_info, self._native
+        threads = kernel.get_work_group_info(ask.WORK_GROUP_SIZE, native)
+        shared = kernel.get_work_group_info(ask.LOCAL_MEM_SIZE, native)
+        if launch.threads > threads:
+            raise InvalidConfig(f"as compiled, it runs at most {threads} threads per block")
+        if shared > native.local_mem_size:
+            raise InvalidConfig(f"it needs {shared} bytes of {native.local_mem_size} local memory")
+        if any(np.greater(launch.block, native.max_work_item_sizes[:3])):
+            raise InvalidConfig(f"a block can be at most {native.max_work_item_sizes} threads")
+        return kernel
+
+    def time(self, enqueue: Callable[[], object], calls: int) -> float:
+        self.synchronize()
+        clock = self._wall_time if self.info.target.is_cpu else self._event_time
+        return statistics.median(clock(enqueue) for _ in range(calls))
+
+    def _wall_time(self, enqueue: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        enqueue()
+        self.synchronize()
+        return time.perf_counter() - start
+
+    def _event_time(self, enqueue: Callable[[], object]) -> float:
+        self._events = events = []
+        try:
+            enqueue()
+        finally:
+            self._events = None
+        self.synchronize()
+        # The gaps between launches are the host's time, so they are left out.
+        return float(sum(event.profile.end - event.profile.start for event in events)) * 1e-9
+
+
+@cache
+def _native_devices() -> list[Any]:
+    """GPUs first; of CPUs, a vendor's runtime, then the system's PoCL, then the bundled one."""
+    devices = []
+    with suppress(cl.Error):  # OpenCL reports "none" as an error
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                devices += platform.get_devices()
+    return sorted(devices, key=lambda d: (_is_cpu(d), d.platform.name == _POCL, _is_bundled(d)))
+
+
+def _is_cpu(device: Any) -> bool:
+    return bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+
+
+def _is_bundled(device: Any) -> bool:
+    return bool(device.driver_version == "3.0-rc2")  # the build in pocl-binary-distribution
+
+
+def _describe(index: int, device: Any) -> DeviceInfo:
+    options = {
+        "kind": "opencl",
+        "device": "cpu" if _is_cpu(device) else "gpu",
+        "model": model_slug(device.name),
+        "compute_units": device.max_compute_units,
+        "max_num_threads": device.max_work_group_size,
+        "max_shared_memory_per_block": device.local_mem_size,
+    }
+    if _is_cpu(device):
+        options["vector_width"] = device.native_vector_width_float
+    elif "cl_nv_device_attribute_query" in device.extensions:
+        options["thread_warp_size"] = device.warp_size_nv
+    elif "cl_amd_device_attribute_query" in device.extensions:
+        options["thread_warp_size"] = device.wavefront_width_amd
+    return DeviceInfo(
+        f"opencl:{index}",
+        device.name.strip(),
+        device.platform.name.strip(),
+        device.driver_version.strip(),
+        Target(options),
+        device.global_mem_size,
+        device.max_mem_alloc_size,
+    )
+
+
+def _diagnostics(report: str) -> str:
+    """The compiler's own lines, out of pyopencl's account of a failed build."""
+    lines = [line for line in report.splitlines() if "error" in line.lower()]
+    return "\n".join(lines) or report
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise DeviceError(str(error)) from error

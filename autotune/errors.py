@@ -1,0 +1,32 @@
+"""The errors that a user can cause, and the wording they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class Error(Exception):
+    """A mistake of the caller's, or something missing on the machine. The message says which."""
+
+
+class InvalidConfig(Error):
+    """A config is outside its template's space or beyond the device's limits."""
+
+    def __init__(self, message: str, excess: float = 1.25) -> None:
+        super().__init__(message)
+        self.excess = excess  # demand over limit, which guides the way to a valid config
+
+
+class CompileError(Error):
+    """The device's compiler refused the source. The message holds its report."""
+
+
+class DeviceError(Error):
+    """A device is missing, out of memory, or failed while it ran a kernel."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> Error:
+    """The error for a name outside `known`, offering the nearest one."""
+    choices = sorted(known)
+    nearest = get_close_matches(str(name).lower(), choices, n=1)
+    cure = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+    return Error(f"unknown {what} {name!r}; {cure}")

@@ -1,0 +1,1 @@
+"""Measuring candidates on a device, in processes that may crash or hang."""

@@ -1,0 +1,135 @@
+"""Running a program so that a wrong result, a stray write or a missed output shows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from autotune.devices.device import Buffer, Device
+from autotune.devices.executable import Executable
+from autotune.ops.workload import Workload
+from autotune.tensor import Array, Tensor
+
+GUARD_BYTES = 4096
+# Each is NaN as a float of any width, so a stray read spoils the result. They differ, so that a
+# stray read which is then written astray does not restore the very pattern it overwrites.
+_INPUT_GUARD, _SCRATCH_GUARD, _OUTPUT_GUARD, _POISON = 0x7FF9, 0x7FFA, 0x7FFB, 0x7FFC
+
+
+@dataclass(frozen=True)
+class Case:
+    """Inputs with their right answer: all that a worker learns of a workload."""
+
+    inputs: dict[str, Array]
+    expected: Array
+    output: Tensor
+    tolerance: float
+
+    @staticmethod
+    def of(workload: Workload, seed: int = 0) -> "Case":
+        return Case.with_inputs(workload, workload.make_inputs(np.random.default_rng(seed)))
+
+    @staticmethod
+    def with_inputs(workload: Workload, arrays: list[Array]) -> "Case":
+        inputs = dict(zip(workload.inputs, arrays, strict=True))
+        return Case(inputs, workload.reference(*arrays), workload.output, workload.tolerance)
+
+
+class Rig:
+    """A case's buffers on a device, each between two guard zones."""
+
+    def __init__(self, device: Device, case: Case) -> None:
+        self._device, self._case = device, case
+        self._inputs = {
+            name: _Guarded(device, array, _INPUT_GUARD) for name, array in case.inputs.items()
+        }
+        self._out = _Guarded(device, _unlike(case.expected, case.output.dtype), _OUTPUT_GUARD)
+
+    def check(self, executable: Executable) -> tuple[dict[str, Buffer], str | None]:
+        """Run once. Returns the buffers for further runs, and what was wrong, if anything."""
+        scratch = {
+            name: _Guarded(self._device, _poison(tensor), _SCRATCH_GUARD)
+            for name, tensor in executable.program.scratch.items()
+        }
+        guarded = {**self._inputs, **scratch, "out": self._out}
+        buffers = {name: each.buffer for name, each in guarded.items()}
+        self._out.reset()
+        executable.pack(buffers)
+        executable.run(buffers)
+
+        faults = [f"it wrote outside {name}" for name, each in guarded.items() if each.overrun()]
+        faults += [f"it changed the input {n}" for n, e in self._inputs.items() if e.changed()]
+        if faults:
+            for each in self._inputs.values():
+                each.reset()
+            return buffers, faults[0]
+        return buffers, mismatch(self._out.read(), self._case.expected, self._case.tolerance)
+
+
+def mismatch(actual: Array, expected: Array, tolerance: float) -> str | None:
+    """Where `actual` is wrong, in words; None if it is right."""
+    if actual.dtype.kind == "f":
+        largest = np.abs(expected).max(where=np.isfinite(expected), initial=0)
+        with np.errstate(invalid="ignore"):
+            right = np.abs(actual - expected) <= tolerance * largest
+        if not right.all():
+            right |= (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    else:
+        right = actual == expected
+    if right.all():
+        return None
+    first = tuple(int(i) for i in np.unravel_index(np.argmin(right), actual.shape))
+    count = f"{actual.size - np.count_nonzero(right)} of {actual.size} values are wrong"
+    return f"{count}: out{list(first)} is {actual[first]:.7g}, not {expected[first]:.7g}"
+
+
+class _Guarded:
+    def __init__(self, device: Device, contents: Array, guard: int) -> None:
+        self._device, self._contents = device, np.asarray(contents, order="C")
+        nbytes, tail = contents.nbytes, contents.nbytes % GUARD_BYTES
+        whole = device.allocate(GUARD_BYTES + nbytes + GUARD_BYTES)
+        self.buffer = device.slice(whole, GUARD_BYTES, nbytes)
+        # A slice must start on a boundary, so the rear one takes in the tail of the contents.
+        rear = device.slice(whole, GUARD_BYTES + nbytes - tail, tail + GUARD_BYTES)
+        self._zones = [
+            (device.slice(whole, 0, GUARD_BYTES), _filled(GUARD_BYTES, guard)),
+            (rear, _filled(tail + GUARD_BYTES, guard)),
+        ]
+        self.reset()
+
+    def reset(self) -> None:
+        for zone, pattern in self._zones:
+            self._device.write(zone, pattern)
+        self._device.write(self.buffer, self._contents)
+
+    def read(self) -> Array:
+        return self._read(self.buffer, like=self._contents)
+
+    def changed(self) -> bool:
+        now, before = (a.reshape(-1).view(np.uint8) for a in (self.read(), self._contents))
+        return not np.array_equal(now, before)
+
+    def overrun(self) -> bool:
+        return any(
+            (self._read(zone, like=pattern) != pattern)[-GUARD_BYTES:].any()
+            for zone, pattern in self._zones
+        )
+
+    def _read(self, buffer: Buffer, like: Array) -> Array:
+        array = np.empty_like(like)
+        self._device.read(buffer, array)
+        return array
+
+
+def _filled(nbytes: int, pattern: int) -> Array:
+    return np.full(nbytes // 2 + 1, pattern, np.uint16).view(np.uint8)[:nbytes]
+
+
+def _poison(tensor: Tensor) -> Array:
+    return _filled(tensor.nbytes, _POISON).view(tensor.dtype).reshape(tensor.shape)
+
+
+def _unlike(expected: Array, dtype: str) -> Array:
+    """An output in which every value is wrong until the kernel has written it."""
+    if np.dtype(dtype).kind == "f":
+        return np.where(np.isnan(expected), 0, np.nan).astype(dtype)
+    return np.asarray(~expected.astype(dtype))

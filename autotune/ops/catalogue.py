@@ -1,0 +1,54 @@
+"""The built-in operators by name, for what arrives as data: flags, logs and suite files."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from autotune import ops
+from autotune.errors import Error, unknown
+from autotune.ops.workload import Workload
+
+
+class Operator(NamedTuple):
+    make: Callable[..., Workload]
+    example_name: str
+    example: Mapping[str, Any]  # the arguments that stand in when no shape is given
+
+
+OPERATORS = {
+    "conv2d": Operator(
+        ops.conv2d,
+        "ResNet-18's 64×56×56 3×3 layer",
+        {"data": (1, 64, 56, 56), "weight": (64, 64, 3, 3), "padding": 1},
+    ),
+    "dense": Operator(
+        ops.dense, "BERT-base's 768×768 projection", {"data": (128, 768), "weight": (768, 768)}
+    ),
+    "batch_matmul": Operator(
+        ops.batch_matmul,
+        "BERT-base's attention scores",
+        {"data": (12, 128, 64), "weight": (12, 128, 64)},
+    ),
+    "softmax": Operator(ops.softmax, "a 1024×1024 matrix", {"data": (1024, 1024)}),
+    "reduce": Operator(ops.reduce, "a 4096×4096 matrix", {"data": (4096, 4096), "axis": 1}),
+}
+
+
+def operator(name: object) -> Operator:
+    if not isinstance(name, str) or name not in OPERATORS:
+        raise unknown("operator", name, OPERATORS)
+    return OPERATORS[name]
+
+
+def from_json(described: Mapping[str, Any]) -> Workload:
+    """The inverse of `Workload.to_json`; arguments that have a default may be left out."""
+    given = dict(described)
+    name = given.pop("operator", None)
+    make = operator(name).make
+    parameters = inspect.signature(make).parameters
+    for extra in sorted(given.keys() - parameters.keys()):
+        raise unknown(f"{name} argument", extra, parameters)
+    for parameter in parameters.values():
+        if parameter.default is parameter.empty and parameter.name not in given:
+            raise Error(f"{name} needs the shape of {parameter.name}")
+    return make(**given)

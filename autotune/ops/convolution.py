@@ -1,0 +1,157 @@
+"""Two-dimensional convolution."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autotune.errors import Error
+from autotune.ops import arguments
+from autotune.ops.workload import Fusable
+from autotune.tensor import Array, Shape, Tensor
+
+
+class ConvSizes(NamedTuple):
+    """A convolution's extents, whatever its layout."""
+
+    batch: int
+    channels: int
+    height: int
+    width: int
+    filters: int
+    kernel_height: int
+    kernel_width: int
+    out_height: int
+    out_width: int
+
+
+@dataclass(frozen=True, repr=False)
+class Conv2d(Fusable):
+    op = "conv2d"
+
+    data: Shape
+    weight: Shape
+    stride: tuple[int, ...] = (1, 1)
+    padding: tuple[int, ...] = (0, 0, 0, 0)  # top, left, bottom, right
+    dilation: tuple[int, ...] = (1, 1)
+    groups: int = 1
+    layout: str = "NCHW"
+    dtype: str = "float32"
+
+    @cached_property
+    def sizes(self) -> ConvSizes:
+        if self.layout == "NCHW":
+            (batch, channels, height, width), (filters, _, rows, columns) = self.data, self.weight
+        else:
+            (batch, height, width, channels), (rows, columns, _, filters) = self.data, self.weight
+        top, left, bottom, right = self.padding
+        spare_rows = top + height + bottom - (rows - 1) * self.dilation[0] - 1
+        spare_columns = left + width + right - (columns - 1) * self.dilation[1] - 1
+        out = spare_rows // self.stride[0] + 1, spare_columns // self.stride[1] + 1
+        return ConvSizes(batch, channels, height, width, filters, rows, columns, *out)
+
+    @property
+    def group_channels(self) -> int:
+        """The input channels that one filter reads."""
+        return self.weight[1 if self.layout == "NCHW" else 2]
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.group_channels == 1
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        shapes = {"data": self.data, "weight": self.weight}
+        if self.bias:
+            shapes["bias"] = (self.sizes.filters,)
+        return {name: Tensor(shape, self.dtype) for name, shape in shapes.items()}
+
+    @property
+    def output(self) -> Tensor:
+        s = self.sizes
+        if self.layout == "NCHW":
+            return Tensor((s.batch, s.filters, s.out_height, s.out_width), self.dtype)
+        return Tensor((s.batch, s.out_height, s.out_width, s.filters), self.dtype)
+
+    @property
+    def flops(self) -> int:
+        taps = self.sizes.kernel_height * self.sizes.kernel_width
+        return 2 * self.output.size * self.group_channels * taps
+
+    def reference(self, *arrays: Array) -> Array:
+        data, weight, *bias = (array.astype(np.float64) for array in arrays)
+        if self.layout == "NHWC":
+            data, weight = data.transpose(0, 3, 1, 2), weight.transpose(3, 2, 0, 1)
+        s, (top, left, bottom, right) = self.sizes, self.padding
+        padded = np.pad(data, [(0, 0), (0, 0), (top, bottom), (left, right)])
+        result = np.zeros((s.batch, s.filters, s.out_height, s.out_width))
+        for row, column in np.ndindex(s.kernel_height, s.kernel_width):
+            shifted = padded[..., row * self.dilation[0] :, column * self.dilation[1] :]
+            under_tap = shifted[..., :: self.stride[0], :: self.stride[1]]
+            pixels = under_tap[..., : s.out_height, : s.out_width]
+            pixels = pixels.reshape(s.batch, self.groups, self.group_channels, -1)
+            taps = weight[..., row, column].reshape(self.groups, -1, self.group_channels)
+            result += (np.ascontiguousarray(taps) @ pixels).reshape(result.shape)
+        result = self._activated(result + bias[0][:, None, None] if bias else result)
+        return result if self.layout == "NCHW" else result.transpose(0, 2, 3, 1)
+
+
+def conv2d(
+    data: Sequence[int],
+    weight: Sequence[int],
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    layout: str = "NCHW",
+    bias: bool = False,
+    activation: str | None = None,
+    dtype: str = "float32",
+) -> Conv2d:
+    """A convolution of `data` (N, C, H, W) with `weight` (F, C/groups, KH, KW).
+
+    With layout "NHWC" they are (N, H, W, C) and (KH, KW, C/groups, F).
+    `padding` is n, (h, w) or (top, left, bottom, right).
+    """
+    nchw = arguments.one_of("layout", layout, ["NCHW", "NHWC"]) == "NCHW"
+    workload = Conv2d(
+        arguments.shape("data", data, ", ".join(layout)),
+        arguments.shape("weight", weight, "F, C/groups, KH, KW" if nchw else "KH, KW, C/groups, F"),
+        _repeated("stride", stride, count=2, minimum=1),
+        _repeated("padding", padding, count=4, minimum=0),
+        _repeated("dilation", dilation, count=2, minimum=1),
+        arguments.integer("groups", groups, minimum=1),
+        layout,
+        arguments.dtype(dtype),
+        bias=arguments.flag("bias", bias),
+        activation=arguments.activation(activation),
+    )
+    s = workload.sizes
+    if workload.group_channels * workload.groups != s.channels:
+        raise Error(
+            f"data has {s.channels} channels, but weight {workload.weight} with groups={groups} "
+            f"takes {workload.group_channels * workload.groups}"
+        )
+    if s.filters % workload.groups:
+        raise Error(f"{s.filters} filters do not divide into {groups} groups")
+    if s.out_height < 1 or s.out_width < 1:
+        raise Error(
+            f"a {s.kernel_height}×{s.kernel_width} kernel with dilation {workload.dilation} does "
+            f"not fit a {s.height}×{s.width} image with padding {workload.padding}"
+        )
+    return workload
+
+
+_LARGEST_STEP = 16384  # keeps a padded coordinate far inside 32 bits
+
+
+def _repeated(name: str, given: Any, count: int, minimum: int) -> tuple[int, ...]:
+    values = arguments.integers(name, given, minimum)
+    if len(values) not in (1, 2, count):
+        raise Error(f"{name} takes {'1, 2 or 4' if count == 4 else '1 or 2'} numbers, not {values}")
+    if max(values) > _LARGEST_STEP:
+        raise Error(f"{name} can be at most {_LARGEST_STEP}, not {max(values)}")
+    return values * (count // len(values))

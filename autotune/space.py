@@ -1,0 +1,146 @@
+"""Knobs, and the spaces of configs they span. A space is sampled and walked, never listed."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from random import Random
+from typing import Any
+
+from autotune.errors import InvalidConfig, unknown
+
+Config = dict[str, Any]
+
+
+class Choice:
+    """A knob that takes one of the listed values."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.values = list(dict.fromkeys(values))
+
+    def __contains__(self, value: object) -> bool:
+        # By type too: 4.0 and True equal integers, but are other text in a kernel's source.
+        return any(value == known and type(value) is type(known) for known in self.values)
+
+    def steps(self, value: Any) -> list[Any]:
+        """The values one move away."""
+        return [other for other in self.values if other != value]
+
+    def distance(self, value: Any, wanted: Any) -> float:
+        if isinstance(value, int | float) and isinstance(wanted, int | float):
+            return abs(math.asinh(value) - math.asinh(wanted))  # a logarithm that takes zero
+        return float(value != wanted)
+
+
+class Split:
+    """A knob that cuts an axis into `parts` whole factors, outermost first."""
+
+    def __init__(self, length: int, parts: int) -> None:
+        self.length, self.parts = length, parts
+
+    @cached_property
+    def values(self) -> list[list[int]]:
+        return [list(factors) for factors in _factorisations(self.length, self.parts)]
+
+    def __contains__(self, value: object) -> bool:
+        return (
+            isinstance(value, list)
+            and len(value) == self.parts
+            and all(type(factor) is int and factor > 0 for factor in value)
+            and math.prod(value) == self.length
+        )
+
+    def steps(self, value: list[int]) -> list[list[int]]:
+        """The splits reached by moving one prime from one factor to another."""
+        moved = []
+        for source, factor in enumerate(value):
+            for prime in (n for n in divisors(factor) if len(divisors(n)) == 2):
+                for destination in range(self.parts):
+                    if destination != source:
+                        factors = list(value)
+                        factors[source] //= prime
+                        factors[destination] *= prime
+                        moved.append(factors)
+        return moved
+
+    def distance(self, value: list[int], wanted: Sequence[int]) -> float:
+        # The outermost factor only takes up what is left of the axis.
+        pairs = zip(value[1:], wanted[1:], strict=True)
+        return sum(abs(math.log(factor / wish)) for factor, wish in pairs)
+
+
+class Space:
+    """Every combination of some knobs. A plain sequence of values stands for a `Choice`."""
+
+    def __init__(self, /, **knobs: Split | Sequence[Any]) -> None:
+        self.knobs: dict[str, Split | Choice] = {
+            name: knob if isinstance(knob, Split) else Choice(knob) for name, knob in knobs.items()
+        }
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(knob.values) for knob in self.knobs.values())
+
+    def check(self, config: Mapping[str, Any]) -> None:
+        """Raise unless `config` gives every knob, and no other, one of its values."""
+        for name in config.keys() - self.knobs.keys():
+            raise InvalidConfig(str(unknown("knob", name, self.knobs)))
+        for name, knob in self.knobs.items():
+            if name not in config:
+                raise InvalidConfig(f"the config lacks the knob {name}")
+            if config[name] not in knob:
+                allowed = (
+                    f"{knob.parts} factors whose product is {knob.length}"
+                    if isinstance(knob, Split)
+                    else f"one of {knob.values}"
+                )
+                raise InvalidConfig(f"{name} must be {allowed}, not {config[name]!r}")
+
+    def index(self, config: Mapping[str, Any]) -> int:
+        """AutoTVM's number for a config: mixed radix, the first knob least significant."""
+        index = 0
+        for name, knob in reversed(self.knobs.items()):
+            index = index * len(knob.values) + knob.values.index(config[name])
+        return index
+
+    def at(self, index: int) -> Config:
+        config = {}
+        for name, knob in self.knobs.items():
+            index, digit = divmod(index, len(knob.values))
+            config[name] = knob.values[digit]
+        return config
+
+    def sample(self, random: Random) -> Config:
+        return self.at(random.randrange(self.size))
+
+    def neighbours(self, config: Config) -> Iterator[Config]:
+        """The configs that differ from this one by one move of one knob."""
+        for name, knob in self.knobs.items():
+            for value in knob.steps(config[name]):
+                yield {**config, name: value}
+
+    def distance(self, config: Config, other: Config) -> float:
+        return sum(knob.distance(config[name], other[name]) for name, knob in self.knobs.items())
+
+    def nearest(self, wanted: Mapping[str, Any]) -> Config:
+        """The config most like `wanted`, which may come from another shape or device."""
+        config = {}
+        for name, knob in self.knobs.items():
+            distances = [knob.distance(value, wanted[name]) for value in knob.values]
+            config[name] = knob.values[distances.index(min(distances))]
+        return config
+
+
+@cache
+def divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})
+
+
+def _factorisations(length: int, parts: int) -> Iterator[tuple[int, ...]]:
+    """In AutoTVM's order: ascending by the innermost factor, then by the next one out."""
+    if parts == 1:
+        yield (length,)
+        return
+    for inner in divisors(length):
+        for outer in _factorisations(length // inner, parts - 1):
+            yield (*outer, inner)

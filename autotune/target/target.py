@@ -1,0 +1,174 @@
+"""A kind with its options, checked against the kind's schema."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, Self, TypeAlias, get_args, get_origin
+
+from autotune.errors import Error, unknown
+from autotune.target import syntax
+from autotune.target.kinds import KINDS, PRESETS, TARGET
+
+TargetLike: TypeAlias = "Target | str | Mapping[str, Any]"
+
+_SCOPES: ContextVar[tuple["Target", ...]] = ContextVar("targets", default=())
+_SIZES = (
+    *("max_num_threads", "max_threads_per_block", "max_shared_memory_per_block"),
+    *("thread_warp_size", "compute_units", "vector_width"),
+)
+
+
+class Target:
+    """What to generate code for, from `"cuda -arch=sm_90"`, a dict with a "kind", or its JSON.
+
+    Inside `with target:` it is the default of `tune` and `build`, for that thread alone.
+    """
+
+    def __init__(self, description: TargetLike) -> None:
+        given = _as_dict(description)
+        name = given.pop("kind", None)
+        if name is None:
+            raise Error(f'the target {description!r} needs a "kind", such as cuda or opencl')
+        if not isinstance(name, str) or name not in KINDS | PRESETS:
+            raise unknown("target", name, KINDS | PRESETS)
+        given = {**PRESETS.get(name, {"kind": name}), **given}
+        self.kind = KINDS[given.pop("kind")]
+        # Kept apart from the defaults, which a real device may overrule.
+        self._given = self._checked(given)
+        options = {**self._checked(self.kind.defaults), **self._given}
+        device = [options["device"]] if "device" in options else []
+        self.keys = tuple(
+            dict.fromkeys([*options.get("keys", ()), *device, *self.kind.default_keys])
+        )
+        self.options: Mapping[str, Any] = MappingProxyType({**options, "keys": self.keys})
+        shown = {k: v for k, v in self.options.items() if k != "tag" and (v or k != "keys")}
+        self._text = syntax.write(self.kind.name, shown)
+
+    @property
+    def model(self) -> str:
+        return str(self.options.get("model", "unknown"))
+
+    @property
+    def libs(self) -> list[str]:
+        return list(self.options.get("libs", ()))
+
+    @property
+    def is_cpu(self) -> bool:
+        return "cpu" in self.keys
+
+    @property
+    def max_threads(self) -> int:
+        """Per block. TVM has two names for it, and the stricter one holds."""
+        threads = int(self.options.get("max_num_threads", 1))
+        return min(threads, int(self.options.get("max_threads_per_block", threads)))
+
+    @property
+    def max_shared_bytes(self) -> int:
+        usual = 262144 if self.is_cpu else self.kind.attribute("shared_bytes", 0)
+        return int(self.options.get("max_shared_memory_per_block", usual))
+
+    @property
+    def warp_size(self) -> int:
+        return int(self.options.get("thread_warp_size", 1))
+
+    @property
+    def compute_units(self) -> int:
+        """Cores or multiprocessors; a typical number where the target does not say."""
+        return int(self.options.get("compute_units", 4 if self.is_cpu else 64))
+
+    @property
+    def vector_width(self) -> int:
+        """The float32 lanes of a CPU's vector register, within what OpenCL C can spell."""
+        width = self.options.get("vector_width", 8)
+        return 16 if width >= 16 else 8 if width >= 8 else 4
+
+    @property
+    def compute_capability(self) -> int:
+        """90 for sm_90; 0 where it is unknown."""
+        match = re.match(r"sm_(\d+)", self.options.get("arch", self.options.get("mcpu", "")))
+        return int(match[1]) if match else 0
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return bool(self.kind.attribute("tensor_cores")) and self.compute_capability >= 70
+
+    @staticmethod
+    def current() -> "Target | None":
+        """The target of the innermost `with` block."""
+        return next(reversed(_SCOPES.get()), None)
+
+    def __enter__(self) -> Self:
+        _SCOPES.set((*_SCOPES.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _SCOPES.set(_SCOPES.get()[:-1])
+
+    def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"Target({self._text!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Target) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Target, (as_written(self),)
+
+    def _checked(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        checked = {}
+        for name, value in options.items():
+            if name not in self.kind.options:
+                raise unknown(f"{self.kind.name} option", name, self.kind.options)
+            checked[name] = _typed(name, value, self.kind.options[name])
+            if name in _SIZES and checked[name] < 1:
+                raise Error(f"the target option {name} must be at least 1, not {value!r}")
+        return checked
+
+
+def as_written(target: Target) -> dict[str, Any]:
+    """The kind and the options that were given, without the kind's defaults."""
+    return {"kind": target.kind.name, **target._given}
+
+
+def _as_dict(description: TargetLike) -> dict[str, Any]:
+    if isinstance(description, Target):
+        return as_written(description)
+    if isinstance(description, str):
+        return syntax.parse(description)
+    if isinstance(description, Mapping):
+        return dict(description)
+    raise Error(f"a target is a string, a dict or a Target, not {description!r}")
+
+
+def _typed(name: str, value: Any, expected: Any) -> Any:
+    if expected == TARGET:
+        return Target(value)
+    container = get_origin(expected)
+    if isinstance(value, str) and expected is not str:
+        value = _from_text(value, container or expected)
+    if container is list and isinstance(value, list | tuple):
+        return tuple(_typed(name, item, get_args(expected)[0]) for item in value)
+    if container is dict and isinstance(value, Mapping):
+        return {str(key): _typed(name, item, get_args(expected)[1]) for key, item in value.items()}
+    if expected is bool and value in (0, 1):
+        return bool(value)
+    if type(value) is expected and value != "":
+        return value
+    wanted = expected if container else expected.__name__
+    raise Error(f"the target option {name} takes {wanted}, not {value!r}")
+
+
+def _from_text(text: str, expected: type) -> Any:
+    if expected is list and not text.startswith("["):
+        return text.split(",")
+    with suppress(ValueError, RecursionError):
+        return json.loads(text.lower() if expected is bool else text)
+    return text

@@ -1,0 +1,55 @@
+"""Templates: the ways to compute a workload on a class of devices."""
+
+import importlib
+import pkgutil
+from functools import cache
+from typing import Any
+
+from autotune.errors import Error, unknown
+from autotune.ops.workload import Workload
+from autotune.target import Target
+from autotune.templates.template import MAX_ELEMENTS, REGISTRY, Template
+
+__all__ = ["Template", "template_classes", "templates_for"]
+
+
+def templates_for(
+    workload: Workload, target: Target, name: str | None = None
+) -> list[Template[Any]]:
+    """The templates that apply, the likeliest to win first; with `name`, only that one."""
+    if not isinstance(workload, Workload):
+        raise Error(f"expected a workload such as ops.conv2d(...), not {workload!r}")
+    if not target.kind.attribute("dialect"):
+        raise Error(f"the target kind {target.kind.name} has no backend; use cuda or opencl")
+    for label, tensor in (*workload.inputs.items(), ("the output", workload.output)):
+        if tensor.size > MAX_ELEMENTS:
+            raise Error(f"{label} has {tensor.size:,} elements; the limit is {MAX_ELEMENTS:,}")
+    # Every opencl target has the key "gpu", so a CPU's must be passed over.
+    keys = [key for key in (*target.keys, "any") if not (key == "gpu" and target.is_cpu)]
+    offered = [
+        each(workload, target)
+        for each in template_classes().values()
+        if each.key in keys and isinstance(workload, each.computes)
+    ]
+    applicable = [template for template in offered if template.applies()]
+    applicable.sort(key=lambda template: (keys.index(template.key), -template.priority))
+    if not applicable:
+        where = "a CPU" if target.is_cpu else target.kind.name
+        half = "; float16 needs a GPU target" if workload.output.dtype == "float16" else ""
+        raise Error(f"no template computes {workload} on {where}{half}")
+    names = [template.name for template in applicable]
+    if name is None:
+        return applicable
+    if name in names:
+        return [applicable[names.index(name)]]
+    if name in template_classes():
+        raise Error(f"{name} does not apply to {workload} here; choose from {', '.join(names)}")
+    raise unknown("template", name, names)
+
+
+@cache
+def template_classes() -> dict[str, type[Template[Any]]]:
+    """Every template by name. A module in this package needs no other mention."""
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(module.name)
+    return REGISTRY

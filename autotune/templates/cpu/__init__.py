@@ -1,0 +1,1 @@
+"""Templates for OpenCL CPU devices."""

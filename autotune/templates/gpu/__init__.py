@@ -1,0 +1,1 @@
+"""Templates for GPUs, each written once for CUDA, HIP and OpenCL."""

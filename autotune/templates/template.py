@@ -1,0 +1,145 @@
+"""What a template is, and which of its configs a target can run."""
+
+import heapq
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Generic, TypeVar
+
+from autotune.errors import InvalidConfig
+from autotune.ops.workload import Workload
+from autotune.plan import Launch, Plan, Program
+from autotune.space import Config, Space
+from autotune.target import Target
+from autotune.templates.render import render
+
+W = TypeVar("W", bound=Workload)
+
+REGISTRY: dict[str, type["Template[Any]"]] = {}
+MAX_ELEMENTS = 2_000_000_000  # kernels index with 32 bits; the rest is room for tails
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_CUDA_BLOCK = (1024, 1024, 64)
+_REFIT_ATTEMPTS = 20_000
+
+
+class Template(ABC, Generic[W]):
+    """One way to compute one workload on one target. Naming a subclass registers it."""
+
+    name: ClassVar[str]  # permanent, like the names of its knobs: logs hold them
+    key: ClassVar[str]  # the target key that selects it
+    computes: ClassVar[type[Workload]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" in vars(cls):
+            REGISTRY[cls.name] = cls
+
+    def __init__(self, workload: W, target: Target) -> None:
+        self.workload, self.target = workload, target
+
+    def applies(self) -> bool:
+        return True
+
+    @property
+    def priority(self) -> int:
+        """Among templates that apply, the highest is used when there are no records."""
+        return 10
+
+    @abstractmethod
+    def knobs(self) -> Space: ...
+
+    @abstractmethod
+    def preferred(self) -> Config:
+        """Good knob values. They may be approximate: `default` fits them to the space."""
+
+    @abstractmethod
+    def lay_out(self, config: Config) -> Plan:
+        """The plan for a config of the space. Raises `InvalidConfig` for a senseless one."""
+
+    def facts(self) -> dict[str, Any]:
+        """What the target decided for this template, for `autotune space` to show."""
+        return {}
+
+    @cached_property
+    def space(self) -> Space:
+        return self.knobs()
+
+    @cached_property
+    def default(self) -> Config:
+        return self.refit(self.preferred())
+
+    def plan(self, config: Config) -> Plan:
+        """The plan for a config, which is checked against the space and the target's limits."""
+        self.space.check(config)
+        plan = self.lay_out(config)
+        for launch in plan.packing + plan.launches:
+            check_launch(launch, self.target)
+        if any(tensor.size > MAX_ELEMENTS for tensor in plan.scratch.values()):
+            raise InvalidConfig(f"a scratch buffer would pass {MAX_ELEMENTS:,} elements")
+        return plan
+
+    def is_valid(self, config: Config) -> bool:
+        try:
+            self.plan(config)
+        except InvalidConfig:
+            return False
+        return True
+
+    def program(self, config: Config) -> Program:
+        plan = self.plan(config)
+        return Program(render(plan, self.target), plan.launches, plan.scratch, plan.packing)
+
+    def refit(self, wanted: Mapping[str, Any]) -> Config:
+        """A valid config close to `wanted`, which may be meant for another shape or device."""
+        start = self.space.nearest(wanted)
+        order, seen = itertools.count(), {str(start)}
+        # Outwards from the start, following whichever config oversteps the limits least.
+        frontier = [(0.0, next(order), start)]
+        while frontier and len(seen) < _REFIT_ATTEMPTS:
+            config = heapq.heappop(frontier)[-1]
+            if self.is_valid(config):
+                return config
+            for neighbour in self.space.neighbours(config):
+                if str(neighbour) not in seen:
+                    seen.add(str(neighbour))
+                    cost = self.space.distance(neighbour, start) + 8 * self._excess(neighbour)
+                    heapq.heappush(frontier, (cost, next(order), neighbour))
+        raise InvalidConfig(f"no config of {self.name} for {self.workload} fits {self.target}")
+
+    def _excess(self, config: Config) -> float:
+        """How many doublings a config is beyond the target's limits."""
+        try:
+            plan = self.lay_out(config)
+        except InvalidConfig as error:
+            return math.log2(error.excess)
+        return sum(
+            math.log2(used / limit)
+            for launch in plan.launches
+            for _, used, limit in _demands(launch, self.target)
+            if used > limit
+        )
+
+
+def require_at_most(what: str, used: int, limit: int) -> None:
+    """Rule a config out in a way that tells `refit` how far off it is."""
+    if used > limit:
+        raise InvalidConfig(f"it needs {used} {what}; the limit is {limit}", excess=used / limit)
+
+
+def check_launch(launch: Launch, target: Target) -> None:
+    for demand in _demands(launch, target):
+        require_at_most(*demand)
+
+
+def _demands(launch: Launch, target: Target) -> list[tuple[str, int, int]]:
+    demands = [
+        ("threads per block", launch.threads, target.max_threads),
+        ("bytes of shared memory", launch.shared_bytes, target.max_shared_bytes),
+    ]
+    if not target.is_cpu:
+        demands += zip(["blocks along an axis"] * 3, launch.grid, _MAX_GRID, strict=True)
+    if target.kind.attribute("backend") == "cuda" or target.warp_size == 32:
+        demands += zip(["threads along an axis"] * 3, launch.block, _MAX_CUDA_BLOCK, strict=True)
+    return demands

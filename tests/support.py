@@ -1,0 +1,39 @@
+"""Helpers that tests of several folders share."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from autotune import devices
+from autotune.devices.executable import Executable
+from autotune.measure.check import Case, Rig
+from autotune.templates import templates_for
+
+ROOT = Path(__file__).parent.parent
+CPU = "opencl -device=cpu"
+GPU = "opencl -device=gpu -max_num_threads=256 -max_shared_memory_per_block=32768"
+
+
+def require(present, what):
+    """Skip for want of a tool, but never in CI, which installs them all."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def outside_data(name):
+    """A path under AUTOTUNE_TEST_DATA, which holds data that is not ours to ship."""
+    folder = os.environ.get("AUTOTUNE_TEST_DATA")
+    if not folder or not (Path(folder) / name).exists():
+        pytest.skip(f"needs {name} under AUTOTUNE_TEST_DATA")
+    return Path(folder) / name
+
+
+def fault(workload, target, name=None, config=None, arrays=None):
+    """Run a template here between guard zones. What was wrong, or None."""
+    target, info = devices.require_device(target)
+    template = templates_for(workload, target, name)[0]
+    device = devices.open_device(info)
+    executable = Executable(device, template.program(config or template.default), target)
+    case = Case.of(workload) if arrays is None else Case.with_inputs(workload, arrays)
+    return Rig(device, case).check(executable)[1]
