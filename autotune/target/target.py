@@ -6,13 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from types import MappingProxyType
-from typing import Any, Self, TypeAlias, get_args, get_origin
+from typing import Any, Self, get_args, get_origin
 
 from autotune.errors import Error, unknown
 from autotune.target import syntax
 from autotune.target.kinds import KINDS, PRESETS, TARGET
-
-TargetLike: TypeAlias = "Target | str | Mapping[str, Any]"
 
 _SCOPES: ContextVar[tuple["Target", ...]] = ContextVar("targets", default=())
 _SIZES = (
@@ -27,7 +25,7 @@ class Target:
     Inside `with target:` it is the default of `tune` and `build`, for that thread alone.
     """
 
-    def __init__(self, description: TargetLike) -> None:
+    def __init__(self, description: "TargetLike") -> None:
         given = _as_dict(description)
         name = given.pop("kind", None)
         if name is None:
@@ -131,6 +129,9 @@ class Target:
             if name in _SIZES and checked[name] < 1:
                 raise Error(f"the target option {name} must be at least 1, not {value!r}")
         return checked
+
+
+TargetLike = Target | str | Mapping[str, Any]
 
 
 def as_written(target: Target) -> dict[str, Any]:
