@@ -1,0 +1,96 @@
+"""What the cost model is told about a config: numbers under names that hold for every shape."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from autotune.ops.workload import Workload
+from autotune.plan import Plan
+from autotune.target import Target
+
+Features = Mapping[str, float]
+
+# Typical of a GPU's multiprocessor. They only shape a feature, so they need not be exact.
+_RESIDENT_THREADS, _RESIDENT_BLOCKS, _REGISTERS, _SPARE_REGISTERS = 2048, 32, 65536, 32
+
+
+def knob_features(config: Mapping[str, Any]) -> dict[str, float]:
+    """Features that need no knowledge of what the knobs mean."""
+    features: dict[str, float] = {}
+    for name, value in config.items():
+        features.update(_of_knob(name, tuple(value) if isinstance(value, list) else value))
+    return features
+
+
+@lru_cache(maxsize=16384)
+def _of_knob(name: str, value: Any) -> dict[str, float]:
+    if isinstance(value, tuple):
+        parts = {f"{name}[{place}]": part for place, part in enumerate(value)}
+        return knob_features(parts)
+    if not isinstance(value, int | float):
+        return {f"is {name} {value}": 1.0}
+    features = {f"knob {name}": math.asinh(2 * value) / math.log(2)}  # a log2 that takes zero
+    if value >= 1 and value == int(value):
+        # Hardware comes in powers of two, so 64 may be more like 128 than like 80.
+        twos = int(value) & -int(value)
+        features[f"twos {name}"] = math.log2(twos)
+        features[f"odd {name}"] = float(twos != value)
+    return features
+
+
+def plan_features(plan: Plan, workload: Workload, target: Target) -> dict[str, float]:
+    """How the widest launch sits on the device. Sizes are logarithms and shares are not."""
+    launch = max(plan.launches, key=lambda each: each.blocks * each.threads)
+    threads, blocks = launch.threads, launch.blocks
+    resident = 1 if target.is_cpu else _resident(threads, launch.shared_bytes, plan, target)
+    waves = blocks / (resident * target.compute_units)
+    sizes = {
+        "threads": threads,
+        "threads along x": launch.block[0],
+        "blocks": blocks,
+        "resident threads": resident * threads,
+        "shared bytes": launch.shared_bytes,
+        "tile": plan.tile,
+        "registers": plan.registers,
+        "reuse": plan.flops / plan.traffic if plan.traffic else 0,
+    }
+    return {
+        **{name: math.log2(1 + size) for name, size in sizes.items()},
+        "launches": len(plan.launches),
+        "waves": min(math.log2(waves), 4),  # beyond some, more make no difference
+        "wave fill": waves / math.ceil(waves),
+        "warp fill": threads / (math.ceil(threads / target.warp_size) * target.warp_size),
+        "tail waste": math.log2(plan.flops / workload.flops) if plan.flops * workload.flops else 0,
+    }
+
+
+def _resident(threads: int, shared_bytes: int, plan: Plan, target: Target) -> int:
+    """The blocks that one multiprocessor holds at a time."""
+    limits = (
+        _RESIDENT_BLOCKS,
+        _RESIDENT_THREADS // threads,
+        _REGISTERS // (threads * (plan.registers + _SPARE_REGISTERS)),
+        2 * target.max_shared_bytes // max(shared_bytes, 1),
+    )
+    return max(1, min(limits))
+
+
+def setting_features(workload: Workload, target: Target) -> dict[str, float]:
+    """What all configs of a search share, and what tells one history from another."""
+    sizes = {
+        "flops": workload.flops,
+        "bytes": workload.bytes,
+        "compute units": target.compute_units,
+        "vector width": target.vector_width,
+        "warp size": target.warp_size,
+        "compute capability": target.compute_capability,
+        **dict(_axes(workload)),
+    }
+    return {f"setting {name}": math.log2(1 + size) for name, size in sizes.items()}
+
+
+def _axes(workload: Workload) -> Iterator[tuple[str, int]]:
+    for name, tensor in {**workload.inputs, "out": workload.output}.items():
+        for axis, length in enumerate(reversed(tensor.shape)):
+            yield f"{name}[-{axis + 1}]", length

@@ -1,0 +1,79 @@
+"""What a search walks over: configs, which of them are valid, and what is known without a trial."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from autotune.errors import InvalidConfig
+from autotune.search.features import Features, knob_features, plan_features, setting_features
+from autotune.space import Config, Space
+from autotune.templates import Template
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A config of a template. Two are equal when their knob values are."""
+
+    template: str
+    config: Config = field(compare=False)
+    _values: frozenset[tuple[str, Any]] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        values = [
+            (name, tuple(value) if isinstance(value, list) else value)
+            for name, value in self.config.items()
+        ]
+        object.__setattr__(self, "_values", frozenset(values))
+
+
+class Listing(Protocol):
+    """Configs by number, as a `Space` has them."""
+
+    @property
+    def size(self) -> int: ...
+
+    def at(self, index: int) -> Config: ...
+
+
+class Landscape(Protocol):
+    spaces: Mapping[str, Space]  # by template name, the likeliest to win first
+
+    def features(self, candidate: Candidate) -> Features | None:
+        """None for an invalid candidate, which costs no trial."""
+
+    def listing(self, template: str) -> Listing:
+        """What to draw from. It holds every valid config, and may hold others."""
+        return self.spaces[template]
+
+
+class TemplateLandscape(Landscape):
+    """The configs of some templates of one workload on one target."""
+
+    def __init__(self, templates: Sequence[Template[Any]]) -> None:
+        self._templates = {template.name: template for template in templates}
+        self.spaces = {template.name: template.space for template in templates}
+        self._shared = {
+            each.name: {f"template {each.name}": 1, **setting_features(each.workload, each.target)}
+            for each in templates
+        }
+
+    def features(self, candidate: Candidate) -> Features | None:
+        template = self._templates.get(candidate.template)
+        if template is None:
+            return None
+        try:
+            plan = template.plan(candidate.config)
+        except InvalidConfig:
+            return None
+        return {
+            **self._shared[template.name],
+            **knob_features(candidate.config),
+            **plan_features(plan, template.workload, template.target),
+        }
+
+
+class History(NamedTuple):
+    """The trials of one other workload or device. Times compare only within one history."""
+
+    landscape: Landscape
+    seconds: Mapping[Candidate, float]  # math.inf for a failure
