@@ -1,0 +1,146 @@
+"""Compiling CUDA C with NVRTC, which needs neither a GPU nor a driver."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from autotune.errors import CompileError, DeviceError
+
+_USE_CUDA_12 = "pip install 'cuda-bindings==12.*' nvidia-cuda-nvrtc-cu12"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A compiled kernel, with what ptxas reports of it."""
+
+    symbol: str  # mangled, unless the kernel is extern "C"
+    parameters: tuple[str, ...]  # PTX's types; a pointer is "u64"
+    registers: int
+    shared_bytes: int
+    stack_bytes: int  # private arrays that did not fit into registers, and spills
+    spill_bytes: int
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes | None  # None for a GPU newer than NVRTC, whose driver must compile the PTX
+    ptx: str
+    kernels: Mapping[str, Entry]  # by their names in the source
+
+    def image(self, driver: tuple[int, int], *, as_ptx: bool = False) -> bytes:
+        """What to hand to a driver for that version of CUDA."""
+        cubin = None if as_ptx else self.cubin
+        # A driver loads the cubins of its whole major version, but no PTX newer than itself.
+        if version()[0] > driver[0] or (cubin is None and version() > driver):
+            ours, theirs = ("{}.{}".format(*each) for each in (version(), driver))
+            older = _USE_CUDA_12 if driver[0] == 12 < version()[0] else f"install NVRTC {theirs}"
+            raise DeviceError(
+                f"NVRTC {ours} is newer than the NVIDIA driver, which is for CUDA {theirs}: "
+                f"update the driver, or {older}"
+            )
+        return cubin or self.ptx.encode() + b"\0"
+
+
+@cache
+def version() -> tuple[int, int]:
+    """NVRTC's own version, or `DeviceError` if it is not installed."""
+    try:
+        major, minor = _call("nvrtcVersion")
+    except (ImportError, RuntimeError):  # of the bindings, and of the library behind them
+        raise DeviceError("CUDA needs NVRTC: pip install 'autotune-kernels[cuda]'") from None
+    return major, minor
+
+
+def compile_cuda(source: str, capability: int) -> Compiled:
+    """Compile for a compute capability, 90 for sm_90. Raises `CompileError` with the report."""
+    architecture = _architecture(capability)
+    options = [option.encode() for option in _options(source, architecture)]
+    (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (status,) = _api().nvrtcCompileProgram(program, len(options), options)
+        report = _text(_output(program, "ProgramLog"))
+        if status:
+            errors = [line.strip() for line in report.splitlines() if "error" in line]
+            raise CompileError("\n".join(errors) or report)
+        ptx = _text(_output(program, "PTX"))
+        cubin = _output(program, "CUBIN") if architecture == capability else None
+    finally:
+        _call("nvrtcDestroyProgram", program)
+    return Compiled(cubin, ptx, _entries(ptx, report))
+
+
+def _architecture(capability: int) -> int:
+    """The newest that NVRTC knows and whose code the device can run."""
+    major, minor = version()
+    (known,) = _call("nvrtcGetSupportedArchs")
+    if capability < min(known):
+        raise DeviceError(
+            f"NVRTC {major}.{minor} compiles for sm_{min(known)} and newer, not sm_{capability}; "
+            f"CUDA 12 goes back to sm_50: {_USE_CUDA_12}"
+        )
+    return int(max(each for each in known if each <= capability))
+
+
+def _options(source: str, architecture: int) -> list[str]:
+    options = [f"--gpu-architecture=sm_{architecture}", "--ptxas-options=--verbose"]
+    if version() >= (12, 9):
+        options.append("--no-cache")  # a hit has no report, and trials would fill the user's cache
+    if re.search(r"#\s*include", source):  # cuda_fp16.h and the like, in a user's own kernel
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        if headers := find_nvidia_header_directory("cudart"):
+            options.append(f"--include-path={headers}")
+    return options
+
+
+def _entries(ptx: str, report: str) -> dict[str, Entry]:
+    sections = dict(re.findall(r"entry function '([^']+)'(.*?Used [^\n]*)", report, re.DOTALL))
+    entries = {}
+    for symbol, parameters in re.findall(r"\.entry ([\w$]+)\((.*?)\)", ptx, re.DOTALL):
+        section = sections.get(symbol, "")
+        entries[_demangled(symbol)] = Entry(
+            symbol,
+            tuple(re.findall(r"\.param (?:\.align \d+ )?\.(\w+)", parameters)),
+            registers=_figure(section, "registers"),
+            shared_bytes=_figure(section, "bytes smem"),
+            stack_bytes=_figure(section, "bytes stack frame"),
+            spill_bytes=_figure(section, "bytes spill stores"),
+        )
+    return entries
+
+
+def _figure(section: str, unit: str) -> int:
+    match = re.search(rf"(\d+) {unit}", section)
+    return int(match[1]) if match else 0
+
+
+def _demangled(symbol: str) -> str:
+    """`scale` out of `_Z5scalePKfPf`."""
+    match = re.match(r"_Z(\d+)(.*)", symbol)
+    return match[2][: int(match[1])] if match else symbol
+
+
+def _output(program: Any, what: str) -> bytes:
+    (size,) = _call(f"nvrtcGet{what}Size", program)
+    contents = bytearray(size)
+    _call(f"nvrtcGet{what}", program, contents)
+    return bytes(contents)
+
+
+def _text(output: bytes) -> str:
+    return output.rstrip(b"\0").decode(errors="replace")
+
+
+def _call(function: str, *arguments: Any) -> list[Any]:
+    status, *results = getattr(_api(), function)(*arguments)
+    if status:
+        raise CompileError(f"{function} failed: {status.name}")
+    return results
+
+
+def _api() -> Any:
+    from cuda.bindings import nvrtc
+
+    return nvrtc
