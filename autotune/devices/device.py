@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from autotune.errors import DeviceError
+from autotune.ops.workload import Workload
 from autotune.plan import Launch
 from autotune.target import Target
 from autotune.tensor import Array, Tensor
@@ -23,6 +25,13 @@ class DeviceInfo:
     target: Target  # with the device's model and limits
     memory_bytes: int
     max_buffer_bytes: int
+
+    def require_room(self, workload: Workload) -> None:
+        largest = max(tensor.nbytes for tensor in (*workload.inputs.values(), workload.output))
+        for needed, room in (largest, self.max_buffer_bytes), (workload.bytes, self.memory_bytes):
+            if needed > room:
+                sizes = f"it needs {needed / 2**30:.1f} GiB where {room / 2**30:.1f} fit"
+                raise DeviceError(f"{workload} is too big for {self.id}: {sizes}")
 
 
 class Device(ABC):

@@ -52,3 +52,13 @@ def from_json(described: Mapping[str, Any]) -> Workload:
         if parameter.default is parameter.empty and parameter.name not in given:
             raise Error(f"{name} needs the shape of {parameter.name}")
     return make(**given)
+
+
+def given_arguments(workload: Workload) -> dict[str, Any]:
+    """The arguments that make a workload, without those that are as by default."""
+    described = workload.to_json()
+    parameters = inspect.signature(operator(described.pop("operator")).make).parameters
+    for name in {"stride", "padding", "dilation"} & described.keys():
+        if len(set(described[name])) == 1:
+            described[name] = described[name][0]
+    return {name: described[name] for name, p in parameters.items() if described[name] != p.default}

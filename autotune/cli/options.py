@@ -1,0 +1,99 @@
+"""The flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from autotune.cli.output import tell
+from autotune.errors import Error
+from autotune.ops import catalogue
+from autotune.ops.workload import Workload
+
+TargetOption = Annotated[
+    str | None,
+    typer.Option("--target", help='cuda, opencl, "cuda -arch=sm_90"...; else the best device.'),
+]
+DeviceOption = Annotated[str | None, typer.Option("--device", help="One of several: cuda:1.")]
+LogsOption = Annotated[
+    list[Path] | None, typer.Option("--logs", help="A log or a folder of logs to read; repeatable.")
+]
+TemplateOption = Annotated[str | None, typer.Option("--template", help="Use only this template.")]
+
+_NUMBERS = {
+    "data": "The input's shape, as in 1,64,56,56.",
+    "weight": "The weight's shape, as in 64,64,3,3.",
+    "stride": "n or h,w.",
+    "padding": "n, or h,w, or top,left,bottom,right.",
+    "dilation": "n or h,w.",
+    "groups": "Channel groups; the number of channels for a depthwise layer.",
+    "axis": "The axis of a softmax, or the axes to reduce.",
+}
+_WORDS = {
+    "layout": "NCHW or NHWC.",
+    "op": "sum, mean, prod, max, min, argmax or argmin.",
+    "activation": "relu.",
+    "dtype": "float32, float16, or for reduce int32.",
+}
+_SWITCHES = {
+    "bias": "Add a bias.",
+    "keepdims": "Keep reduced axes, with size 1.",
+    "log-softmax": "Take the logarithm of the softmax.",
+}
+
+
+def workload_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the operator's name and flags, which it receives as `workload`."""
+    operator = typer.Argument(metavar="[OP]", help=f"One of {', '.join(catalogue.OPERATORS)}.")
+    added = [_parameter("operator", Annotated[str | None, operator])]
+    for flag, text in (_NUMBERS | _WORDS | _SWITCHES).items():
+        option = typer.Option(f"--{flag}", help=text, rich_help_panel="Workload")
+        annotation = Annotated[bool | None if flag in _SWITCHES else str | None, option]  # type: ignore[valid-type]
+        added.append(_parameter(flag.replace("-", "_"), annotation))
+
+    @functools.wraps(command)
+    def wrapper(**flags: Any) -> None:
+        given = {each.name: value for each in added if (value := flags.pop(each.name)) is not None}
+        command(_workload(given) if given else None, **flags)
+
+    _, *own = inspect.signature(command).parameters.values()
+    wrapper.__signature__ = inspect.Signature([*added, *own])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in (*added, *own)}
+    return wrapper
+
+
+def required(workload: Workload | None) -> Workload:
+    if workload is None:
+        raise Error(f"name an operator: {', '.join(catalogue.OPERATORS)}")
+    return workload
+
+
+def _parameter(name: str, annotation: Any) -> inspect.Parameter:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Parameter(name, kind, default=None, annotation=annotation)
+
+
+def _workload(given: dict[str, Any]) -> Workload:
+    if "operator" not in given:
+        raise Error(f"--{min(given)} needs an operator: {', '.join(catalogue.OPERATORS)}")
+    operator = catalogue.operator(given["operator"])
+    for flag in given.keys() & _NUMBERS.keys():
+        given[flag] = numbers(flag, given[flag])
+    if "log_softmax" in given:  # --log is taken: it names the file that `tune` writes
+        given["log"] = given.pop("log_softmax")
+    if "data" in given or "weight" in given:
+        return catalogue.from_json(given)
+    workload = catalogue.from_json({**operator.example, **given})
+    tell(f"No shape given: using {operator.example_name}, {workload}")
+    return workload
+
+
+def numbers(flag: str, text: str) -> list[int]:
+    """Whole numbers as people type a shape: 1,64,56,56 or 1x64x56x56 or (1, 64, 56, 56)."""
+    try:
+        return [int(part) for part in text.strip("()[], ").replace("x", ",").split(",")]
+    except ValueError:
+        raise Error(f"--{flag} takes whole numbers with commas between, not {text!r}") from None

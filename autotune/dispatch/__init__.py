@@ -1,0 +1,8 @@
+"""From a workload to a kernel that can be called, by way of the logs. Nothing here measures."""
+
+from autotune.dispatch.building import build, build_from
+from autotune.dispatch.kernel import Kernel
+from autotune.dispatch.ladder import Ladder, Pick
+from autotune.dispatch.sources import Sources, log_sources
+
+__all__ = ["Kernel", "Ladder", "Pick", "Sources", "build", "build_from", "log_sources"]

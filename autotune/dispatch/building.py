@@ -1,0 +1,102 @@
+"""`build`: the best known config, compiled."""
+
+import logging
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from autotune import devices
+from autotune.devices.executable import Executable
+from autotune.dispatch.kernel import Kernel
+from autotune.dispatch.ladder import Ladder, Pick
+from autotune.dispatch.sources import Logs, Sources, log_sources
+from autotune.errors import CompileError, Error, InvalidConfig, unknown
+from autotune.ops import catalogue
+from autotune.ops.workload import Workload
+from autotune.target import Target, TargetLike
+from autotune.templates.template import check_launch
+
+_ACCEPTED = {"tuned": ("given", "tuned"), "reference": ("given", "tuned", "reference")}
+_notices: set[str] = set()
+
+
+def build(
+    workload: Workload,
+    target: TargetLike | None = None,
+    *,
+    logs: Logs = None,
+    device: str | None = None,
+    template: str | None = None,
+    config: Mapping[str, Any] | None = None,
+    require: str | None = None,
+) -> Kernel:
+    """The fastest known kernel for a workload; its `origin` says how it was found.
+
+    `logs` are files or folders to read before those in AUTOTUNE_LOGS, the per-user store and
+    the shipped ones. `template` and `config` pin a choice. With `require` set to "tuned" or
+    "reference", anything less is an error.
+    """
+    kernel = build_from(workload, target, device, log_sources(logs), template, config, require)
+    if kernel.origin in ("adapted", "default") and "untuned" not in _notices:
+        _notices.add("untuned")
+        logging.getLogger("autotune").warning(
+            "autotune: %s is untuned, and so may be others. To tune it: %s",
+            workload,
+            tune_command(workload, kernel.target),
+        )
+    return kernel
+
+
+def build_from(
+    workload: Workload,
+    target: TargetLike | None,
+    device: str | None,
+    sources: Sources,
+    template: str | None = None,
+    config: Mapping[str, Any] | None = None,
+    require: str | None = None,
+) -> Kernel:
+    """As `build`, reading only `sources` and giving no notice."""
+    if require is not None and require not in _ACCEPTED:
+        raise unknown("requirement", require, _ACCEPTED)
+    target, info = devices.require_device(target, device)
+    ladder = Ladder(workload, target, info, sources, template)
+    info.require_room(workload)
+    opened = devices.open_device(info)
+    picks: Iterable[Pick] = ladder if config is None else [_given(ladder, config)]
+    failure: Error | None = None
+    for pick in picks:
+        if require and pick.origin not in _ACCEPTED[require]:
+            wanted = "tuned" if require == "tuned" else "tuned or reference"
+            cure = tune_command(workload, target)
+            raise Error(f"{workload} has no {wanted} record for {target.model}; run: {cure}")
+        try:
+            # A target with a model is taken as written, so the device may yet be smaller.
+            for launch in pick.program.packing + pick.program.launches:
+                check_launch(launch, info.target)
+            return Kernel(workload, pick, opened, Executable(opened, pick.program, target))
+        except (CompileError, InvalidConfig) as error:
+            failure = failure or error
+    raise failure or InvalidConfig(ladder.passed_over[-1])
+
+
+def _given(ladder: Ladder, config: Mapping[str, Any]) -> Pick:
+    if not isinstance(config, Mapping):
+        raise Error(f"config takes a dict of knob values, not {config!r}")
+    values = {name: list(v) if isinstance(v, tuple) else v for name, v in config.items()}
+    template = min(ladder.templates.values(), key=lambda t: len(t.space.knobs.keys() ^ values))
+    return Pick("given", template, values)
+
+
+def tune_command(workload: Workload, target: Target) -> str:
+    """The shell command that tunes a workload."""
+    named = target.kind.name
+    if named == "opencl":
+        named += " -device=cpu" if target.is_cpu else " -device=gpu"
+    if workload.op not in catalogue.OPERATORS:
+        return shlex.join(["autotune", "tune", "--custom", "FILE.py:NAME", "--target", named])
+    words = ["autotune", "tune", workload.op]
+    for name, value in catalogue.given_arguments(workload.bare()).items():
+        listed = value if isinstance(value, list) else [value]
+        words += [f"--{name}"] if value is True else [f"--{name}", ",".join(map(str, listed))]
+    return shlex.join([*words, "--target", named])

@@ -1,0 +1,123 @@
+"""Which config to use for a workload: tuned, else reference, else adapted, else default."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from autotune.devices import DeviceInfo
+from autotune.dispatch.sources import Source, Sources, nearest_workloads
+from autotune.errors import InvalidConfig
+from autotune.ops.workload import Workload
+from autotune.plan import Program
+from autotune.records import DeviceKey, Record
+from autotune.records.index import LogIndex
+from autotune.records.ranking import grouped, standings
+from autotune.space import Config
+from autotune.target import Target
+from autotune.templates import Template, templates_for
+
+_NEIGHBOURS = 4
+
+
+@dataclass(frozen=True)
+class Pick:
+    origin: str
+    template: Template[Any]
+    config: Config
+    record: Record | None = None
+
+    @cached_property
+    def program(self) -> Program:
+        return self.template.program(self.config)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the template has changed since the record was measured."""
+        if not self.record or not self.record.digest or self.origin == "adapted":
+            return False
+        workload, target = self.template.workload, self.record.target
+        if (workload.bare(), target) == (workload, self.template.target):
+            return self.program.digest != self.record.digest
+        measured = type(self.template)(workload.bare(), target)
+        is_valid = measured.is_valid(self.config)
+        return not is_valid or measured.program(self.config).digest != self.record.digest
+
+
+class Ladder:
+    """The valid picks for a workload, best first. It notes what it passes over, and why."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        target: Target,
+        device: DeviceInfo | None,
+        sources: Sources,
+        template: str | None = None,
+    ) -> None:
+        self.templates = {each.name: each for each in templates_for(workload, target, template)}
+        self.passed_over: list[str] = []
+        self._workload, self._sources = workload, sources
+        is_that_device = device and device.target.model == target.model
+        self._here = DeviceKey.of(target, device.runtime if device and is_that_device else None)
+
+    def __iter__(self) -> Iterator[Pick]:
+        for source in self._sources:
+            yield from self._exact(source)
+        yield from self._adapted()
+        for template in self.templates.values():
+            try:
+                yield Pick("default", template, template.default)
+            except InvalidConfig as error:
+                self.passed_over.append(str(error))
+
+    def first(self) -> Pick:
+        for pick in self:
+            return pick
+        raise InvalidConfig(self.passed_over[-1])
+
+    def _exact(self, source: Source) -> Iterator[Pick]:
+        found = [r for file in source.files for r in LogIndex(file).leaders(self._workload.key)]
+        groups = [group for group in grouped(found) if group[0].device_key.could_be(self._here)]
+        # Our records name their runtime and AutoTVM's do not: the surer match goes first.
+        for group in sorted(groups, key=lambda group: group[0].runtime is None):
+            # Once a template has changed, what was measured since outranks the older times.
+            stale = []
+            for record in standings(group):
+                if pick := self._pick(source.origin, record):
+                    if pick.is_stale:
+                        stale.append(pick)
+                    else:
+                        yield pick
+            yield from stale
+
+    def _adapted(self) -> Iterator[Pick]:
+        candidates = []
+        likest = nearest_workloads(self._sources, self._workload, self._here.is_cpu, _NEIGHBOURS)
+        for distance, index, key in likest:
+            for group in grouped(index.leaders(key)):
+                there = group[0].device_key
+                usable = [r for r in standings(group) if r.template in self.templates]
+                if usable and there.is_cpu == self._here.is_cpu:
+                    differences = sum(a != b for a, b in zip(there, self._here, strict=True))
+                    candidates.append((distance + differences / 8, usable[0]))
+        for _, record in sorted(candidates, key=lambda candidate: candidate[0]):
+            if pick := self._pick("adapted", record):
+                yield pick
+
+    def _pick(self, origin: str, record: Record) -> Pick | None:
+        if record.error:
+            return None
+        try:
+            if not (template := self.templates.get(record.template)):
+                raise InvalidConfig(f"the template {record.template} is not on offer here")
+            if lacking := template.space.knobs.keys() - record.config.keys():
+                raise InvalidConfig(f"the record lacks the knob {min(lacking)}")
+            # AutoTVM's splits need not multiply out, so even its exact records are refitted.
+            is_refitted = origin == "adapted" or record.digest is None
+            config = template.refit(record.config) if is_refitted else record.config
+            template.plan(config)
+        except InvalidConfig as error:
+            self.passed_over.append(f"{record.place}: {error}")
+            return None
+        return Pick(origin, template, config, record)

@@ -1,0 +1,47 @@
+"""The logs that a lookup reads."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from autotune import paths
+from autotune.ops.workload import Workload
+from autotune.paths import PathLike
+from autotune.records.index import LogIndex
+from autotune.records.log import log_files
+
+Logs = PathLike | Iterable[PathLike] | None
+
+
+class Source(NamedTuple):
+    """Logs whose records compete by time. An earlier source wins over a later one."""
+
+    origin: str
+    files: list[Path]
+
+
+Sources = list[Source]
+
+
+def log_sources(logs: Logs = None, *, store: bool = True) -> Sources:
+    from_environment = filter(None, os.environ.get("AUTOTUNE_LOGS", "").split(os.pathsep))
+    return [
+        Source("tuned", log_files(logs)),
+        Source("tuned", log_files(from_environment)),
+        Source("tuned", [paths.store()] if store and os.path.isfile(paths.store()) else []),  # noqa: PTH113
+        Source("reference", log_files(paths.REFERENCE_LOGS)),
+    ]
+
+
+def nearest_workloads(
+    sources: Sources, workload: Workload, is_cpu: bool, count: int
+) -> list[tuple[float, LogIndex, str]]:
+    """The likest workloads in any of the logs, this one included: distance, log and key."""
+    files = dict.fromkeys(file for source in sources for file in source.files)
+    found = [
+        (distance, index, key)
+        for index in map(LogIndex, files)
+        for distance, key in index.nearest(workload, is_cpu, count)
+    ]
+    return sorted(found, key=lambda each: each[0])[:count]

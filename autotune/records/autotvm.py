@@ -1,0 +1,73 @@
+"""AutoTVM's tasks and their arguments, to and from our workloads."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from autotune import ops
+from autotune.errors import Error
+from autotune.ops.convolution import Conv2d
+from autotune.ops.workload import Workload
+from autotune.records.record import Opaque
+
+DIRECT, WINOGRAD = "conv2d_nchw.cuda", "conv2d_nchw_winograd.cuda"
+DEPTHWISE = "depthwise_conv2d_nchw.cuda"
+
+_TASKS_OF_FORMAT_1 = {
+    ("topi_nn_conv2d", "direct"): DIRECT,
+    ("topi_nn_conv2d", "winograd"): WINOGRAD,
+    ("topi_nn_depthwise_conv2d_nchw", "direct"): DEPTHWISE,
+}
+_OWN_TEMPLATES = ("llvm", "ext_dev", "mali", "bifrost", "intel_graphics")
+
+
+def upgraded(document: dict[str, Any]) -> dict[str, Any]:
+    """A record of AutoTVM's format 0.1 in the layout of 0.2."""
+    target, task, arguments, keywords, _, config = document["i"]
+    key = config.get("t")
+    # These targets gave the same task names to templates with other knobs.
+    if (task, key) in _TASKS_OF_FORMAT_1 and not any(name in target for name in _OWN_TEMPLATES):
+        task = _TASKS_OF_FORMAT_1[task, key]
+        arguments = [argument for argument in arguments if argument != "NCHW"]
+        if len(arguments) == 5:  # the oldest have no dilation
+            arguments.insert(4, [1, 1])
+    elif key:
+        task = f"{task}.{key}"
+    return {
+        "input": [target, task, arguments, keywords],
+        "config": {"entity": config["e"]},
+        "result": document["r"],
+    }
+
+
+def workload_of(task: str, arguments: list[Any]) -> Workload | Opaque:
+    return _workload_of(task, json.dumps(arguments))
+
+
+@lru_cache(maxsize=1024)
+def _workload_of(task: str, text: str) -> Workload | Opaque:
+    opaque = Opaque(f"{task} {text}", f"{task}({text[1:-1]})".replace('"TENSOR", ', ""))
+    if task not in (DIRECT, WINOGRAD, DEPTHWISE):
+        return opaque
+    try:
+        (_, data, dtype), (_, weight, _), stride, padding, dilation, out_dtype = json.loads(text)
+        groups = weight[0] if task == DEPTHWISE else 1
+        if task == DEPTHWISE:
+            weight = [weight[0] * weight[1], 1, *weight[2:]]
+        steps = {"stride": stride, "padding": padding, "dilation": dilation}
+        workload = ops.conv2d(data, weight, **steps, groups=groups, dtype=dtype)
+    except (Error, ValueError):  # a variant we lack, such as int8
+        return opaque
+    return workload if out_dtype == dtype else opaque
+
+
+def arguments_of(workload: Workload, task: str) -> list[Any]:
+    """The task's arguments as TVM lists them; for a task of ours, in the same manner."""
+    tensors: list[Any] = [["TENSOR", *tensor] for tensor in workload.inputs.values()]
+    if isinstance(workload, Conv2d) and task in (DIRECT, WINOGRAD, DEPTHWISE):
+        if task == DEPTHWISE:
+            filters, _, *taps = workload.weight
+            tensors[1][1] = [workload.groups, filters // workload.groups, *taps]
+        return [*tensors, workload.stride, workload.padding, workload.dilation, workload.dtype]
+    listed = ("operator", "data", "weight", "inputs", "bias", "activation")
+    return tensors + [value for name, value in workload.to_json().items() if name not in listed]

@@ -1,0 +1,162 @@
+"""Finding one workload's records in a large log without parsing the rest."""
+
+import hashlib
+import json
+import threading
+import zlib
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from autotune import disk_cache
+from autotune.ops.workload import Workload
+from autotune.records import likeness
+from autotune.records.log import MAX_LINE_BYTES, Line, opened, parse_line, report, scan
+from autotune.records.record import Opaque, Record
+from autotune.tensor import Array
+
+_ROW = np.dtype(
+    [
+        *((name, "u8") for name in ("workload", "family", "device", "config", "offset")),
+        *(("line", "u4"), ("retiming", "?"), ("seconds", "f8"), ("timestamp", "f8")),
+        ("position", "f2", likeness.DIMENSIONS),
+    ]
+)
+_WORTH_CACHING_BYTES = 32768
+_LEADERS = 12
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A row for each record in the whole lines that start a file."""
+
+    rows: Array = field(default_factory=lambda: np.empty(0, _ROW))
+    problems: list[str] = field(default_factory=list)
+    size: int = 0
+    lines: int = 0
+    checksum: int = 0  # of those bytes: while it holds, the log has only been appended to
+    stamp: str = ""  # of the file: while it holds, the log has not changed at all
+
+
+class LogIndex:
+    """A view of a log as it is now. The table behind it is cached on disk and extended."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with _LOCK:
+            table = _TABLES[path] = _brought_up_to_date(path, _TABLES.get(path) or _stored(path))
+        self._rows, problems = table.rows, table.problems
+        with opened(path) as file:
+            file.seek(table.size)
+            for line in scan(file, path, table.size, table.lines + 1):  # has no newline yet
+                self._rows = np.concatenate([self._rows, np.array(_rows_of(line), _ROW)])
+                problems = [*problems, line.problem] if line.problem else problems
+        report(problems)
+
+    def records(self, key: str) -> list[Record]:
+        """All the records of the workload with this key."""
+        return self._parsed(self._rows[self._rows["workload"] == _number(key)], key)
+
+    def leaders(self, key: str) -> list[Record]:
+        """Enough of them to tell the best few on each device."""
+        rows = self._rows[self._rows["workload"] == _number(key)]
+        kept = [rows[:0]]
+        for device in set(rows["device"].tolist()):
+            own = np.sort(rows[rows["device"] == device], order=["timestamp", "line"])[::-1]
+            fastest = own[np.argsort(own["seconds"], kind="stable")[:_LEADERS]]
+            finalists = own[own["retiming"]][:_LEADERS]
+            for config in {*fastest["config"].tolist(), *finalists["config"].tolist()}:
+                kept.append(own[own["config"] == config][:3])  # what may supersede them
+            kept.append(fastest)
+        return self._parsed(np.concatenate(kept), key)
+
+    def nearest(self, workload: Workload, is_cpu: bool, count: int) -> list[tuple[float, str]]:
+        """The distances and keys of the likest workloads that ran on this class of device."""
+        rows = self._rows[self._rows["family"] == _number(f"{likeness.family(workload)}{is_cpu}")]
+        rows = rows[np.isfinite(rows["seconds"])]
+        here = np.array(likeness.position(workload), np.float16).astype(np.float32)
+        distances = np.abs(rows["position"].astype(np.float32) - here).sum(axis=1)
+        found = []
+        while len(found) < count and len(rows) and np.isfinite(distances.min()):
+            row = distances.argmin()
+            found += [(float(distances[row]), r.workload.key) for r in self._parsed(rows[[row]])]
+            distances[rows["workload"] == rows["workload"][row]] = np.inf
+        return found
+
+    def _parsed(self, rows: Array, key: str | None = None) -> list[Record]:
+        records = []
+        with opened(self.path) as file:
+            for offset, line in sorted(set(rows[["offset", "line"]].tolist())):
+                file.seek(offset)
+                records += parse_line(file.readline(MAX_LINE_BYTES + 1), f"{self.path}:{line}")[0]
+        return [record for record in records if key in (None, record.workload.key)]
+
+
+_TABLES: dict[Path, _Table] = {}
+_LOCK = threading.Lock()
+
+
+def _brought_up_to_date(path: Path, table: _Table) -> _Table:
+    with opened(path) as file:
+        status = path.stat()
+        stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        if stamp == table.stamp:
+            return table
+        if _checksum(file, table.size) != table.checksum:
+            table = _Table()
+        file.seek(table.size)
+        added, problems, size, lines = [], list(table.problems), table.size, table.lines
+        for line in scan(file, path, table.size, table.lines + 1):
+            if line.data.endswith(b"\n") or len(line.data) > MAX_LINE_BYTES:
+                added += _rows_of(line)
+                problems += [line.problem] if line.problem else []
+                size, lines = file.tell(), line.number
+        rows = np.concatenate([table.rows, np.array(added, _ROW)])
+        table = _Table(rows, problems, size, lines, _checksum(file, size), stamp)
+    if size > _WORTH_CACHING_BYTES:
+        heading = json.dumps([problems, size, lines, table.checksum, stamp]).encode()
+        disk_cache.put(_cache_key(path), heading + b"\n" + table.rows.tobytes())
+    return table
+
+
+def _stored(path: Path) -> _Table:
+    if not (stored := disk_cache.get(_cache_key(path))):
+        return _Table()
+    heading, _, rows = stored.partition(b"\n")
+    return _Table(np.frombuffer(rows, _ROW), *json.loads(heading))
+
+
+def _cache_key(path: Path) -> str:
+    # Raise the number whenever a row's meaning changes.
+    return f"index 1 {_ROW} {path} {path.resolve()}"
+
+
+def _checksum(file: BinaryIO, size: int) -> int:
+    file.seek(0)
+    checksum = 0
+    for start in range(0, size, 1 << 20):
+        checksum = zlib.crc32(file.read(min(1 << 20, size - start)), checksum)
+    return checksum
+
+
+def _rows_of(line: Line) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = []
+    for record in line.records:
+        workload, family, position = _described(record.workload, record.target.is_cpu)
+        keys = workload, family, _number(str(record.device_key)), _number(record.config_key)
+        times = record.is_retiming, record.seconds, record.timestamp
+        rows.append((*keys, line.offset, line.number, *times, position))
+    return rows
+
+
+@lru_cache(maxsize=1024)
+def _described(workload: Workload | Opaque, is_cpu: bool) -> tuple[int, int, list[float]]:
+    family = _number(f"{likeness.family(workload)}{is_cpu}")
+    return _number(workload.key), family, likeness.position(workload)
+
+
+def _number(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())

@@ -1,0 +1,45 @@
+"""How alike two workloads are, as the distance between two short vectors."""
+
+import math
+
+from autotune.ops.convolution import Conv2d
+from autotune.ops.products import Product
+from autotune.ops.reductions import Reduce, Softmax
+from autotune.ops.workload import Workload
+from autotune.records.record import Opaque
+
+DIMENSIONS = 10
+
+
+def family(workload: Workload | Opaque) -> str:
+    """Workloads of different families have nothing to learn from each other."""
+    match workload:
+        case Conv2d():
+            return f"conv2d {workload.layout} {workload.is_depthwise}"
+        case Softmax():
+            return f"softmax {workload.sizes.inner > 1}"
+        case Reduce():
+            return f"reduce {[run.reduced for run in workload.runs[-1:]]}"
+        case Product():
+            return workload.op
+    return workload.key
+
+
+def position(workload: Workload | Opaque) -> list[float]:
+    """Logarithms of sizes; a power makes a difference in that size count for more."""
+    sizes: list[float] = []
+    match workload:
+        case Conv2d(sizes=s):
+            taps = s.kernel_height * s.kernel_width
+            sizes = [s.batch, workload.group_channels, s.filters, s.out_height, s.out_width**2]
+            sizes += [taps**2, math.prod(workload.stride), math.prod(workload.dilation)]
+        case Product(sizes=s):
+            sizes = [s.batch, s.rows**2, s.columns, s.depth]
+        case Softmax(sizes=s):
+            sizes = [s.outer, s.length**2, s.inner]
+        case Reduce():
+            sizes = [workload.output.size, workload.length, 16**workload.finds_index]
+        case _:
+            return [0.0] * DIMENSIONS
+    sizes.append(workload.inputs["data"].itemsize ** 8)
+    return [math.log2(size) for size in sizes] + [0.0] * (DIMENSIONS - len(sizes))

@@ -1,0 +1,148 @@
+"""A record as JSON: AutoTVM's line, with what is ours under the key "autotune"."""
+
+import json
+import math
+from functools import lru_cache
+from typing import Any
+
+from autotune.devices.device import DeviceInfo
+from autotune.errors import Error
+from autotune.ops import catalogue
+from autotune.ops.workload import Workload
+from autotune.records import autotvm
+from autotune.records.record import ErrorNumber, Opaque, Record
+from autotune.space import Config, Space, Split
+from autotune.target import Target, syntax
+from autotune.target.kinds import OWN_OPTIONS
+from autotune.templates import template_classes
+
+FORMAT = 1
+_FAILED_COST = 1e9
+
+
+def encode(record: Record, space: Space, device: DeviceInfo, spent: float) -> str:
+    """The line for a record just measured on `device`, which took `spent` seconds in all."""
+    assert isinstance(record.workload, Workload)
+    options = {k: v for k, v in record.target.options.items() if "host" not in k and k != "tag"}
+    own = {name: options.pop(name) for name in OWN_OPTIONS if name in options}
+    arguments = autotvm.arguments_of(record.workload, record.template)
+    entity = [
+        [name, "sp" if isinstance(knob, Split) else "ot", record.config[name]]
+        for name, knob in space.knobs.items()
+    ]
+    cost = _FAILED_COST if record.error else record.seconds
+    document = {
+        "input": [syntax.write(record.target.kind.name, options), record.template, arguments, {}],
+        "config": {"index": space.index(record.config), "code_hash": None, "entity": entity},
+        "result": [[cost], int(record.error), round(spent, 3), record.timestamp],
+        "version": 0.2,
+        "autotune": {
+            "format": FORMAT,
+            "workload": record.workload.to_json(),
+            "device": {"name": device.name, "runtime": device.runtime, "driver": device.driver}
+            | own,
+            "hash": record.digest,
+            "retiming": record.is_retiming,
+            "error": record.message,
+        },
+    }
+    return json.dumps(document)
+
+
+def decode(document: Any, place: str, text: str) -> Record:
+    """Raises `Error` with the cause if the document is no sound record."""
+    try:
+        return _decode(autotvm.upgraded(document) if "i" in document else document, place, text)
+    except KeyError as error:
+        raise Error(f"the record lacks {error}") from None
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+        raise Error(f"the record is malformed ({error})") from None
+
+
+def _decode(document: dict[str, Any], place: str, text: str) -> Record:
+    target_text, task, arguments, _ = document["input"]
+    costs, error_number, _, timestamp = document["result"]
+    ours = document.get("autotune", {})
+    if ours and ours["format"] > FORMAT:
+        raise Error(f"it has format {ours['format']}; upgrade autotune to read it")
+    device = ours.get("device", {})
+    target = _target(
+        target_text, tuple((name, device[name]) for name in OWN_OPTIONS if name in device)
+    )
+    if ours:
+        workload = _workload(json.dumps(ours["workload"], sort_keys=True))
+    else:
+        workload = autotvm.workload_of(_text(task), arguments)
+    config = {_text(name): value for name, _, value in document["config"]["entity"]}
+    if space := _space(task, workload, target):
+        config = _completed(config, space)
+    error = ErrorNumber(error_number)
+    if not error and not (
+        costs and all(type(c) in (int, float) and 0 < c < math.inf for c in costs)
+    ):
+        raise Error(f"its time must be positive and finite, not {costs}")
+    return Record(
+        workload,
+        target,
+        _text(task),
+        config,
+        math.inf if error else sum(costs) / len(costs),
+        error,
+        _text(ours.get("error", "")),
+        float(timestamp),
+        bool(ours.get("retiming")),
+        _text(ours["hash"]) if ours else None,
+        _text(device["runtime"]) if ours else None,
+        place,
+        text,
+    )
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"expected text, not {value!r}")
+    return value
+
+
+@lru_cache(maxsize=256)
+def _target(text: str, own: tuple[tuple[str, int], ...]) -> Target:
+    options = syntax.parse(text)
+    if "target" in options:  # TVM's old name for it
+        options["mtriple"] = options.pop("target")
+    return Target(options | dict(own))
+
+
+@lru_cache(maxsize=1024)
+def _workload(text: str) -> Workload | Opaque:
+    described = json.loads(text)
+    if described["operator"] == "custom":
+        return Opaque(text, f"ops.custom(name={described['name']!r}, ...)")
+    return catalogue.from_json(described)
+
+
+@lru_cache(maxsize=1024)
+def _space(task: str, workload: Workload | Opaque, target: Target) -> Space | None:
+    """The knobs that the record must have, if its template is one of ours."""
+    template_class = template_classes().get(task)
+    if not template_class or not isinstance(workload, template_class.computes):
+        return None
+    if not target.kind.attribute("dialect"):
+        target = Target("opencl")  # the same knobs, under a kind that has rules
+    template = template_class(workload, target)
+    return template.space if template.applies() else None
+
+
+def _completed(config: Config, space: Space) -> Config:
+    """Check that each knob has a value of its type, and work out each split's first factor."""
+    for name, knob in space.knobs.items():
+        if name not in config:
+            raise Error(f"the record lacks the knob {name}")
+        value = config[name]
+        if isinstance(knob, Split):
+            inner = value[1:] if isinstance(value, list) and len(value) == knob.parts else [0]
+            if not all(type(factor) is int and 0 < factor < 2**31 for factor in inner):
+                raise Error(f"{name} needs {knob.parts} positive factors, not {value!r}")
+            config[name] = [-(-knob.length // math.prod(inner)), *inner]
+        elif type(value) not in map(type, knob.values) or (type(value) is int and abs(value) >> 31):
+            raise Error(f"{name} takes values such as {knob.values[0]!r}, not {value!r}")
+    return config

@@ -1,0 +1,50 @@
+"""Which record is the best."""
+
+from collections.abc import Iterable
+
+from autotune.records.record import DeviceKey, ErrorNumber, Record
+
+
+def standings(records: Iterable[Record]) -> list[Record]:
+    """The record that stands for each config of one workload on one device, best first."""
+    standing: dict[str, Record] = {}
+    finalists: list[tuple[float, float]] = []  # the time each had before, and when it was re-timed
+    for record in sorted(records, key=lambda record: record.timestamp):
+        held = standing.get(record.config_key)
+        if held and record.is_retiming and not record.error and held.digest == record.digest:
+            finalists.append((held.seconds, record.timestamp))
+        if not held or _supersedes(record, held):
+            standing[record.config_key] = record
+
+    def rank(record: Record) -> tuple[bool, bool, float]:
+        # Re-timing takes a finalist's luck away. That must not hand the win to a config that
+        # lost to it and has kept its own.
+        lost = any(
+            before <= record.seconds and when > record.timestamp for before, when in finalists
+        )
+        return bool(record.error), lost, record.seconds
+
+    return sorted(standing.values(), key=rank)
+
+
+def _supersedes(later: Record, earlier: Record) -> bool:
+    return (
+        later.is_retiming
+        or later.digest != earlier.digest
+        or later.error == ErrorNumber.WRONG_ANSWER
+        or later.seconds < earlier.seconds
+    )
+
+
+def grouped(records: Iterable[Record]) -> list[list[Record]]:
+    """The records whose times compare, group by group, in order of first appearance."""
+    groups: dict[tuple[str, DeviceKey], list[Record]] = {}
+    for record in records:
+        groups.setdefault((record.workload.key, record.device_key), []).append(record)
+    return list(groups.values())
+
+
+def best_of_each(records: Iterable[Record]) -> list[Record]:
+    """One record for each workload and device that has a working config."""
+    leaders = (standings(group)[0] for group in grouped(records))
+    return [record for record in leaders if not record.error]

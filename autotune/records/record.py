@@ -1,0 +1,86 @@
+"""One measured config."""
+
+import json
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from autotune.ops.workload import Workload
+from autotune.space import Config
+from autotune.target import Target
+
+
+class ErrorNumber(IntEnum):
+    """AutoTVM's numbering."""
+
+    NONE = 0
+    INVALID_CONFIG = 1
+    HOST_COMPILE = 2
+    DEVICE_COMPILE = 3
+    RUNTIME = 4
+    WRONG_ANSWER = 5
+    BUILD_TIMEOUT = 6
+    RUN_TIMEOUT = 7
+    UNKNOWN = 8
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+class DeviceKey(NamedTuple):
+    """Times compare only where this is equal. None stands for what a record does not say."""
+
+    kind: str
+    is_cpu: bool
+    model: str
+    runtime: str | None
+    compute_units: int | None
+
+    @staticmethod
+    def of(target: Target, runtime: str | None) -> "DeviceKey":
+        units = target.options.get("compute_units")
+        return DeviceKey(target.kind.name, target.is_cpu, target.model, runtime, units)
+
+    def could_be(self, other: "DeviceKey") -> bool:
+        return self.model != "unknown" and all(
+            mine is None or theirs is None or mine == theirs
+            for mine, theirs in zip(self, other, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A workload that a log names but cannot rebuild: a user's kernel, or a task we lack."""
+
+    key: str
+    label: str
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True)
+class Record:
+    workload: Workload | Opaque
+    target: Target
+    template: str
+    config: Config
+    seconds: float  # per call; infinite for a failure
+    error: ErrorNumber = ErrorNumber.NONE
+    message: str = ""
+    timestamp: float = 0.0
+    is_retiming: bool = False  # a finalist timed again, which costs no trial
+    digest: str | None = field(default=None, repr=False)  # of the program; AutoTVM's have none
+    runtime: str | None = field(default=None, repr=False)
+    # Where it was read, and the very text, so that rewriting a log changes nothing in a record.
+    place: str = field(default="", repr=False, compare=False)
+    text: str = field(default="", repr=False, compare=False)
+
+    @property
+    def device_key(self) -> DeviceKey:
+        return DeviceKey.of(self.target, self.runtime)
+
+    @property
+    def config_key(self) -> str:
+        return json.dumps([self.template, self.config], sort_keys=True)

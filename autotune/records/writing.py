@@ -1,0 +1,91 @@
+"""Changing a log so that no crash, and no other process, can cost a record."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from autotune.errors import Error
+from autotune.records.log import MAX_LINE_BYTES, opened, parse_line, report, scan
+
+
+def append(path: Path, lines: Iterable[str]) -> None:
+    """Add lines in one write. With none, this only proves that the log can be written."""
+    with _locked(path) as file:
+        if text := "".join(f"{line}\n" for line in lines):
+            _end_last_line(file)
+            file.write(text.encode())
+
+
+def rewrite(path: Path, make_lines: Callable[[], list[bytes]]) -> int:
+    """Replace a log all at once, and count the lines. `make_lines` may read that very log."""
+    path = path.resolve()
+    existed = path.exists()
+    with _locked(path) as file:
+        try:
+            file.seek(0)
+            any(line.records for line in scan(file, path))  # refuses a file that is no log
+            lines = make_lines()
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                with (draft := Path(folder, path.name)).open("wb") as new:
+                    new.writelines(line + b"\n" for line in lines)
+                    new.flush()
+                    os.fsync(new.fileno())
+                shutil.copymode(path, draft)
+                draft.replace(path)
+        except BaseException:
+            if not existed:
+                path.unlink()
+            raise
+    return len(lines)
+
+
+def merged_lines(paths: Iterable[Path]) -> list[bytes]:
+    """Every record and comment once. What cannot be read is kept as a comment."""
+    lines: dict[bytes, None] = {}
+    for path in paths:
+        problems = []
+        with opened(path) as file:
+            for line in scan(file, path):
+                if len(line.data) > MAX_LINE_BYTES:
+                    raise Error(f"{line.problem}; remove it, since merging would cut it short")
+                lines |= dict.fromkeys(record.text.encode() for record in line.records)
+                text = line.data.removeprefix(b"\xef\xbb\xbf").strip()
+                if line.problem:
+                    problems.append(line.problem)
+                    lines[b"# unreadable: " + text] = None
+                elif text.startswith(b"#"):
+                    lines[text] = None
+        report(problems)
+    return list(lines)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[BinaryIO]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        while True:
+            with path.open("a+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                # While we waited, a merge may have put another file in its place.
+                if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    yield file
+                    return
+    except OSError as error:
+        raise Error(f"cannot write the log {path}: {error.strerror or error}") from None
+
+
+def _end_last_line(file: BinaryIO) -> None:
+    """Finish a last line that has no newline; one torn by a crash becomes a comment."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - MAX_LINE_BYTES))
+    if last := file.read().rpartition(b"\n")[2]:
+        records, problem = parse_line(last, "")
+        if problem and not records and len(last) < MAX_LINE_BYTES:
+            file.truncate(size - len(last))
+            file.write(b"# torn: " + last)
+        file.write(b"\n")

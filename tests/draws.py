@@ -1,0 +1,104 @@
+"""Seeded workloads and configs, on small shapes that sit badly with every tile."""
+
+from contextlib import suppress
+from random import Random
+
+from autotune import Error, Target, ops
+from autotune.ops.reductions import REDUCERS
+from autotune.templates import template_classes, templates_for
+
+SMALL = [1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17]
+MEDIUM = [*SMALL, 31, 32, 33, 37, 48, 63, 64, 65]
+LONG = [*MEDIUM, 127, 128, 129, 255, 257, 1023, 1024, 1025, 4099]
+MAX_FLOPS = 1_000_000
+
+
+def draws(target, seed, count, names=None):
+    """`count` (template, config) pairs for each template that `target` has; the first a default."""
+    target, random = Target(target), Random(seed)
+    wanted = dict.fromkeys(names or template_names(target), count)
+    for _ in range(3000 * count):
+        if not any(wanted.values()):
+            return
+        for template in _templates(random, target):
+            if wanted.get(template.name):
+                is_first = wanted[template.name] == count
+                wanted[template.name] -= 1
+                yield template, template.default if is_first else _config(template, random)
+    raise AssertionError(f"no workload was drawn for some of {wanted}")
+
+
+def template_names(target):
+    """The built-in templates that a target can ever use."""
+    target, random = Target(target), Random(0)
+    found = {template.name for _ in range(1500) for template in _templates(random, target)}
+    return [name for name in template_classes() if name in found]
+
+
+def _templates(random, target):
+    with suppress(Error):  # an impossible shape, or a dtype that the target refuses
+        workload = random.choice([_conv2d] * 4 + [_product] * 2 + [_softmax, _reduce])(random)
+        if workload.flops <= MAX_FLOPS:
+            return templates_for(workload, target)
+    return []
+
+
+def _config(template, random):
+    samples = (template.space.sample(random) for _ in range(2000))
+    return next(filter(template.is_valid, samples), template.default)
+
+
+def _float(random):
+    return random.choice(["float32"] * 3 + ["float16"])
+
+
+def _epilogue(random):
+    return {"bias": random.random() < 0.5, "activation": random.choice([None, "relu"])}
+
+
+def _conv2d(random):
+    pick = random.choice
+    groups, channels, filters = pick(
+        [(1, pick(SMALL + [32]), pick(MEDIUM))] * 3
+        + [(pick([2, 3]), pick(SMALL), pick(SMALL)), (pick(MEDIUM[1:]), 1, pick([1, 1, 2, 3]))]
+    )
+    batch, height, width = pick([1, 1, 2, 3]), pick(SMALL), pick([*SMALL, 33])
+    taps = pick([(3, 3)] * 4 + [(1, 1), (1, 1), (5, 5), (1, 3), (4, 2), (7, 1)])
+    steps = {"padding": pick([0, 1, 1, [pick([0, 1, 2, 3]) for _ in range(4)]])}
+    if random.random() < 0.4:
+        steps |= {"stride": (pick([1, 2, 3]), pick([1, 2, 3])), "dilation": (pick([1, 2]),) * 2}
+    if random.random() < 0.6:
+        shapes = (batch, groups * channels, height, width), (groups * filters, channels, *taps)
+    else:
+        shapes = (batch, height, width, groups * channels), (*taps, channels, groups * filters)
+        steps["layout"] = "NHWC"
+    return ops.conv2d(*shapes, groups=groups, dtype=_float(random), **steps, **_epilogue(random))
+
+
+def _product(random):
+    rows, columns, depth = (random.choice(sizes) for sizes in ([1, 1, *MEDIUM], MEDIUM, LONG))
+    if random.random() < 0.6:
+        shapes = (rows, depth), (columns, depth)
+        return ops.dense(*shapes, dtype=_float(random), **_epilogue(random))
+    batch = random.choice([1, 2, 3])
+    return ops.batch_matmul((batch, rows, depth), (batch, columns, depth), dtype=_float(random))
+
+
+def _shape(random):
+    shape = [random.choice(LONG), *(random.choice(SMALL) for _ in range(random.randrange(4)))]
+    random.shuffle(shape)
+    return shape if ops.reduce(shape).flops < 40_000 else _shape(random)
+
+
+def _softmax(random):
+    shape = _shape(random)
+    axis = random.choice([-1, random.randrange(len(shape))])
+    return ops.softmax(shape, axis=axis, log=random.random() < 0.5, dtype=_float(random))
+
+
+def _reduce(random):
+    shape = _shape(random)
+    axes = random.sample(range(-len(shape), 0), random.randint(1, len(shape)))
+    dtype = random.choice(["int32", _float(random), _float(random)])
+    keepdims = random.random() < 0.5
+    return ops.reduce(shape, op=random.choice(REDUCERS), axis=axes, keepdims=keepdims, dtype=dtype)
