@@ -1,0 +1,354 @@
+"""libcuda, in Python: a generated library passes each call to the function of that name here.
+
+Work is queued, and runs only when something waits for it, so a fault shows late, as on a GPU.
+"""
+
+import atexit
+import ctypes
+import importlib.util
+import itertools
+import math
+import re
+import struct
+import sys
+import threading
+import time
+import traceback
+from ctypes import c_char_p, c_float, c_int, c_uint, c_uint64
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+from tests.cuda_standin import host
+
+# fmt: off
+ERRORS = {
+    1: b"invalid argument", 2: b"out of memory", 100: b"no CUDA-capable device is detected",
+    200: b"device kernel image is invalid", 201: b"invalid device context",
+    600: b"device not ready", 700: b"an illegal memory access was encountered",
+    701: b"too many resources requested for launch", 801: b"operation not supported",
+}
+# Threads, block, grid, shared bytes, warp, registers, multiprocessors.
+ATTRIBUTES = {1: 1024, 2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535,
+              8: 49152, 10: 32, 12: 65536, 16: 4}
+# fmt: on
+MEMORY_BYTES = 2**30
+_PRIMARY = 0x1000  # plus the device's ordinal
+
+# A test may read and change this. `streams` has the stream of every launch.
+gpu = SimpleNamespace(count=2, version=13000, capability=(9, 0), fault=0, capturing=None)
+gpu.memory, gpu.objects, gpu.queue, gpu.streams, gpu.images = {}, {}, [], [], []
+_addresses = itertools.count(2**40, 2**32)
+_lock = threading.RLock()
+
+
+class _PerThread(threading.local):
+    def __init__(self):
+        self.contexts, self.compiled = [], None
+
+
+thread = _PerThread()
+
+
+class Refusal(Exception):
+    pass
+
+
+def _require(condition, code=1):
+    if not condition:
+        raise Refusal(code)
+
+
+def _put(address, kind, value):
+    kind.from_address(address).value = value
+
+
+def _context():
+    _require(thread.contexts, 201)
+    _require(not gpu.fault, gpu.fault)
+    return thread.contexts[-1]
+
+
+def _create(out, **fields):
+    handle = next(_addresses)
+    gpu.objects[handle] = SimpleNamespace(context=_context(), **fields)
+    _put(out, c_uint64, handle)
+
+
+def _destroy(handle):
+    _context()
+    del gpu.objects[handle]
+
+
+def _bytes_at(pointer, size):
+    base = pointer >> 32 << 32
+    _require(base in gpu.memory and pointer - base + size <= len(gpu.memory[base]))
+    return memoryview(gpu.memory[base])[pointer - base : pointer - base + size]
+
+
+def _enqueue(stream, work):
+    _context()
+    gpu.queue.append((stream, work))
+
+
+def _finish(stream=None):
+    _context()
+    for entry in [entry for entry in gpu.queue if stream in (None, entry[0])]:
+        gpu.queue.remove(entry)
+        if report := entry[1]():
+            print(report, file=sys.stderr)
+            gpu.fault, gpu.queue = 700, []
+            raise Refusal(gpu.fault)
+
+
+# The driver's functions. A parameter with no annotation is 64 bits wide.
+def cuInit():
+    _require(gpu.count, 100)
+
+
+def cuGetErrorString(code: c_int, out):
+    _put(out, c_char_p, ERRORS[code])
+
+
+def cuDriverGetVersion(out):
+    _put(out, c_int, gpu.version)
+
+
+def cuDeviceGetCount(out):
+    _put(out, c_int, gpu.count)
+
+
+def cuDeviceGet(out, ordinal: c_int):
+    _require(ordinal < gpu.count)
+    _put(out, c_int, ordinal)
+
+
+def cuDeviceGetName(out):
+    _put(out, ctypes.c_char * 32, b"NVIDIA Stand-in")
+
+
+def cuDeviceComputeCapability(major, minor):
+    _put(major, c_int, gpu.capability[0])
+    _put(minor, c_int, gpu.capability[1])
+
+
+def cuDeviceGetAttribute(out, attribute: c_int):
+    _put(out, c_int, ATTRIBUTES[attribute])
+
+
+def cuDeviceTotalMem(out):
+    _put(out, c_uint64, MEMORY_BYTES)
+
+
+def cuDevicePrimaryCtxRetain(out, ordinal: c_int):
+    _put(out, c_uint64, _PRIMARY + ordinal)
+
+
+def cuCtxPushCurrent(context):
+    thread.contexts.append(context)
+
+
+def cuCtxPopCurrent(out):
+    _require(thread.contexts, 201)
+    _put(out, c_uint64, thread.contexts.pop())
+
+
+def cuCtxGetDevice(out):
+    _put(out, c_int, _context() - _PRIMARY)
+
+
+def cuCtxSynchronize():
+    _finish()
+
+
+def cuStreamSynchronize(stream):
+    _finish(stream)
+
+
+def cuStreamIsCapturing(stream, out):
+    _put(out, c_int, stream == gpu.capturing)
+
+
+def cuMemAlloc(out, size):
+    _require(size)
+    _require(size + sum(map(len, gpu.memory.values())) <= MEMORY_BYTES, 2)
+    _create(out)
+    gpu.memory[c_uint64.from_address(out).value] = bytearray(b"\xff") * size
+
+
+def cuMemFree(pointer):
+    _destroy(pointer)
+    del gpu.memory[pointer]
+
+
+def cuMemcpyHtoD(pointer, source, size):
+    _finish(0)
+    _bytes_at(pointer, size)[:] = ctypes.string_at(source, size)
+
+
+def cuMemcpyDtoH(destination, pointer, size):
+    _finish(0)
+    ctypes.memmove(destination, bytes(_bytes_at(pointer, size)), size)
+
+
+def cuPointerGetAttributes(count: c_uint, attributes, answers, pointer):
+    context = getattr(gpu.objects.get(pointer >> 32 << 32), "context", 0)
+    known = {1: (c_uint64, context), 9: (c_int, context - _PRIMARY if context else -2)}
+    for i, attribute in enumerate((c_int * count).from_address(attributes)):
+        _put((c_uint64 * count).from_address(answers)[i], *known[attribute])
+
+
+def cuModuleLoadData(out, image: c_char_p):
+    source, ptx, report = thread.compiled
+    is_cubin = image.startswith(b"\x7fELF")
+    architecture, ours = int(re.search(r"sm_(\d+)", ptx)[1]), int("{}{}".format(*gpu.capability))
+    _require(
+        architecture == ours if is_cubin else image == ptx.encode() and architecture <= ours, 200
+    )
+    gpu.images.append("cubin" if is_cubin else "ptx")
+    _create(out, library=host.build_module(source), ptx=ptx, report=report)
+
+
+def cuModuleUnload(module):
+    _destroy(module)
+
+
+def cuModuleGetFunction(out, module, name: c_char_p):
+    name, loaded = name.decode(), gpu.objects[module]
+    parameters, directives = re.search(
+        rf"\.entry {name}\((.*?)\)(.*?){{", loaded.ptx, re.S
+    ).groups()
+    bound = math.prod(map(int, re.findall(r"\d+", directives.partition(".min")[0]) or [1024]))
+    registers = int(re.search(rf"'{name}'.*?Used (\d+)", loaded.report, re.S)[1])
+    threads = min(bound, 16384 // (32 * 8 * math.ceil(registers / 8)) * 4 * 32)
+    _create(out, module=module, name=name, count=parameters.count(".param"), threads=threads)
+
+
+def cuFuncGetAttribute(out, attribute: c_int, function):
+    _put(out, c_int, {0: gpu.objects[function].threads}[attribute])
+
+
+def cuLaunchKernel(
+    handle, gx: c_uint, gy: c_uint, gz: c_uint, bx: c_uint, by: c_uint, bz: c_uint,
+    dynamic_shared: c_uint, stream, parameters,
+):  # fmt: skip
+    function, sizes = gpu.objects[handle], (gx, gy, gz, bx, by, bz)
+    limits = [ATTRIBUTES[each] for each in (5, 6, 7, 2, 3, 4)]
+    _require(all(0 < size <= limit for size, limit in zip(sizes, limits, strict=True)))
+    _require(bx * by * bz <= ATTRIBUTES[1] and not dynamic_shared)
+    _require(bx * by * bz <= function.threads, 701)
+    _require(function.context == _context() and function.module in gpu.objects)
+    addresses = struct.unpack(
+        f"{function.count}Q", ctypes.string_at(parameters, 8 * function.count)
+    )
+    values = [c_uint64.from_address(address).value for address in addresses]
+
+    def work():
+        bases = sorted({value >> 32 << 32 for value in values} & gpu.memory.keys())
+        places = []
+        for value in values:
+            base = value >> 32 << 32
+            places += (bases.index(base), value - base) if base in bases else (-1, value)
+        library = gpu.objects[function.module].library
+        return host.run(library, function.name, sizes, [gpu.memory[b] for b in bases], places)
+
+    gpu.streams.append(stream)
+    _enqueue(stream, work)
+
+
+def cuEventCreate(out):
+    _create(out, seconds=None)
+
+
+def cuEventDestroy(event):
+    _destroy(event)
+
+
+def cuEventRecord(handle, stream):
+    event = gpu.objects[handle]
+    event.seconds, event.stream = None, stream
+    _enqueue(stream, lambda: setattr(event, "seconds", time.perf_counter()))
+
+
+def cuEventQuery(event):
+    _require(gpu.objects[event].seconds, 600)
+
+
+def cuEventSynchronize(event):
+    _finish(gpu.objects[event].stream)
+
+
+def cuEventElapsedTime(out, start, stop):
+    cuEventQuery(stop)
+    _put(out, c_float, 1000 * (gpu.objects[stop].seconds - gpu.objects[start].seconds))
+
+
+def cuGetProcAddress(name: c_char_p, out):
+    function = getattr(load(), name.decode(), None)
+    _put(out, c_uint64, ctypes.cast(function, ctypes.c_void_p).value if function else 0)
+
+
+@cache
+def load():
+    """Loaded under the driver's name, the library is what pycuda and the bindings then find."""
+    functions = {name: each for name, each in globals().items() if re.match("cu[A-Z]", name)}
+    pycuda = next(Path(importlib.util.find_spec("pycuda").origin).parent.glob("_driver*.so"))
+    linked = re.findall(r"(?<=\0)cu[A-Z]\w+(?=\0)", pycuda.read_bytes().decode("latin-1"))
+    arguments = ", ".join(f"a{i}" for i in range(10))
+    lines = ['extern "C" { int exited;', *(f"int (*to_{name})(...);" for name in functions)]
+    for name in sorted({*functions, *linked, "cuGetProcAddress_v2"}):
+        plain = re.sub(r"_v\d$", "", name)
+        call = f"to_{plain}({arguments})" if plain in functions else "801"
+        lines.append(
+            f"int {name}({arguments.replace('a', 'long a')}) {{ return exited ? 0 : {call}; }}"
+        )
+    options = ("-shared", "-fPIC", "-Wl,-soname,libcuda.so.1")
+    library = ctypes.CDLL(host.build("\n".join([*lines, "}"]), *options))
+    library.callbacks = {name: _callback(function) for name, function in functions.items()}
+    for name, callback in library.callbacks.items():
+        ctypes.c_void_p.in_dll(library, f"to_{name}").value = ctypes.cast(
+            callback, ctypes.c_void_p
+        ).value
+    atexit.register(setattr, c_int.in_dll(library, "exited"), "value", 1)  # destructors come later
+    _watch_nvrtc()
+    return library
+
+
+def _callback(function):
+    def call(*arguments):
+        try:
+            with _lock:
+                function(*arguments)
+        except Refusal as refusal:
+            return refusal.args[0]
+        except BaseException:
+            traceback.print_exc()
+            return 1
+        return 0
+
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    kinds = [function.__annotations__.get(name, c_uint64) for name in names]
+    return ctypes.CFUNCTYPE(c_int, *kinds)(call)
+
+
+def _watch_nvrtc():
+    """The driver is handed machine code, so the source is noted as the real NVRTC compiles it."""
+    from cuda.bindings import nvrtc
+
+    create, destroy, sources = nvrtc.nvrtcCreateProgram, nvrtc.nvrtcDestroyProgram, {}
+
+    def text(program, what):
+        contents = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{what}")(program, contents)
+        return contents.rstrip(b"\0").decode()
+
+    def noting_source(source, *rest):
+        status, program = create(source, *rest)
+        sources[int(program)] = source.decode()
+        return status, program
+
+    def noting_result(program):
+        thread.compiled = sources[int(program)], text(program, "PTX"), text(program, "ProgramLog")
+        return destroy(program)
+
+    nvrtc.nvrtcCreateProgram, nvrtc.nvrtcDestroyProgram = noting_source, noting_result
