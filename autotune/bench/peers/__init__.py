@@ -1,0 +1,27 @@
+"""The libraries that kernels are compared with. Each module here has `contenders`."""
+
+import importlib
+from contextlib import suppress
+from types import ModuleType
+
+from autotune.devices import DeviceInfo
+
+_MODULES = {
+    "PyTorch": "pytorch",
+    "ONNX Runtime": "onnx_runtime",
+    "NumPy": "plain_numpy",
+    "CLBlast": "clblast",
+}
+
+
+def installed(info: DeviceInfo) -> dict[str, ModuleType]:
+    """By name, the peers that are installed and can run on this device."""
+    if info.id.startswith("cuda"):
+        names = ["PyTorch"]
+    else:
+        names = list(_MODULES) if info.target.is_cpu else ["CLBlast"]
+    modules = {}
+    for name in names:
+        with suppress(ImportError, OSError):  # OSError: a shared library is missing
+            modules[name] = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+    return modules

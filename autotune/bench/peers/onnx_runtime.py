@@ -1,0 +1,99 @@
+"""ONNX Runtime on the CPU. Weights are constants, so that it packs them once as we do."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from autotune.bench.timing import Contender, on_host
+from autotune.devices import Device
+from autotune.ops.convolution import Conv2d
+from autotune.ops.products import BatchMatmul, Dense
+from autotune.ops.reductions import Reduce, Softmax
+from autotune.ops.workload import Workload
+from autotune.tensor import Array
+
+_OPSET, _IR_VERSION = 18, 8
+_ARG_REDUCERS = {"argmax": "ArgMax", "argmin": "ArgMin"}
+
+
+def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[str, Contender]:
+    inputs = dict(zip(workload.inputs, arrays, strict=True))
+    constants = {name: inputs.pop(name) for name in workload.inputs if name != "data"}
+    if isinstance(workload, BatchMatmul):  # it multiplies two activations
+        inputs, constants = inputs | constants, {}
+    nodes = _nodes(workload, constants)
+    if not nodes:
+        return {}
+    out = np.empty(*workload.output)
+    graph = helper.make_graph(
+        nodes,
+        workload.op,
+        [_described(name, array) for name, array in inputs.items()],
+        [_described(nodes[-1].output[0], out)],
+        [numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    session = _session(graph, device.info.target.compute_units)
+    # Bound arrays spare it a copy of each input and an allocation of the output.
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(a) for name, a in inputs.items()}
+    binding = session.io_binding()
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output(graph.output[0].name, "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+
+    def call(kept_alive: object = values) -> Array:
+        session.run_with_iobinding(binding)
+        return out
+
+    return {"ONNX Runtime": on_host(onnxruntime.__version__, call, call)}
+
+
+def _described(name: str, array: Array) -> Any:
+    element = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return helper.make_tensor_value_info(name, element, array.shape)
+
+
+def _session(graph: Any, threads: int) -> Any:
+    opsets = [helper.make_opsetid("", _OPSET)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # its errors arrive as exceptions
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+
+
+def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
+    """The graph, which is empty where ONNX lacks the operator. May add to `constants`."""
+    nodes: list[Any] = []
+
+    def add(operator: str, *operands: str, **attributes: Any) -> str:
+        nodes.append(helper.make_node(operator, operands, [f"y{len(nodes)}"], **attributes))
+        return str(nodes[-1].output[0])
+
+    if isinstance(workload, Conv2d):
+        data, nhwc = "data", workload.layout == "NHWC"
+        if nhwc:
+            constants["weight"] = constants["weight"].transpose(3, 2, 0, 1)
+            data = add("Transpose", data, perm=(0, 3, 1, 2))
+        steps = {"strides": workload.stride, "dilations": workload.dilation}
+        out = add("Conv", data, *constants, pads=workload.padding, group=workload.groups, **steps)
+        out = add("Relu", out) if workload.activation else out
+        if nhwc:
+            add("Transpose", out, perm=(0, 2, 3, 1))
+    elif isinstance(workload, Dense):
+        out = add("Gemm", *workload.inputs, transB=1)
+        if workload.activation:
+            add("Relu", out)
+    elif isinstance(workload, BatchMatmul):
+        add("MatMul", "data", add("Transpose", "weight", perm=(0, 2, 1)))  # it fuses the two
+    elif isinstance(workload, Softmax):
+        add("LogSoftmax" if workload.log else "Softmax", "data", axis=workload.axis)
+    elif isinstance(workload, Reduce) and workload.finds_index and len(workload.axes) == 1:
+        operator = _ARG_REDUCERS[workload.reducer]
+        add(operator, "data", axis=workload.axes[0], keepdims=workload.keepdims)
+    elif isinstance(workload, Reduce) and workload.output.dtype == workload.dtype:
+        constants["axes"] = np.array(workload.axes, np.int64)
+        add(f"Reduce{workload.reducer.title()}", "data", "axes", keepdims=workload.keepdims)
+    return nodes

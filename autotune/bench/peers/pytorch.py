@@ -1,0 +1,121 @@
+"""PyTorch: oneDNN and MKL on a CPU, cuDNN and cuBLAS on a CUDA device."""
+
+from collections.abc import Callable
+
+import torch
+from torch.nn import functional
+
+from autotune.bench.timing import Contender, on_host
+from autotune.devices import Device
+from autotune.errors import DeviceError
+from autotune.ops.convolution import Conv2d
+from autotune.ops.products import Product
+from autotune.ops.reductions import Reduce, Softmax
+from autotune.ops.workload import Workload
+from autotune.tensor import Array
+
+Call = Callable[[], torch.Tensor]
+
+_REDUCERS = {"max": "amax", "min": "amin"}  # its max and min also find the index
+
+
+def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[str, Contender]:
+    place = _prepare(device)
+    # A copy, because its own allocator aligns to a cache line and NumPy's does not.
+    tensors = [torch.from_numpy(array).to(place, copy=True) for array in arrays]
+    out = torch.empty(workload.output.shape, dtype=getattr(torch, workload.output.dtype))
+    out = out.to(place)
+    calls: dict[str, Call] = {}
+    if isinstance(workload, Conv2d):
+        calls["PyTorch"] = _conv2d(workload, torch.contiguous_format, *tensors)
+        calls["PyTorch channels-last"] = _conv2d(workload, torch.channels_last, *tensors)
+    elif isinstance(workload, Product):
+        calls["PyTorch"] = _product(workload, out, *tensors)
+    elif isinstance(workload, Softmax):
+        softmax = torch.log_softmax if workload.log else torch.softmax
+        calls["PyTorch"] = lambda: softmax(tensors[0], workload.axis, out=out)
+    elif isinstance(workload, Reduce) and (call := _reduce(workload, out, tensors[0])):
+        calls["PyTorch"] = call
+    return {name: _contender(call, workload, device) for name, call in calls.items()}
+
+
+def _prepare(device: Device) -> str:
+    """Set PyTorch up to compete, and return its name for the device."""
+    if device.info.target.is_cpu:
+        torch.set_num_threads(device.info.target.compute_units)
+        return "cpu"
+    if not torch.cuda.is_available():
+        raise DeviceError("this build of PyTorch cannot use CUDA")
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+    return device.info.id
+
+
+def _contender(call: Call, workload: Workload, device: Device) -> Contender:
+    def result() -> Array:
+        array: Array = call().cpu().numpy()
+        is_nhwc = isinstance(workload, Conv2d) and workload.layout == "NHWC"
+        return array.transpose(0, 2, 3, 1) if is_nhwc else array
+
+    if device.info.target.is_cpu:
+        return on_host(str(torch.__version__), call, result)
+    # Both launch on the primary context's default stream, so one clock serves both.
+    return Contender(str(torch.__version__), result, lambda calls: device.time(call, calls))
+
+
+def _conv2d(
+    workload: Conv2d,
+    memory_format: torch.memory_format,
+    data: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+) -> Call:
+    """Its data arrives and leaves in the format that it is given, at no cost."""
+    if workload.layout == "NHWC":
+        data, weight = data.permute(0, 3, 1, 2), weight.permute(3, 2, 0, 1)
+    data, weight = (each.contiguous(memory_format=memory_format) for each in (data, weight))
+    top, left, bottom, right = workload.padding
+    is_even = (top, left) == (bottom, right)
+    options = workload.stride, (top, left) if is_even else 0, workload.dilation, workload.groups
+
+    def call() -> torch.Tensor:
+        padded = data if is_even else functional.pad(data, (left, right, top, bottom))
+        result = functional.conv2d(padded, weight, bias, *options)
+        return result.relu_() if workload.activation else result
+
+    return call
+
+
+def _product(
+    workload: Product,
+    out: torch.Tensor,
+    data: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+) -> Call:
+    transposed = weight.mT
+
+    def call() -> torch.Tensor:
+        if bias is None:
+            torch.matmul(data, transposed, out=out)
+        else:
+            torch.addmm(bias, data, transposed, out=out)
+        return out.relu_() if workload.activation else out
+
+    return call
+
+
+def _reduce(workload: Reduce, out: torch.Tensor, data: torch.Tensor) -> Call | None:
+    reducer = getattr(torch, _REDUCERS.get(workload.reducer, workload.reducer))
+    if workload.reducer == "mean" and workload.dtype == "int32":
+        return None
+    if not (workload.finds_index or workload.reducer == "prod"):
+        return lambda: reducer(data, workload.axes, workload.keepdims, out=out)
+    # These take one axis only.
+    first, last = workload.axes[0], workload.axes[-1]
+    if last - first + 1 != len(workload.axes):
+        return None
+    merged = data.flatten(first, last)
+    flat_out = out.view(merged.shape[:first] + merged.shape[first + 1 :])
+    return lambda: reducer(merged, first, out=flat_out)

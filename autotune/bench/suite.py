@@ -1,0 +1,159 @@
+"""Which workloads are benchmarked: the built-in groups, networks, and users' own files."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from autotune import ops
+from autotune.bench.networks import NETWORKS, convolution, product
+from autotune.errors import Error, unknown
+from autotune.ops import catalogue
+from autotune.ops.convolution import Conv2d
+from autotune.ops.products import Product
+from autotune.ops.workload import Workload
+
+MAX_FILE_BYTES = 1 << 20
+
+
+class Entry(NamedTuple):
+    name: str
+    group: str
+    workload: Workload
+
+
+def _resnet18(batch: int = 1) -> list[Workload]:
+    layers = [layer for layer in NETWORKS["resnet18"]() if isinstance(layer, Conv2d)]
+    return [replace(layer, data=(batch, *layer.data[1:])) for layer in dict.fromkeys(layers)]
+
+
+def _depthwise() -> list[Workload]:
+    """MobileNet v1's. Each stage keeps the image's size, then halves it as the channels double."""
+    layers = [(32, 112, 1), (64, 112, 2), (128, 56, 1), (128, 56, 2), (256, 28, 1)]
+    layers += [(256, 28, 2), (512, 14, 1), (512, 14, 2), (1024, 7, 1)]
+    return [convolution(c, size, c, 3, stride, groups=c) for c, size, stride in layers]
+
+
+GROUPS: dict[str, Callable[[], list[Workload]]] = {
+    "resnet18": _resnet18,
+    "depthwise": _depthwise,
+    "dense": lambda: [
+        product(512, 512, 512),
+        product(1024, 1024, 1024),
+        product(128, 768, 768),
+        product(128, 768, 3072),
+        product(128, 3072, 768),
+        product(1, 4096, 4096),
+    ],
+    "softmax": lambda: [
+        ops.softmax((1024, 1024)),
+        ops.softmax((1536, 128)),
+        ops.softmax((64, 32000)),
+        ops.softmax((1024, 1024), axis=0),
+    ],
+    "reduce": lambda: [
+        *(ops.reduce((4096, 4096), axis=axis) for axis in (0, 1, None)),
+        *(ops.reduce((4096, 4096), op=op, axis=1) for op in ("max", "argmax")),
+    ],
+    "awkward": lambda: [
+        product(509, 509, 509),
+        product(128, 361, 1152),
+        convolution(61, 53, 67, 3),
+    ],
+    "gpu-large": lambda: [
+        *_resnet18(batch=32),
+        *(product(4096, 4096, 4096, dtype) for dtype in ("float32", "float16")),
+        ops.softmax((16384, 4096)),
+        *(ops.reduce((16384, 16384), axis=axis) for axis in (0, 1)),
+    ],
+}
+_GPU_ONLY = "gpu-large"
+_QUICK = {"resnet18": 1, "dense": 2, "softmax": 0}  # one workload of each, by its position
+
+SUITES = tuple(dict.fromkeys(["all", "quick", *GROUPS, *NETWORKS]))
+
+
+def load(suites: Iterable[str], *, gpu: bool = False) -> list[Entry]:
+    """The workloads of these suites, each a name in `SUITES` or a file. None comes twice."""
+    entries: dict[Workload, Entry] = {}
+    for suite in suites:
+        for entry in _suite(suite, gpu):
+            entries.setdefault(entry.workload, entry)
+    return list(entries.values())
+
+
+def label(workload: Workload) -> str:
+    """A short name that no other built-in workload has, such as "dense 128x768x3072"."""
+    given = workload.to_json()
+    words = [given.get("op", workload.op), _joined(given.get("data", ()))]
+    if isinstance(workload, Product):
+        words[1] += f"x{workload.sizes.columns}"
+    if isinstance(workload, Conv2d):
+        sizes = workload.sizes
+        words += [f"f{sizes.filters}", f"k{_once((sizes.kernel_height, sizes.kernel_width))}"]
+        for option, usual in (("stride", "1"), ("padding", "0"), ("dilation", "1")):
+            if (value := _once(given[option])) != usual:
+                words.append(option[0] + value)
+        words += [f"g{workload.groups}"] if workload.groups > 1 else []
+    if given.get("axis") not in (None, -1):
+        axes = given["axis"] if isinstance(given["axis"], list) else [given["axis"]]
+        words.append("axis" + ",".join(str(axis % len(given["data"])) for axis in axes))
+    words += [flag for flag in ("log", "keepdims", "bias") if given.get(flag)]
+    words += [given.get(option) for option in ("activation", "layout", "dtype")]
+    return " ".join(word for word in words if word not in (None, "NCHW", "float32"))
+
+
+def _joined(sizes: Iterable[int]) -> str:
+    return "x".join(map(str, sizes))
+
+
+def _once(sizes: tuple[int, ...]) -> str:
+    return _joined(sizes[:1] if len(set(sizes)) == 1 else sizes)
+
+
+def _suite(suite: str, gpu: bool) -> list[Entry]:
+    if suite == "all":
+        groups = [group for group in GROUPS if gpu or group != _GPU_ONLY]
+        return [entry for group in groups for entry in _suite(group, gpu)]
+    if suite == "quick":
+        return [_suite(group, gpu)[position] for group, position in _QUICK.items()]
+    if suite == _GPU_ONLY and not gpu:
+        raise Error(f"the suite {suite} needs a GPU; `autotune devices` lists what is here")
+    if make := GROUPS.get(suite) or NETWORKS.get(suite):
+        return [Entry(label(workload), suite, workload) for workload in make()]
+    if not re.search(r"[./\\]", suite) and not Path(suite).is_file():
+        raise unknown("suite", suite, SUITES)
+    return _from_file(Path(suite).expanduser())
+
+
+def _from_file(path: Path) -> list[Entry]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise Error(f"{path} is over {MAX_FILE_BYTES >> 20} MB, too large for a suite")
+        text = data.decode(json.detect_encoding(data))
+        listed = json.loads(re.sub(r"(?m)^[ \t]*(#|//)[^\r\n]*", "", text))
+    except OSError as error:
+        raise Error(f"cannot read the suite {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path} is not a JSON list of workloads: {error}") from None
+    if not isinstance(listed, list) or not listed:
+        example = '[{"operator": "softmax", "data": [64, 1000]}]'
+        raise Error(f"{path} must hold a list of workloads, such as {example}")
+    return [_entry(item, path, number) for number, item in enumerate(listed, start=1)]
+
+
+def _entry(item: Any, path: Path, number: int) -> Entry:
+    try:
+        if not isinstance(item, dict):
+            raise Error('it must be an object with an "operator" and its arguments')
+        name, group = item.pop("name", ""), item.pop("group", path.stem)
+        if not isinstance(name, str) or not isinstance(group, str):
+            raise Error("name and group take text")
+        workload = catalogue.from_json(item)
+    except Error as error:
+        raise Error(f"{path}, workload {number}: {error}") from None
+    return Entry(name or label(workload), group, workload)

@@ -1,0 +1,79 @@
+import time
+
+import numpy as np
+import pytest
+
+from autotune import devices, ops
+from autotune.bench import peers, timing
+from autotune.measure.check import Case, mismatch
+from tests.support import CPU, require
+
+TORCH, LAST, ORT, NUMPY = "PyTorch", "PyTorch channels-last", "ONNX Runtime", "NumPy"
+FUSED = {"bias": True, "activation": "relu"}
+
+
+@pytest.mark.parametrize(
+    ("workload", "expected"),
+    [
+        (
+            ops.conv2d((2, 6, 9, 8), (4, 3, 3, 2), stride=(2, 1), padding=1, groups=2),
+            {TORCH, LAST, ORT},
+        ),
+        (
+            ops.conv2d(
+                (1, 9, 8, 3), (3, 2, 3, 5), padding=(0, 1, 2, 3), dilation=2, layout="NHWC", **FUSED
+            ),
+            {TORCH, LAST, ORT},
+        ),
+        (ops.dense((5, 7), (3, 7)), {TORCH, ORT, NUMPY}),
+        (ops.dense((5, 7), (3, 7), **FUSED), {TORCH, ORT, NUMPY}),
+        (ops.batch_matmul((2, 5, 7), (2, 3, 7)), {TORCH, ORT, NUMPY}),
+        (ops.softmax((5, 7), axis=0), {TORCH, ORT, NUMPY}),
+        (ops.softmax((5, 7), log=True), {TORCH, ORT, NUMPY}),
+        (ops.reduce((5, 7)), {TORCH, ORT, NUMPY}),
+        (ops.reduce((5, 7), op="max", axis=0, keepdims=True), {TORCH, ORT, NUMPY}),
+        (ops.reduce((5, 7), op="argmin", axis=1), {TORCH, ORT, NUMPY}),
+        (ops.reduce((5, 7), op="argmax"), {TORCH, NUMPY}),
+        (ops.reduce((5, 7, 3), op="prod", axis=(0, 2)), {ORT, NUMPY}),
+        (ops.reduce((5, 7), op="mean", axis=1, dtype="int32"), {NUMPY}),
+    ],
+    ids=repr,
+)
+def test_each_peer_computes_the_same_workload(workload, expected):
+    device = devices.open_device(devices.require_device(CPU)[1])
+    case, installed = Case.of(workload), peers.installed(device.info)
+    require({TORCH, ORT} <= installed.keys(), "torch, onnx and onnxruntime")
+    found = {}
+    for module in installed.values():
+        found |= module.contenders(workload, list(case.inputs.values()), device)
+    assert found.keys() - {"CLBlast"} == expected
+    for name, peer in found.items():
+        result = np.reshape(peer.result(), case.output.shape)
+        assert mismatch(result, case.expected, case.tolerance) is None, name
+        assert peer.time(2) > 0
+
+
+def test_contenders_take_turns_and_each_warms_up_in_its_own():
+    turns = []
+
+    def contender(name):
+        def timer(calls):
+            is_cold = turns[-1:] != [name]
+            turns.extend([name] * is_cold)
+            time.sleep(0.02)
+            return 9.0 if is_cold else 1.0
+
+        return timing.Contender("", None, timer)
+
+    contenders = {name: contender(name) for name in "abc"}
+    for number in range(3):
+        assert timing.one_round(contenders, number) == {"a": 1.0, "b": 1.0, "c": 1.0}
+    assert "".join(turns) == "abc" + "bca" + "cab"
+
+
+def test_the_next_turn_waits_for_spinning_threads(monkeypatch):
+    used = iter([0.0, 0.012, 0.012, 0.02, 0.02, 0.02, "one window too many"])
+    monkeypatch.setattr(timing.time, "process_time", lambda: next(used))
+    monkeypatch.setattr(timing, "_IDLE_PATIENCE_SECONDS", 60)
+    timing.wait_until_idle()
+    assert list(used) == ["one window too many"]

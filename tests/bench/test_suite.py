@@ -1,0 +1,94 @@
+import json
+from collections import Counter
+
+import pytest
+
+from autotune import Error, ops
+from autotune.bench import suite
+from autotune.bench.networks import NETWORKS
+
+
+def test_groups_have_their_documented_sizes():
+    on_cpu = Counter(entry.group for entry in suite.load(["all"]))
+    assert on_cpu == {
+        "resnet18": 11,
+        "depthwise": 9,
+        "dense": 6,
+        "softmax": 4,
+        "reduce": 5,
+        "awkward": 3,
+    }
+    assert Counter(e.group for e in suite.load(["all"], gpu=True)) - on_cpu == {"gpu-large": 16}
+
+
+# Multiply-adds and weights, as torchvision's models count them without their normalisation.
+@pytest.mark.parametrize(
+    ("name", "layers", "billion_multiply_adds", "million_weights"),
+    [("resnet18", 21, 1.81, 11.7), ("resnet50", 54, 4.09, 25.5), ("mobilenet_v2", 53, 0.30, 3.5)],
+)
+def test_networks_have_their_known_sizes(name, layers, billion_multiply_adds, million_weights):
+    network = NETWORKS[name]()
+    assert len(network) == layers
+    assert round(sum(layer.flops for layer in network) / 2e9, 2) == billion_multiply_adds
+    assert round(sum(e.inputs["weight"].size for e in network) / 1e6, 1) == million_weights
+
+
+def test_bert_repeats_its_layers():
+    counts = Counter(NETWORKS["bert_base"]())
+    assert counts[ops.dense((128, 768), (768, 768))] == 48
+    assert counts[ops.dense((128, 3072), (768, 3072))] == 12
+    assert counts[ops.softmax((12, 128, 128))] == 12
+
+
+def test_every_workload_has_a_name_of_its_own():
+    entries = suite.load(suite.SUITES, gpu=True)
+    assert len({entry.name for entry in entries}) == len(entries) > 90
+    assert {"conv2d 1x3x224x224 f64 k7 s2 p3", "softmax 1024x1024 axis0", "sum 4096x4096"} < {
+        entry.name for entry in entries
+    }
+
+
+def test_the_quick_suite_is_part_of_the_whole():
+    assert set(suite.load(["quick"])) < set(suite.load(["all"]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_people_save_it(tmp_path, encoding):
+    text = """# ours
+    [
+      {"operator": "dense", "data": [4, 8], "weight": [2, 8], "bias": true, "name": "héad # 1"},
+
+      // theirs
+      {"operator": "reduce", "data": [4, 8], "op": "max", "axis": -1, "group": "pooling"}
+    ]"""
+    (tmp_path / "mine.json").write_text(text, encoding, newline="\r\n")
+    assert suite.load([str(tmp_path / "mine.json")]) == [
+        ("héad # 1", "mine", ops.dense((4, 8), (2, 8), bias=True)),
+        ("max 4x8 axis1", "pooling", ops.reduce((4, 8), op="max", axis=1)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[{", "not a JSON list of workloads: .* line 1"),
+        ("[]", "must hold a list"),
+        ("[3]", "workload 1: it must be an object"),
+        (json.dumps([{"operator": "sofmax"}]), "workload 1: .* did you mean 'softmax'"),
+        (json.dumps([{"operator": "softmax", "data": [2], "name": 1}]), "take text"),
+        pytest.param(" " * (1 << 20) + "[]", "too large", id="huge"),
+    ],
+)
+def test_a_bad_file_is_explained(tmp_path, text, message):
+    (tmp_path / "mine.json").write_text(text)
+    with pytest.raises(Error, match=message):
+        suite.load([str(tmp_path / "mine.json")])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("resnet81", "did you mean 'resnet18'"), ("gpu-large", "needs a GPU"), ("no.json", "cannot")],
+)
+def test_a_bad_name_is_explained(name, message):
+    with pytest.raises(Error, match=message):
+        suite.load([name])
