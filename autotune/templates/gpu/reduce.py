@@ -1,0 +1,67 @@
+"""Every reducer over any axes, with a second launch where blocks share a result."""
+
+from functools import cached_property
+
+from autotune.ops.reductions import Reduce, Run
+from autotune.plan import Dim3, Launch, Plan
+from autotune.space import Config
+from autotune.templates.gpu.reduction import Reduction
+from autotune.templates.gpu.sweep import Axes, Sweep
+from autotune.tensor import Tensor
+
+
+class GpuReduce(Reduction[Reduce]):
+    name = "reduce.gpu"
+    computes = Reduce
+
+    @cached_property
+    def axes(self) -> Axes:
+        return Axes.of(self.workload.runs)
+
+    @cached_property
+    def sums_in_int64(self) -> bool:
+        return (self.workload.reducer, self.workload.dtype) == ("mean", "int32")
+
+    @property
+    def value_bits(self) -> int:
+        return 64 if self.sums_in_int64 else super().value_bits
+
+    @cached_property
+    def side(self) -> int:
+        """Of the square block that the target's kind gives a partial reduction."""
+        return int(self.target.kind.attribute("partial_reduce_threads"))
+
+    def block(self, threads: int) -> Dim3:
+        """Lanes are dealt out of the whole block, so its shape costs no row length any speed."""
+        x = threads if self.workload.axis is None else min(self.side, threads)
+        return x, threads // x, 1
+
+    def preferred(self) -> Config:
+        threads = 512 if self.workload.axis is None else self.side**2
+        return self.spread(min(threads, self.max_threads), values_per_lane=64)
+
+    def lay_out(self, config: Config) -> Plan:
+        sweep, results = self.sweep(config), self.axes.results
+        state_bytes = 8 if self.workload.finds_index or self.sums_in_int64 else 4
+        scratch, finish = {}, None
+        launches: tuple[Launch, ...] = (sweep.launch("reduce", ("data", "out"), state_bytes),)
+        if sweep.splits > 1:
+            scratch["partial"] = Tensor((results, sweep.splits), f"int{8 * state_bytes}")
+            partials = Axes.of([Run(results, sweep.splits, False), Run(sweep.splits, 1, True)])
+            threads = min(256, sweep.threads)
+            finish = Sweep(partials, (threads, 1, 1), self.warp, lanes=min(sweep.splits, threads))
+            launches = (
+                sweep.launch("reduce", ("data", "partial"), state_bytes),
+                finish.launch("reduce_finish", ("partial", "out"), state_bytes),
+            )
+        constants = {"dtype": self.workload.dtype, "workload": self.workload, "finish": finish}
+        return Plan(
+            "gpu/reduce.c.j2",
+            {**constants, "sweep": sweep, "vector": sweep.vector},
+            launches,
+            scratch,
+            tile=sweep.groups_per_block * sweep.width,
+            registers=sweep.loads * sweep.vector,
+            traffic=self.data.nbytes + 2 * results * sweep.splits * state_bytes,
+            flops=launches[0].blocks * sweep.threads * sweep.steps * sweep.loads * sweep.vector,
+        )

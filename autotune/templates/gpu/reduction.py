@@ -1,0 +1,135 @@
+"""What softmax and reduce share: their knobs, and the way to choose them."""
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, TypeVar
+
+from autotune.ops.reductions import Reduce, Softmax
+from autotune.plan import Dim3
+from autotune.space import Config, Space
+from autotune.templates.gpu.sweep import Axes, Sweep, ceil_div
+from autotune.templates.gpu.vector import vector_widths
+from autotune.templates.template import Template, require_at_most
+from autotune.tensor import Tensor
+
+W = TypeVar("W", Reduce, Softmax)
+
+# A sum gains at most one rounding error of 2^-24 a step, so this keeps it within 1e-4.
+_MAX_STEPS = 1024
+_MAX_SPLITS = 4096
+_MAX_PARTIALS_PER_LANE = 64
+_SECTOR, _CACHE_LINE = 32, 128  # bytes
+_THREADS_PER_UNIT = 1024  # enough to keep a multiprocessor's memory pipeline full
+
+
+class Reduction(Template[W]):
+    key = "gpu"
+
+    @property
+    @abstractmethod
+    def axes(self) -> Axes: ...
+
+    @cached_property
+    def data(self) -> Tensor:
+        return self.workload.inputs["data"]
+
+    @property
+    def value_bits(self) -> int:
+        """The size of the type that decides whether the target's warps can shuffle."""
+        return 8 * self.data.itemsize
+
+    @cached_property
+    def warp(self) -> int:
+        """The threads that can exchange values without shared memory."""
+        shuffles = self.value_bits in self.target.kind.attribute("shuffle_bits")
+        return self.target.warp_size if shuffles else 1
+
+    @cached_property
+    def max_threads(self) -> int:
+        return powers_of_two(min(self.target.max_threads, 1024))[-1]
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "combines_by": "warp shuffles" if self.warp > 1 else "local memory",
+            "warp_width": self.target.warp_size,
+            "default_threads": list(self.block(self.default["threads"])[:2]),
+        }
+
+    def block(self, threads: int) -> Dim3:
+        return threads, 1, 1
+
+    def knobs(self) -> Space:
+        length = round_up(self.axes.length)
+        return Space(
+            threads=powers_of_two(self.max_threads)[-5:],
+            lanes=powers_of_two(min(length, self.max_threads)),
+            vector=vector_widths(self.data, self.axes.innermost.length),
+            loads=powers_of_two(min(length, 32)),
+            splits=powers_of_two(min(ceil_div(length, 64), _MAX_SPLITS)),
+        )
+
+    def sweep(self, config: Config) -> Sweep:
+        threads, lanes, splits = config["threads"], config["lanes"], config["splits"]
+        require_at_most("lanes", lanes, threads)
+        require_at_most("splits", splits, _MAX_PARTIALS_PER_LANE * lanes)
+        sweep = Sweep(
+            self.axes,
+            self.block(threads),
+            self.warp,
+            lanes=lanes,
+            vector=config["vector"],
+            loads=config["loads"],
+            splits=splits,
+        )
+        at_once = lanes * splits * config["loads"]
+        require_at_most("loads of one row at a time", at_once, round_up(sweep.vectors))
+        require_at_most("steps", sweep.steps, _MAX_STEPS)
+        require_at_most("values in registers", sweep.loads * sweep.vector, max_values(threads))
+        return sweep
+
+    def spread(self, threads: int, values_per_lane: int) -> Config:
+        """A coalesced config that fills the device, a lane taking `values_per_lane` if it can."""
+        axes, units = self.axes, self.target.compute_units
+        widths = vector_widths(self.data, axes.innermost.length)
+        vector = max(n for n in widths if n <= 4 or axes.innermost.reduced)
+        groups, vectors = axes.in_vectors(vector)
+        per_sector, per_line = (n // (vector * self.data.itemsize) for n in (_SECTOR, _CACHE_LINE))
+
+        busy = units * _THREADS_PER_UNIT
+        lanes = round_up(max(vectors * vector / values_per_lane, 0.75 * busy / groups))
+        if axes.rows_are_contiguous:
+            lanes = min(max(lanes, per_line), threads)
+        else:
+            neighbours = min(max(round_up(0.75 * groups / units), per_sector), per_line)
+            lanes = min(lanes, max(1, threads // min(neighbours, round_up(groups))))
+        lanes = min(lanes, round_up(vectors))
+
+        # A second launch costs more than a few steps on a device that is partly idle.
+        per_lane, loads = ceil_div(vectors, lanes), 4 if vector >= 4 else 8
+        splits = 1
+        if groups * lanes < 0.75 * busy and per_lane > 4 * loads:
+            splits = round_up(min(2 * busy / (groups * lanes), per_lane / (2 * loads)))
+        splits = min(splits, _MAX_PARTIALS_PER_LANE * lanes)
+        splits = max(splits, round_up(per_lane / (loads * _MAX_STEPS)))
+        return {
+            "threads": threads,
+            "lanes": lanes,
+            "vector": vector,
+            "loads": min(loads, round_up(per_lane / splits)),
+            "splits": splits,
+        }
+
+
+def max_values(threads: int) -> int:
+    """How many values a thread can hold: half of its share of a block's registers."""
+    return min(64, 32768 // threads)
+
+
+def powers_of_two(at_most: int) -> list[int]:
+    return [1 << exponent for exponent in range(at_most.bit_length())]
+
+
+def round_up(number: float) -> int:
+    """To a power of two."""
+    return 1 << (math.ceil(number) - 1).bit_length()
