@@ -1,0 +1,80 @@
+"""Reductions on a CPU."""
+
+from functools import cached_property
+
+from autotune.ops.reductions import Reduce
+from autotune.plan import Plan
+from autotune.space import Config, Space
+from autotune.templates.cpu.reduce_walk import Walk
+from autotune.templates.cpu.vector import launch_tasks
+from autotune.templates.template import Template
+from autotune.tensor import Tensor
+
+_C_TYPES = {"float32": "float", "int32": "int", "int64": "long"}
+_IDENTITIES = {
+    "sum": {"float32": "0", "int32": "0"},
+    "mean": {"float32": "0", "int32": "0"},
+    "prod": {"float32": "1", "int32": "1"},
+    "max": {"float32": "-INFINITY", "int32": "INT_MIN"},
+    "min": {"float32": "INFINITY", "int32": "INT_MAX"},
+}
+
+
+class CpuReduce(Template[Reduce]):
+    name = "reduce.cpu"
+    key = "cpu"
+    computes = Reduce
+
+    def applies(self) -> bool:
+        return self.workload.dtype != "float16"
+
+    @cached_property
+    def _walk(self) -> Walk:
+        rounds = self.workload.dtype == "float32" and self.workload.reducer in ("sum", "mean")
+        return Walk(self.workload.runs, self.target, rounds)
+
+    def knobs(self) -> Space:
+        return self._walk.knobs()
+
+    def preferred(self) -> Config:
+        return self._walk.preferred(strip=256)
+
+    def lay_out(self, config: Config) -> Plan:
+        workload, walk = self.workload, self._walk
+        tiling = walk.tile(config)
+        element, result = _C_TYPES[workload.dtype], _C_TYPES[workload.output.dtype]
+        if element == "int" and workload.reducer in ("sum", "prod"):
+            element = result = "uint"  # which wraps, where int's overflow is undefined
+        accumulator = "long" if (workload.reducer, element) == ("mean", "int") else element
+        state_words = walk.lanes * (2 if workload.finds_index or accumulator == "long" else 1)
+
+        strips = walk.outer * tiling.strips
+        slots = strips * tiling.vectors
+        if tiling.parts == 1:
+            launches, scratch = [launch_tasks("reduce", ("data", "out"), strips, self.target)], {}
+        else:
+            scratch = {"partial": Tensor((slots, tiling.parts, state_words), "int32")}
+            launches = [
+                launch_tasks("reduce", ("data", "partial"), strips * tiling.parts, self.target),
+                launch_tasks("merge", ("partial", "out"), slots, self.target),
+            ]
+        constants = {
+            "walk": walk,
+            "tiling": tiling,
+            "reducer": workload.reducer,
+            "length": workload.length,
+            "element": element,
+            "accumulator": accumulator,
+            "result": result,
+            "identity": _IDENTITIES[workload.reducer.removeprefix("arg")][workload.dtype],
+        }
+        return Plan(
+            "cpu/reduce.cl.j2",
+            constants,
+            tuple(launches),
+            scratch,
+            tile=1 if walk.along else tiling.vectors * walk.lanes,
+            registers=state_words * (tiling.streams if walk.along else tiling.vectors),
+            traffic=4 * (walk.size + slots * tiling.parts * state_words),
+            flops=walk.size,
+        )

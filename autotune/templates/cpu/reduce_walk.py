@@ -1,0 +1,104 @@
+"""How softmax and reduce walk through their data on a CPU: see kernels/cpu/reduce_walk.j2."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+from autotune.ops.reductions import Run
+from autotune.space import Config, Space
+from autotune.target import Target
+from autotune.templates.cpu.vector import PREFETCH_DISTANCES, ceil_div, even_size, lanes_within
+
+_LONGEST_SUM = 1024  # additions to one float accumulator: they lose at most 3e-5 of it
+_SMALLEST_PART = 32  # vectors; merging a part costs as much as reading a few
+_WORTH_A_LAUNCH = 1 << 17  # elements that one core reads in the time of a few launches
+_PAGE = 1024  # elements; the hardware prefetches one stream in each page
+_STRIPS = (1, 2, 4, 8, 16, 64, 256)
+
+
+class Tiling(NamedTuple):
+    """A walk cut into tasks, each being one part of the steps of one strip."""
+
+    vectors: int  # side by side in a strip
+    strips: int  # in a line
+    streams: int
+    piece: int  # along a line, the elements of one step
+    pieces: int  # in a line
+    steps: int
+    part_steps: int
+    parts: int
+    ahead: int  # from an element to the one that is prefetched with it
+
+
+class Walk:
+    """Vectors lie on one run of axes, the line.
+
+    *Along* a reduced line, the lanes are folded into one result at the end.
+    *Across* a kept line, each lane is a result.
+    """
+
+    def __init__(self, runs: list[Run], target: Target, rounds: bool) -> None:
+        """`rounds` says that errors grow with the length of a sum."""
+        self._target, self._rounds = target, rounds
+        self.size = math.prod(run.length for run in runs)
+        *others, self.line = runs or [Run(1, 1, False)]
+        too_short = self.line.reduced and self.line.length < target.vector_width
+        if too_short and others and others[-1].length > self.line.length:
+            others[-1], self.line = self.line, others[-1]  # each lane takes a short row
+        self.along = self.line.reduced
+        self.kept = [run for run in others if not run.reduced]
+        self.reduced = [run for run in others if run.reduced]
+        self.outer = math.prod(run.length for run in self.kept)
+        self.rows = math.prod(run.length for run in self.reduced)
+        self.lanes = lanes_within(self.line.length, target)
+        self.line_vectors = ceil_div(self.line.length, self.lanes)
+
+    @cached_property
+    def _most_parts(self) -> int:
+        depth = self.rows * self.line_vectors if self.along else self.rows
+        return max(1, depth // _SMALLEST_PART)
+
+    def knobs(self) -> Space:
+        widest = 1 if self.along else self.line_vectors
+        depth = self.line_vectors if self.along else self.rows
+        most_parts = min(self._most_parts, 16 * self._target.compute_units)
+        return Space(
+            strip=[min(vectors, widest) for vectors in _STRIPS],
+            parts=[1 << n for n in range(most_parts.bit_length())],
+            streams=[streams for streams in (1, 2, 4, 8) if streams <= depth],
+            prefetch=PREFETCH_DISTANCES,
+        )
+
+    def preferred(self, strip: int) -> Config:
+        """Strips of up to `strip` vectors, and parts only where cores would be idle without."""
+        busy = 4 * self._target.compute_units
+        tasks = self.outer
+        if not self.along:
+            if self.line.stride > 1:
+                strip = 1
+            elif self._most_parts * tasks < busy or self.size < _WORTH_A_LAUNCH:
+                strip = min(strip, ceil_div(self.line_vectors * tasks, busy))
+            tasks *= ceil_div(self.line_vectors, strip)
+        split = tasks < busy and self.size >= _WORTH_A_LAUNCH
+        parts = ceil_div(busy, tasks) if split else 1
+        return {"strip": strip, "parts": parts, "streams": 4, "prefetch": 256}
+
+    def tile(self, config: Config) -> Tiling:
+        streams, parts, ahead = config["streams"], config["parts"], config["prefetch"]
+        vectors, strips, piece, pieces = 1, 1, self.line.length, 1
+        longest = _LONGEST_SUM if self._rounds else self.size  # in steps
+        if self.along:
+            per_part = min(ceil_div(self.rows * self.line_vectors, parts), longest * streams)
+            piece_vectors = even_size(self.line_vectors, per_part)
+            piece, pieces = piece_vectors * self.lanes, ceil_div(self.line_vectors, piece_vectors)
+            longest = max(1, longest * streams // piece_vectors)
+        else:
+            vectors = even_size(self.line_vectors, config["strip"])
+            strips = ceil_div(self.line_vectors, vectors)
+            width = vectors * self.lanes
+            if self.reduced and self.line.stride == 1 and 0 < width <= ahead:
+                ahead = ceil_div(ahead, width) * self.reduced[-1].stride
+        steps = self.rows * pieces
+        part_steps = even_size(steps, min(longest, ceil_div(steps, parts)))
+        parts = ceil_div(steps, part_steps)
+        return Tiling(vectors, strips, streams, piece, pieces, steps, part_steps, parts, ahead)

@@ -1,0 +1,69 @@
+"""Softmax and log-softmax on a CPU."""
+
+from functools import cached_property
+
+from autotune.ops.reductions import Reduce, Softmax
+from autotune.plan import Plan
+from autotune.space import Config, Space
+from autotune.templates.cpu.reduce_walk import Walk
+from autotune.templates.cpu.vector import launch_tasks
+from autotune.templates.template import Template
+from autotune.tensor import Tensor
+
+_CACHED_BYTES = 256 * 1024  # what stays in any core's own cache between passes
+
+
+class CpuSoftmax(Template[Softmax]):
+    name = "softmax.cpu"
+    key = "cpu"
+    computes = Softmax
+
+    def applies(self) -> bool:
+        return self.workload.dtype == "float32"
+
+    @cached_property
+    def _walk(self) -> Walk:
+        runs = Reduce(tuple(self.workload.sizes), axis=(1,)).runs
+        return Walk(runs, self.target, rounds=True)
+
+    def knobs(self) -> Space:
+        return self._walk.knobs()
+
+    def preferred(self) -> Config:
+        walk = self._walk
+        room = min(_CACHED_BYTES, self.target.max_shared_bytes) // (4 * walk.lanes)
+        strip = min(16, room // walk.rows)
+        return walk.preferred(strip if strip >= 2 else 16)
+
+    def lay_out(self, config: Config) -> Plan:
+        walk, target = self._walk, self.target
+        tiling = walk.tile(config)
+        strips = walk.outer * tiling.strips
+        kept_vectors = walk.line_vectors if walk.along else walk.rows * tiling.vectors
+        if tiling.parts == 1:
+            kept_bytes = 4 * walk.lanes * kept_vectors
+            launches = [launch_tasks("softmax", ("data", "out"), strips, target, kept_bytes)]
+            scratch = {}
+        else:
+            tasks, slots = strips * tiling.parts, strips * tiling.vectors
+            scratch = {"partial": Tensor((slots, tiling.parts, 2, walk.lanes), "float32")}
+            launches = [
+                launch_tasks("measure", ("data", "partial"), tasks, target),
+                launch_tasks("merge", ("partial",), slots, target),
+                launch_tasks("softmax", ("data", "partial", "out"), tasks, target),
+            ]
+        return Plan(
+            "cpu/softmax.cl.j2",
+            {
+                "walk": walk,
+                "tiling": tiling,
+                "log": self.workload.log,
+                "kept_vectors": kept_vectors,
+            },
+            tuple(launches),
+            scratch,
+            tile=walk.size // (strips * tiling.parts),
+            registers=walk.lanes * (tiling.streams if walk.along else tiling.vectors),
+            traffic=4 * walk.size * (3 if scratch else 2),
+            flops=walk.size * (32 if scratch else 18),  # with two exponentials or one
+        )
