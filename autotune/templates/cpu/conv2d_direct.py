@@ -6,7 +6,7 @@ from typing import NamedTuple
 from autotune.ops.convolution import Conv2d, ConvSizes
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import Blocked, ceil_div, evenly
+from autotune.templates.cpu.core import Blocked, ceil_div, evenly, pieces, spread
 
 
 class Axis(NamedTuple):
@@ -71,7 +71,7 @@ class DirectConv2d(Blocked[Conv2d]):
     def knobs(self) -> Space:
         return Space(
             tile_rows=[2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14],
-            tile_vectors=[1, 2, 3, 4],
+            tile_vectors=[1, 2, 3, 4, 5],
             block=[32, 64, 128, 256, 512],
             depth=[64, 128, 256, 1024],
             shares=[1, 2, 4, 8],
@@ -89,15 +89,21 @@ class DirectConv2d(Blocked[Conv2d]):
         rows = block // s.out_width
         down = Axis.of(s.out_height, rows, s.kernel_height, conv.stride[0], conv.dilation[0])
         if conv.layout == "NCHW":
-            steps = Steps(self._spread(down.size * across.size), across.size, 1)
+            steps = Steps(spread(down.size * across.size), across.size, 1)
             patch = channels * steps.channel
         else:
-            steps = Steps(1, across.size * self._spread(channels), self._spread(channels))
+            steps = Steps(1, across.size * spread(channels), spread(channels))
             patch = down.size * steps.row
         panels = ceil_div(filters, tile.vectors * lanes)
         shares = min(config["shares"], panels)
         sums = (down.outputs * across.outputs + max(tile.rows, lanes)) * tile.vectors
+        counts = [
+            h * w
+            for h in pieces(s.out_height, down.outputs)
+            for w in pieces(s.out_width, across.outputs)
+        ]
         constants = {
+            "counts": counts,
             **{"sizes": s, "channels": channels, "filters": filters, "panels": panels},
             **{"down": down, "across": across, "steps": steps, "tile": tile, "sums": sums},
             **{"shares": shares, "depth": evenly(channels, config["depth"] // taps)},
@@ -110,8 +116,3 @@ class DirectConv2d(Blocked[Conv2d]):
             packed=conv.groups * panels * channels * taps * tile.vectors,
             packers=conv.groups * panels,
         )
-
-    @staticmethod
-    def _spread(floats: int) -> int:
-        """An odd number of cache lines, so that a walk with this stride uses every cache set."""
-        return floats if floats < 16 else (ceil_div(floats, 16) | 1) * 16

@@ -61,8 +61,9 @@ class Blocked(Template[F]):
         """The plan of one launch of `tasks` tasks, each needing `work` vectors of memory."""
         work_bytes = 4 * self.lanes * work
         workspace = Workspace(work, tasks, work_bytes <= self.target.max_shared_bytes)
-        scratch = {"packed": Tensor((packed, self.lanes), "float32")}
-        arguments = ("data", "packed", *(["bias"] if self.workload.bias else []), "out")
+        scratch = {"packed": Tensor((packed, self.lanes), "float32")} if packed else {}
+        bias = ["bias"] if self.workload.bias else []
+        arguments = ("data", "packed" if packed else "weight", *bias, "out")
         if workspace.is_local:
             launch = Launch(kernel, arguments, (tasks, 1, 1), shared_bytes=work_bytes)
         else:
@@ -70,11 +71,11 @@ class Blocked(Template[F]):
             scratch["workspace"] = Tensor((groups, work, self.lanes), "float32")
             launch = Launch(kernel, (*arguments, "workspace"), (groups, 1, 1))
         return Plan(
-            f"cpu/{self.name.removesuffix('.cpu')}.cl.j2",
+            f"cpu/{type(self).__module__.rpartition('.')[2]}.cl.j2",
             {**constants, "workload": self.workload, "lanes": self.lanes, "workspace": workspace},
             (launch,),
             scratch,
-            (Launch("pack", ("weight", "packed"), (packers, 1, 1)),),
+            (Launch("pack", ("weight", "packed"), (packers, 1, 1)),) if packed else (),
         )
 
 
@@ -85,3 +86,13 @@ def ceil_div(amount: int, unit: int) -> int:
 def evenly(amount: int, most: int) -> int:
     """The size of the fewest equal pieces, of at most `most`, that cover `amount`."""
     return ceil_div(amount, ceil_div(amount, max(most, 1)))
+
+
+def pieces(amount: int, size: int) -> list[int]:
+    """The size of a whole piece of `amount`, and of the last."""
+    return [min(size, amount), (amount - 1) % size + 1]
+
+
+def spread(floats: int) -> int:
+    """An odd number of cache lines, so that a walk with this stride uses every cache set."""
+    return floats if floats < 16 else (ceil_div(floats, 16) | 1) * 16
