@@ -114,7 +114,9 @@ class CudaDevice(Device):
     def empty(self, tensor: Tensor) -> Any:
         memory = self.allocate(tensor.nbytes)
         with self.current():
-            return self._array_class(*tensor, gpudata=memory.pointer, base=memory)
+            array = self._array_class(*tensor, gpudata=memory.pointer, base=memory)
+        array._allocated_by = self
+        return array
 
     @cached_property
     def _array_class(self) -> Any:
@@ -128,6 +130,8 @@ class CudaDevice(Device):
         return type("GPUArray", (GPUArray,), methods)
 
     def buffer_of(self, array: Any) -> Buffer | None:
+        if getattr(array, "_allocated_by", None) is self:  # whole, so there is nothing to check
+            return array.base
         interface = getattr(array, "__cuda_array_interface__", None)
         if interface is None:
             return None

@@ -137,7 +137,7 @@ def _call(function: str, *arguments: Any) -> list[Any]:
     status, *results = getattr(_api(), function)(*arguments)
     if status:
         raise CompileError(f"{function} failed: {status.name}")
-    return results
+    return list(results)
 
 
 def _api() -> Any:

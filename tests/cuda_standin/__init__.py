@@ -6,7 +6,7 @@ After `install()`, this process and those that it starts see two small sm_90 dev
     cuda_standin.install()                       # before anything looks for a CUDA device
     print(support.fault(workload, "cuda", "conv2d_nchw.cuda", config))
 
-It cannot be undone, so tests use it in a process of its own, through `environment()`. From a shell:
+It cannot be undone, so tests use it in a process of its own, through `python()`. From a shell:
 `PYTHONPATH=tests/cuda_standin/site autotune devices`.
 
 Every launch runs twice, in opposite orders of blocks and threads, and the results must agree to
@@ -21,6 +21,7 @@ import importlib.util
 import os
 import platform
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -52,3 +53,12 @@ def revive():
     from tests.cuda_standin import driver
 
     driver.gpu.fault = 0
+
+
+def python(*arguments):
+    """Run Python with the stand-in, from the checkout's root."""
+    from tests.support import ROOT, require
+
+    require(available(), NEEDS)
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment(), cwd=ROOT, capture_output=True, text=True)

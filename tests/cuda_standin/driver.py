@@ -38,6 +38,7 @@ _PRIMARY = 0x1000  # plus the device's ordinal
 # A test may read and change this. `streams` has the stream of every launch.
 gpu = SimpleNamespace(count=2, version=13000, capability=(9, 0), fault=0, capturing=None)
 gpu.memory, gpu.objects, gpu.queue, gpu.streams, gpu.images = {}, {}, [], [], []
+gpu.clock = time.perf_counter
 _addresses = itertools.count(2**40, 2**32)
 _lock = threading.RLock()
 
@@ -267,7 +268,7 @@ def cuEventDestroy(event):
 def cuEventRecord(handle, stream):
     event = gpu.objects[handle]
     event.seconds, event.stream = None, stream
-    _enqueue(stream, lambda: setattr(event, "seconds", time.perf_counter()))
+    _enqueue(stream, lambda: setattr(event, "seconds", gpu.clock()))
 
 
 def cuEventQuery(event):

@@ -1,0 +1,69 @@
+"""What runs inside a checker. It exits with a message if a result is wrong.
+
+python -m tests.checkers.runs drawn TARGET TEMPLATE SEED COUNT
+python -m tests.checkers.runs planted TARGET OLD NEW
+"""
+
+import sys
+
+import numpy as np
+
+from autotune import devices
+from autotune.devices.executable import Executable
+from autotune.measure.check import Case, mismatch
+from autotune.plan import Launch, Plan, Program
+from autotune.templates.render import render
+from autotune.tensor import Tensor
+from tests.draws import draws
+
+# Reverses its input and then reverses it back, through one shared tile.
+MIRRORS = """
+KERNEL(64, 1, 1) mirrors(GLOBAL const float *data, GLOBAL float *out) {
+    SHARED float tile[64];
+    const int t = THREAD_X;
+    tile[t] = load4(data, t / 4 * 4).x;
+    BARRIER(); // after writing
+    const float value = tile[63 - t];
+    BARRIER(); // before overwriting
+    tile[t] = value;
+    BARRIER();
+    out[t] = tile[63 - t] + 0 * data[t];
+}
+"""
+
+
+def drawn(target, device, name, seed, count):
+    for template, config in draws(target, int(seed), int(count), [name]):
+        print(template.workload, config, file=sys.stderr, flush=True)
+        run(target, device, template.program(config), Case.of(template.workload))
+
+
+def planted(target, device, old, new):
+    assert old in MIRRORS
+    prelude = render(Plan("gpu/dialect.j2", {"dtype": "float32"}, ()), target)
+    launch = Launch("mirrors", ("data", "out"), (1, 1, 1), (64, 1, 1))
+    program = Program(prelude + MIRRORS.replace(old, new), (launch,), {}, ())
+    data = np.arange(64, dtype=np.float32)
+    run(target, device, program, Case({"data": data}, data // 4 * 4, Tensor((64,), "float32"), 0))
+
+
+def run(target, device, program, case):
+    """With no guard zones, which would hide a stray access from the checker."""
+    buffers = {name: device.mirror(array, copy=True) for name, array in case.inputs.items()}
+    for name, tensor in {**program.scratch, "out": case.output}.items():
+        buffers[name] = device.mirror(np.full(tensor.nbytes, 0xFF, np.uint8), copy=True)
+    executable = Executable(device, program, target)
+    executable.pack(buffers)
+    executable.run(buffers)
+    out = np.empty(*case.output)
+    device.read(buffers["out"], out)
+    if fault := mismatch(out, case.expected, case.tolerance):
+        sys.exit(fault)
+
+
+if __name__ == "__main__":
+    what, target, *arguments = sys.argv[1:]
+    target, info = devices.require_device(target)
+    if not any(checker in info.name for checker in ("Oclgrind", "Stand-in")):
+        sys.exit(f"{info.name} is not a checker")
+    {"drawn": drawn, "planted": planted}[what](target, devices.open_device(info), *arguments)

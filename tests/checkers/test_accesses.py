@@ -1,0 +1,83 @@
+"""Every template's accesses and barriers, under Oclgrind and under the CUDA stand-in."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from autotune.templates import template_classes
+from tests import cuda_standin
+from tests.draws import template_names
+from tests.support import CPU, GPU, ROOT, require
+
+pytestmark = pytest.mark.slow
+RUNS = ("-m", "tests.checkers.runs")
+# Oclgrind interprets, and the stand-in compiles twice, so these are what the time allows.
+DRAWS = {"cuda": 5, GPU: 4, f"{CPU} -vector_width=16": 2, f"{CPU} -vector_width=4": 2}
+CASES = [(target, name) for target in DRAWS for name in template_names(target)]
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Gives the checker's report, and whatever else went wrong. Both are empty for a clean run."""
+
+    def check(what, target, *arguments):
+        arguments = [*RUNS, what, target, *map(str, arguments)]
+        if target == "cuda":
+            result = cuda_standin.python(*arguments)
+            report = result.stderr if "illegal memory access" in result.stderr else ""
+        else:
+            require(shutil.which("oclgrind"), "oclgrind")
+            log = tmp_path / "oclgrind.log"  # it exits with 0 whatever it finds
+            command = [
+                "oclgrind",
+                "--data-races",
+                "--max-errors",
+                "3",
+                "--log",
+                log,
+                sys.executable,
+            ]
+            environment = {**os.environ, "PYOPENCL_NO_CACHE": "1"}
+            result = subprocess.run(
+                command + arguments, cwd=ROOT, env=environment, capture_output=True, text=True
+            )
+            report = log.read_text() and log.read_text() + result.stderr
+        return report, result.stderr if result.returncode else ""
+
+    return check
+
+
+@pytest.mark.parametrize(("target", "name"), CASES)
+def test_a_template_is_clean(check, target, name):
+    report, failure = check("drawn", target, name, CASES.index((target, name)), DRAWS[target])
+    assert not report and not failure, report or failure
+
+
+def test_no_template_is_left_out():
+    built_in = {name for name, each in template_classes().items() if "test" not in each.__module__}
+    assert {name for _, name in CASES} == built_in - {"custom"}
+
+
+@pytest.mark.parametrize("target", ["cuda", GPU])
+def test_the_kernel_that_faults_are_planted_in_is_clean(check, target):
+    assert check("planted", target, "", "") == ("", "")
+
+
+@pytest.mark.parametrize("target", ["cuda", GPU])
+@pytest.mark.parametrize(
+    ("old", "new", "by_standin", "by_oclgrind"),
+    [
+        ("0 * data[t]", "0 * data[t + 1]", "heap-buffer-overflow", "Invalid read"),
+        ("out[t]", "out[t - 1]", "heap-buffer-overflow", "Invalid write"),
+        ("tile[t] = value", "(tile + 1)[t] = value", "global-buffer-overflow", "Invalid write"),
+        ("t / 4 * 4", "t / 2", "misaligned", "not aligned"),
+        ("BARRIER(); // after writing", "", "a race", "data race"),
+        ("BARRIER(); // before overwriting", "", "a race", "data race"),
+    ],
+)
+def test_a_planted_fault_is_found(check, target, old, new, by_standin, by_oclgrind):
+    report, _ = check("planted", target, old, new)
+    assert (by_standin if target == "cuda" else by_oclgrind) in report

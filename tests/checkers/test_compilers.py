@@ -1,0 +1,65 @@
+"""What NVIDIA's and AMD's compilers make of the GPU templates."""
+
+import importlib.util
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from autotune import Target
+from autotune.bench import suite
+from autotune.devices.nvrtc import compile_cuda
+from autotune.templates import templates_for
+from tests.draws import draws, template_names
+from tests.support import require
+
+pytestmark = pytest.mark.slow
+A100, H100 = "cuda -arch=sm_80 -compute_units=108", "cuda -arch=sm_90 -compute_units=132"
+ROCM = "rocm -mcpu=gfx90a"
+_EM_AMDGPU = 224
+
+
+def compiled_launches(template, config):
+    require(importlib.util.find_spec("cuda"), "NVRTC")
+    program = template.program(config)
+    kernels = compile_cuda(program.source, template.target.compute_capability).kernels
+    return [(launch, kernels[launch.kernel]) for launch in program.packing + program.launches]
+
+
+def assert_shared_bytes_agree(template, config, launches):
+    for launch, kernel in launches:
+        where = f"{launch.kernel} of {template.workload} with {config}"
+        assert kernel.shared_bytes == launch.shared_bytes, where
+
+
+@pytest.mark.parametrize(
+    ("target", "name"), [(each, name) for each in (A100, H100) for name in template_names(each)]
+)
+def test_drawn_configs_compile_to_the_shared_bytes_they_declare(target, name):
+    for template, config in draws(target, seed=Target(target).compute_units, count=3, names=[name]):
+        assert_shared_bytes_agree(template, config, compiled_launches(template, config))
+
+
+@pytest.mark.parametrize("entry", suite.load(["all"], gpu=True), ids=lambda entry: entry.name)
+def test_the_suites_defaults_stay_in_registers(entry):
+    template = templates_for(entry.workload, Target(H100))[0]
+    launches = compiled_launches(template, template.default)
+    assert_shared_bytes_agree(template, template.default, launches)
+    for launch, kernel in launches:
+        assert (kernel.spill_bytes, kernel.stack_bytes) == (0, 0), launch.kernel
+
+
+@pytest.mark.parametrize("name", template_names(ROCM))
+def test_rocm_compiles_to_a_code_object(name, tmp_path):
+    require(shutil.which("clang-19") and shutil.which("lld-19"), "clang-19 and lld-19")
+    for template, config in draws(ROCM, seed=0, count=2, names=[name]):
+        program, output = template.program(config), tmp_path / "kernel.co"
+        command = [
+            *("clang-19", "-x", "hip", "--offload-arch=gfx90a", "--cuda-device-only", "-O2"),
+            *("--no-gpu-bundle-output", "-nogpulib", "-nogpuinc", f"-I{Path(__file__).parent}"),
+        ]
+        subprocess.run([*command, "-", "-o", output], input=program.source, text=True, check=True)
+        code = output.read_bytes()
+        assert code[:4] == b"\x7fELF" and code[18] == _EM_AMDGPU
+        assert all(f"{launch.kernel}.kd".encode() in code for launch in program.launches)

@@ -1,0 +1,281 @@
+"""Tests of the CUDA backend that need the stand-in driver. test_cuda.py runs them under it."""
+
+import gc
+import importlib
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import autotune
+from autotune import devices, ops
+from autotune.devices import cuda
+from autotune.errors import CompileError, DeviceError, InvalidConfig
+from autotune.tensor import Tensor
+from tests import cuda_standin
+from tests.cuda_standin.driver import gpu, thread
+from tests.support import fault
+
+TWICE = (
+    "__global__ void twice(const float *x, float *out) { out[threadIdx.x] = 2 * x[threadIdx.x]; }"
+)
+X = np.arange(64, dtype=np.float32)
+STREAM = 0x5150
+
+
+def twice(source=TWICE, launch=((1,), (64,))):
+    tensor = ((64,), "float32")
+    return ops.custom(
+        name="twice",
+        source=source,
+        inputs={"x": tensor},
+        output=tensor,
+        knobs={"UNUSED": [1]},
+        reference=lambda x: 2 * x,
+        launch=lambda _: launch,
+    )
+
+
+def foreign(array, **changes):
+    """What another library would offer."""
+    interface = {**array.__cuda_array_interface__, "strides": None, **changes}
+    return SimpleNamespace(__cuda_array_interface__=interface, shape=array.shape, dtype=array.dtype)
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    return autotune.build(twice(), "cuda")
+
+
+@pytest.fixture
+def device(kernel):
+    return kernel.device
+
+
+@pytest.fixture(autouse=True)
+def leaves_no_context_current():
+    yield
+    cuda_standin.revive()
+    assert thread.contexts == []
+
+
+def test_the_target_has_the_devices_limits():
+    first, second = cuda.discover()
+    assert (first.id, second.id, first.driver) == ("cuda:0", "cuda:1", "13.0")
+    assert first.target == autotune.Target(
+        "cuda -model=stand-in -arch=sm_90 -compute_units=4 -max_num_threads=1024"
+        " -thread_warp_size=32 -max_shared_memory_per_block=49152"
+    )
+
+
+def test_no_gpu(monkeypatch):
+    monkeypatch.setattr(gpu, "count", 0)
+    with pytest.raises(DeviceError, match=r"no usable GPU .*no CUDA-capable device"):
+        cuda.discover()
+
+
+def test_no_pycuda(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycuda.driver", None)
+    with pytest.raises(DeviceError, match=r"needs pycuda.*pip install.*CUDA toolkit"):
+        cuda._pycuda.__wrapped__()
+
+
+def test_no_driver(monkeypatch):
+    def import_module(name):
+        raise ImportError("libcuda.so.1: cannot open shared object file")
+
+    monkeypatch.setattr(importlib, "import_module", import_module)
+    with pytest.raises(DeviceError, match=r"NVIDIA driver is missing .*libcuda.so.1"):
+        cuda._pycuda.__wrapped__()
+
+
+def test_a_driver_older_than_nvrtc(monkeypatch):
+    monkeypatch.setattr(gpu, "version", 11080)
+    with pytest.raises(DeviceError, match=r"for CUDA 11\.8: update the driver"):
+        autotune.build(twice(), "cuda")
+
+
+@pytest.mark.parametrize(("target", "image"), [("cuda", "cubin"), ("nvptx", "ptx")])
+def test_each_kind_loads_its_own_image(target, image):
+    assert fault(twice(), target) is None
+    assert gpu.images[-1] == image
+
+
+def test_code_is_for_the_device_whatever_the_target_says():
+    assert fault(twice(f'extern "C" {TWICE}'), "cuda -model=a100 -arch=sm_80") is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("twice", "thrice", "no kernel named twice"),
+        ("float *out", "float *out, float *more", r"has 3 parameters for \(x, out\)"),
+        ("const float *x, float *out) {", "int n, float *out) { float *x = out;", "pointers"),
+        ("2 *", "two *", '"two" is undefined'),
+    ],
+)
+def test_a_kernel_that_does_not_fit_its_workload(old, new, message):
+    with pytest.raises(CompileError, match=message):
+        fault(twice(TWICE.replace(old, new)), "cuda")
+
+
+def test_the_compiled_kernels_thread_limit():
+    with pytest.raises(InvalidConfig, match="at most 32 threads"):
+        fault(twice(TWICE.replace("void", "void __launch_bounds__(32)")), "cuda")
+
+
+def test_a_launch_beyond_the_devices_limits():
+    roomy = "cuda -model=other -max_num_threads=4096"
+    with pytest.raises(InvalidConfig, match="1024"):
+        autotune.build(twice(launch=((1,), (64, 32))), roomy)
+
+
+def test_numpy_in_and_out(kernel):
+    assert np.array_equal(kernel(X), 2 * X)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.float32(3)[...],
+        np.arange(12, dtype=np.float16).reshape(3, 4).T,
+        np.arange(5, dtype=">i4")[::-2],
+        np.empty((0, 3), np.float32),
+    ],
+)
+def test_arrays_come_back_as_they_went(device, array):
+    assert np.array_equal(device.to_device(array).get(), array)
+
+
+def test_a_call_on_device_arrays_only_queues(kernel, device):
+    x, out = device.empty(Tensor((64,), "float32")), device.to_device(X)
+    x.set(X + 1)
+    allocations = set(gpu.memory)
+    assert kernel(x, out=out) is out
+    assert len(gpu.queue) == 1 and set(gpu.memory) == allocations
+    assert np.array_equal(out.get(), 2 * X + 2)
+
+
+def test_pycudas_own_arrays_and_views(kernel, device):
+    from pycuda import gpuarray
+
+    with device.current():
+        whole = gpuarray.to_gpu(np.arange(128, dtype=np.float32))
+        assert np.array_equal(kernel(whole[4:68]).get(), 2 * X + 8)
+        with pytest.raises(autotune.Error, match="multiple of 16 bytes"):
+            kernel(whole[1:65])
+        with pytest.raises(autotune.Error, match="contiguous"):
+            kernel(whole[::2])
+        del whole
+
+
+def test_the_stride_of_an_axis_of_one_is_free(device):
+    array = device.to_device(X)
+    assert device.buffer_of(foreign(array, shape=(8, 1, 8), strides=(32, 999, 4)))
+
+
+def test_an_array_of_another_device_or_of_none_is_refused(kernel, device):
+    second = devices.open_device(cuda.discover()[1])
+    for array in second.to_device(X), foreign(device.to_device(X), data=(4096, False)):
+        with pytest.raises(autotune.Error, match="not in the primary context of cuda:0"):
+            kernel(array)
+
+
+def test_the_second_device_runs_inside_the_firsts_context(device):
+    second = autotune.build(twice(), "cuda", device="cuda:1")
+    with device.current():
+        assert np.array_equal(second(X), 2 * X)
+        assert thread.contexts == [device.context.handle]
+
+
+def test_a_producers_stream_is_waited_for_unless_it_is_ours(kernel, device):
+    x = device.to_device(X)
+    with device.on_stream(STREAM):
+        out = kernel(x)
+        device.buffer_of(foreign(out, stream=STREAM))
+        assert len(gpu.queue) == 1
+    device.buffer_of(foreign(out, stream=STREAM))
+    assert not gpu.queue
+
+
+def test_on_stream_holds_for_one_thread_and_keeps_launches_in_order(kernel, device):
+    x, y, z = (device.to_device(X) for _ in range(3))
+    with device.on_stream(STREAM), ThreadPoolExecutor(1) as other:
+        kernel(x, out=y)
+        other.submit(kernel, y, out=z).result()
+        assert [stream for stream, _ in gpu.queue] == [0]
+        kernel(z, out=x)
+    assert gpu.streams[-3:] == [STREAM, 0, STREAM]
+    assert np.array_equal(x.get(), 8 * X)
+
+
+def test_nothing_waits_while_a_graph_is_captured(kernel, device, monkeypatch):
+    monkeypatch.setattr(gpu, "capturing", STREAM)
+    x, out = device.to_device(X), device.to_device(X)
+    kernel(x, out=out)
+    with device.on_stream(STREAM):
+        kernel(x, out=out)
+    assert len(gpu.queue) == 2
+
+
+def test_what_is_dropped_is_freed_after_its_launches_on_any_thread(device):
+    out = device.to_device(X)
+    gc.collect()
+    before = set(gpu.memory)
+    held = [autotune.build(twice(), "cuda"), device.to_device(X)]
+    modules = {handle for handle, each in gpu.objects.items() if hasattr(each, "library")}
+    held[0](held[1], out=out)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(held.clear).result()
+    assert set(gpu.memory) == before
+    assert len(modules - gpu.objects.keys()) == 1
+    assert np.array_equal(out.get(), 2 * X)
+
+
+def test_running_out_of_memory_leaves_the_device_usable(kernel, device):
+    with pytest.raises(DeviceError, match="out of memory"):
+        device.allocate(2**40)
+    assert np.array_equal(kernel(X), 2 * X)
+
+
+def test_an_illegal_access_kills_the_context(kernel):
+    stray = autotune.build(twice(TWICE.replace("out[", "out[1 + ")), "cuda")
+    for each in stray, kernel:
+        with pytest.raises(DeviceError, match="illegal memory access"):
+            each(X)
+    del stray, each
+    gc.collect()  # freeing in a dead context is silent
+
+
+def test_timed_calls_are_queued_behind_a_hold_in_bounded_batches(device):
+    queued = []
+    assert device.time(lambda: queued.append(len(gpu.queue)), 96) >= 0
+    assert queued == [2] * 96  # the hold and the first event
+    launches = len(gpu.streams)
+    device.time(lambda: None, 96)
+    assert len(gpu.streams) - launches == 3
+
+
+def test_a_time_is_the_events_interval_over_the_calls(device, monkeypatch):
+    clock = SimpleNamespace(now=1.0)
+    monkeypatch.setattr(gpu, "clock", lambda: clock.now)
+
+    def enqueue():
+        gpu.queue.append((0, lambda: setattr(clock, "now", clock.now + 0.25)))
+
+    assert device.time(enqueue, 4) == 0.25
+
+
+def test_a_batch_is_timed_again_if_the_hold_ended_early(device):
+    calls = []
+
+    def enqueue():
+        calls.append(None)
+        if len(calls) == 1:
+            device.synchronize()
+
+    device.time(enqueue, 2)
+    assert len(calls) == 4
+    device.time(device.synchronize, 1)  # which no hold outlasts, yet it ends
