@@ -59,7 +59,7 @@ def _epilogue(random):
 def _conv2d(random):
     pick = random.choice
     groups, channels, filters = pick(
-        [(1, pick(SMALL + [32]), pick(MEDIUM))] * 3
+        [(1, pick([*SMALL, 32]), pick(MEDIUM))] * 3
         + [(pick([2, 3]), pick(SMALL), pick(SMALL)), (pick(MEDIUM[1:]), 1, pick([1, 1, 2, 3]))]
     )
     batch, height, width = pick([1, 1, 2, 3]), pick(SMALL), pick([*SMALL, 33])

@@ -21,6 +21,9 @@ DeviceOption = Annotated[str | None, typer.Option("--device", help="One of sever
 LogsOption = Annotated[
     list[Path] | None, typer.Option("--logs", help="A log or a folder of logs to read; repeatable.")
 ]
+SchedulerOption = Annotated[
+    str | None, typer.Option("--scheduler", help="Use the devices of this Dask cluster.")
+]
 TemplateOption = Annotated[str | None, typer.Option("--template", help="Use only this template.")]
 
 _NUMBERS = {

@@ -26,6 +26,10 @@ class DeviceInfo:
     memory_bytes: int
     max_buffer_bytes: int
 
+    def is_like(self, other: "DeviceInfo") -> bool:
+        """Whether times taken on the two compare."""
+        return (self.target, self.runtime) == (other.target, other.runtime)
+
     def require_room(self, workload: Workload) -> None:
         largest = max(tensor.nbytes for tensor in (*workload.inputs.values(), workload.output))
         for needed, room in (largest, self.max_buffer_bytes), (workload.bytes, self.memory_bytes):

@@ -65,6 +65,9 @@ class Ladder:
         for source in self._sources:
             yield from self._exact(source)
         yield from self._adapted()
+        yield from self.defaults()
+
+    def defaults(self) -> Iterator[Pick]:
         for template in self.templates.values():
             try:
                 yield Pick("default", template, template.default)

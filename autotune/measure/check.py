@@ -10,6 +10,7 @@ from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
 
 GUARD_BYTES = 4096
+OVERRUN = "it wrote outside"
 # Each is NaN as a float of any width, so a stray read spoils the result. They differ, so that a
 # stray read which is then written astray does not restore the very pattern it overwrites.
 _INPUT_GUARD, _SCRATCH_GUARD, _OUTPUT_GUARD, _POISON = 0x7FF9, 0x7FFA, 0x7FFB, 0x7FFC
@@ -23,6 +24,10 @@ class Case:
     expected: Array
     output: Tensor
     tolerance: float
+
+    @property
+    def nbytes(self) -> int:
+        return self.expected.nbytes + sum(array.nbytes for array in self.inputs.values())
 
     @staticmethod
     def of(workload: Workload, seed: int = 0) -> "Case":
@@ -56,7 +61,7 @@ class Rig:
         executable.pack(buffers)
         executable.run(buffers)
 
-        faults = [f"it wrote outside {name}" for name, each in guarded.items() if each.overrun()]
+        faults = [f"{OVERRUN} {name}" for name, each in guarded.items() if each.overrun()]
         faults += [f"it changed the input {n}" for n, e in self._inputs.items() if e.changed()]
         if faults:
             for each in self._inputs.values():

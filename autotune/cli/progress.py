@@ -1,0 +1,76 @@
+"""How a run of `tune` is going: a live bar on a terminal, plain lines otherwise."""
+
+import math
+import time
+from types import TracebackType
+from typing import Self
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from autotune.cli.output import duration, stderr, tell
+from autotune.ops.workload import Workload
+from autotune.search.run import Run
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+class TuningProgress:
+    def __init__(self) -> None:
+        # It is drawn only when a record arrives: a timer would disturb the timing on a CPU.
+        self._bar = Progress(
+            BarColumn(bar_width=20),
+            TextColumn("{task.description}", markup=False),
+            console=stderr,
+            auto_refresh=False,
+            transient=True,
+            disable=not stderr.is_terminal,
+        )
+        self._task = self._bar.add_task("starting", total=None)
+        self._has_begun = False
+        self._next_line = 0.0
+
+    def __enter__(self) -> Self:
+        if stderr.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        if stderr.is_terminal:
+            self._bar.stop()
+
+    def __call__(self, run: Run) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            resuming = f", resuming after {run.trials} trials" if run.trials else ""
+            tell(f"Tuning on {run.pool.info.id} ({run.pool.info.name}){resuming}")
+        elif stderr.is_terminal:
+            total = run.budget or run.settings.time or 1
+            done = run.trials if run.budget else total - run.seconds_left
+            self._bar.update(
+                self._task, description=_status(run), completed=done, total=total, refresh=True
+            )
+        elif time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            tell(_status(run))
+
+
+def speed(workload: Workload, seconds: float) -> str:
+    """GFLOP/s where arithmetic sets the pace, and GB/s where memory does."""
+    if workload.op in ("conv2d", "dense", "batch_matmul"):
+        return f"{workload.flops / seconds / 1e9:.1f} GFLOP/s"
+    return f"{workload.bytes / seconds / 1e9:.1f} GB/s"
+
+
+def _status(run: Run) -> str:
+    jobs = list(run.jobs.values())
+    bests = [(job, best.seconds) for job in jobs if (best := job.best)]
+    parts = [f"{run.trials}/{run.budget} trials" if run.budget else f"{run.trials} trials"]
+    if len(jobs) > 1:
+        total = sum(job.count * seconds for job, seconds in bests)
+        parts.append(f"{len(bests)}/{len(jobs)} workloads take {duration(total)}")
+    elif bests:
+        parts.append(f"best {speed(jobs[0].workload, bests[0][1])}")
+    parts.append(f"{sum(bool(record.error) for job in jobs for record in job.trials)} failed")
+    if math.isfinite(left := run.seconds_left):
+        parts.append(f"{left // 60:.0f}:{int(left % 60):02} left")
+    return ", ".join(parts)

@@ -1,0 +1,155 @@
+"""`autotune tune`."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from autotune.cli import options
+from autotune.cli.app import app
+from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
+from autotune.cli.progress import TuningProgress, speed
+from autotune.errors import Error, unknown
+from autotune.ops.workload import Workload
+from autotune.records import Record
+from autotune.search.job import Job
+from autotune.search.run import Run
+from autotune.search.tuning import open_pool, tune_all
+
+
+def _flag(help_text: str, *names: str) -> Any:
+    return typer.Option(*names, help=help_text, show_default=False)
+
+
+@app.command()
+@options.workload_flags
+def tune(
+    workload: Workload | None,
+    model: Annotated[str | None, _flag("An ONNX file or a built-in network.")] = None,
+    input_shape: Annotated[list[str] | None, _flag("For --model: NAME=1,3,224,224.")] = None,
+    custom: Annotated[str | None, _flag("Your own workload: FILE.py:NAME.")] = None,
+    target: options.TargetOption = None,
+    device: Annotated[str | None, _flag("One of several, as in cuda:1; or all.")] = None,
+    scheduler: options.SchedulerOption = None,
+    trials: Annotated[int | None, _flag("The total for the log to hold; 128 by default.")] = None,
+    time: Annotated[float | None, _flag("Stop within this many seconds.")] = None,
+    early_stopping: Annotated[int | None, _flag("Stop this many trials after the best.")] = None,
+    timeout: Annotated[float, _flag("Seconds for one run of a kernel; 10 by default.")] = 10,
+    seed: Annotated[int, _flag("Seeds the search.")] = 0,
+    tuner: Annotated[str, _flag("xgb, random or grid.")] = "xgb",
+    template: options.TemplateOption = None,
+    log: Annotated[Path | None, _flag("Where to write; the per-user store by default.")] = None,
+    logs: options.LogsOption = None,
+    retune: Annotated[bool, _flag("Start afresh instead of resuming.", "--retune")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find the fastest config of an operator, of your own kernel, or of each layer of a model."""
+    if sum(each is not None for each in (workload, model, custom)) != 1:
+        raise Error("name one thing to tune: an operator such as conv2d, --model or --custom")
+    if model is not None:
+        from autotune.models import workloads_of
+
+        workloads = workloads_of(model, _input_shapes(input_shape or []), on_left_out=tell)
+    else:
+        workloads = [workload] if workload else _loaded(str(custom))
+    limits = {"trials": trials, "time": time, "timeout": timeout, "early_stopping": early_stopping}
+    chosen = {**limits, "seed": seed, "tuner": tuner, "template": template, "retune": retune}
+    pool = open_pool(target, device, scheduler)
+    try:
+        with TuningProgress() as progress:
+            run = tune_all(workloads, pool, log, logs, progress, **chosen)
+    except KeyboardInterrupt:
+        tell("Interrupted. The trials so far are in the log; the same command resumes.")
+        raise typer.Exit(130) from None
+    if not run.new_trials:
+        why = (
+            "The budget is already spent"
+            if run.trials >= (trials or 0)
+            else "Nothing is left to try"
+        )
+        tell(f"{why}: the log holds {run.trials} trials. Raise --trials, or use --retune.")
+    if as_json:
+        results = [_described(job) for job in run.jobs.values()]
+        show_json({"results": results, "log": str(run.settings.log)})
+    elif len(run.jobs) > 1:
+        _show_layers(run)
+    else:
+        _show_one(run, _python_line(workloads[0], custom, run, target, log))
+
+
+def _loaded(reference: str) -> list[Workload]:
+    file, _, name = reference.rpartition(":")
+    if not file or not Path(file).is_file():
+        raise Error(f"--custom takes FILE.py:NAME, and there is no file {file or reference}")
+    sys.path.insert(0, str(Path(file).parent.resolve()))  # as when the file is run as a script
+    try:
+        defined = runpy.run_path(file)
+    except Exception as error:
+        raise Error(f"{file} raised {type(error).__name__}: {error}") from error
+    if name not in defined:
+        raise unknown(f"name in {file}", name, (n for n in defined if not n.startswith("_")))
+    return list(defined[name]) if isinstance(defined[name], list | tuple) else [defined[name]]
+
+
+def _input_shapes(flags: list[str]) -> dict[str, list[int]]:
+    """By input name; "" is the name of a shape that was given without one."""
+    parts = [flag.rpartition("=") for flag in flags]
+    return {name: options.numbers("input-shape", sizes) for name, _, sizes in parts}
+
+
+def _seconds(record: Record | None) -> float | None:
+    return record.seconds if record and not record.error else None
+
+
+def _described(job: Job) -> dict[str, Any]:
+    return {
+        "workload": job.workload.to_json(),
+        "count": job.count,
+        "template": job.best and job.best.template,
+        "config": job.best and job.best.config,
+        "seconds": _seconds(job.best),
+        "default_seconds": _seconds(job.baseline),
+        "trials": len(job.trials),
+    }
+
+
+def _show_one(run: Run, python_line: str) -> None:
+    [job] = run.jobs.values()
+    assert job.best
+    before, after = _seconds(job.baseline), job.best.seconds
+    gain = f", {before / after:.2f}× the default" if before else ""
+    show(f"{job.workload}, {len(job.trials)} trials")
+    show(
+        f"default   {f'{duration(before)}, {speed(job.workload, before)}' if before else 'failed'}"
+    )
+    show(f"best      {duration(after)}, {speed(job.workload, after)}{gain}")
+    show(f"template  {job.best.template}")
+    show(f"config    {json.dumps(job.best.config)}")
+    show(f"log       {run.settings.log}")
+    show(f"use it    {python_line}")
+
+
+def _python_line(
+    workload: Workload, custom: str | None, run: Run, target: str | None, log: Path | None
+) -> str:
+    expression = custom.rpartition(":")[2] if custom else f"autotune.{workload}"
+    logs = f", logs=[{str(log.absolute())!r}]" if log else ""
+    return f"autotune.build({expression}, target={target or run.pool.target.kind.name!r}{logs})"
+
+
+def _show_layers(run: Run) -> None:
+    jobs = run.jobs.values()
+    before = {job: job.count * (_seconds(job.baseline) or _seconds(job.best) or 0) for job in jobs}
+    after = {job: job.count * (_seconds(job.best) or 0) for job in jobs}
+    total = sum(after.values())
+    rows: list[list[object]] = []
+    for job in jobs:
+        times = [duration(s) if s else "-" for s in map(_seconds, (job.baseline, job.best))]
+        label = str(job.workload).removeprefix("ops.")
+        rows.append([label, job.count, len(job.trials), *times, f"{after[job] / total:.1%}"])
+    rows.append(["total", "", run.trials, duration(sum(before.values())), duration(total), ""])
+    show_table(["layer", "count", "trials", "before", "after", "share"], rows)
+    show(f"log {run.settings.log}")

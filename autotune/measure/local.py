@@ -1,0 +1,52 @@
+"""The devices of this machine as a pool."""
+
+import queue
+import threading
+
+from autotune import devices
+from autotune.measure.batch import Batch, Outcome
+from autotune.measure.check import Case
+from autotune.measure.station import Station
+from autotune.target import TargetLike
+
+
+class LocalPool:
+    """One device or, with `device="all"`, every one of its model."""
+
+    def __init__(self, target: TargetLike | None, device: str | None) -> None:
+        self.target, self.info = devices.require_device(target, None if device == "all" else device)
+        present = devices.discover(self.info.id.partition(":")[0])[0]
+        twins = [info for info in present if info.is_like(self.info)]
+        self._stations = [Station(info) for info in (twins if device == "all" else [self.info])]
+        self._idle = list(self._stations)
+        self._busy: dict[Station, int] = {}  # with the outcomes that each has yet to give
+        self._events: queue.Queue[tuple[Station, Batch, int, Outcome] | Exception] = queue.Queue()
+
+    def has_idle_device(self) -> bool:
+        return bool(self._idle)
+
+    def submit(self, batch: Batch, case: Case) -> None:
+        station = self._idle.pop(0)
+        self._busy[station] = len(batch.programs)
+        threading.Thread(target=self._measure, args=(station, batch, case), daemon=True).start()
+
+    def next_outcome(self) -> tuple[Batch, int, Outcome]:
+        event = self._events.get()
+        if isinstance(event, Exception):
+            raise event
+        station, batch, position, outcome = event
+        self._busy[station] -= 1
+        if not self._busy[station]:
+            self._idle.append(station)
+        return batch, position, outcome
+
+    def close(self) -> None:
+        for station in self._stations:
+            station.close()
+
+    def _measure(self, station: Station, batch: Batch, case: Case) -> None:
+        try:
+            for position, outcome in station.measure(batch, case):
+                self._events.put((station, batch, position, outcome))
+        except Exception as error:
+            self._events.put(error)

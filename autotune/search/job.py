@@ -1,0 +1,164 @@
+"""The tuning of one workload: what its log holds, what to measure next, what to record."""
+
+import math
+import re
+import time
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from autotune.devices import DeviceInfo
+from autotune.dispatch import Ladder, Pick
+from autotune.errors import InvalidConfig
+from autotune.measure.batch import Outcome
+from autotune.measure.check import Case
+from autotune.ops.workload import Workload
+from autotune.plan import Program
+from autotune.records import DeviceKey, ErrorNumber, Record, line, writing
+from autotune.records.index import LogIndex
+from autotune.records.ranking import standings
+from autotune.search.history import histories
+from autotune.search.landscape import Candidate, TemplateLandscape
+from autotune.search.settings import Settings
+from autotune.search.strategy import Search
+from autotune.target import Target
+
+_FINALISTS = 4
+_FINALIST_MARGIN = 1.3  # a config slower than this many times the best did not lose by luck
+_HOPELESS_AFTER = 8  # failures of one cause, with no success
+
+
+class Job:
+    def __init__(
+        self, workload: Workload, count: int, target: Target, info: DeviceInfo, settings: Settings
+    ) -> None:
+        self.workload, self.count = workload, count
+        self._target, self._info, self._settings = target, info, settings
+        self._ladder = Ladder(workload, target, info, settings.sources, settings.template)
+        info.require_room(workload)
+        self.records = [] if settings.retune else self._resumed(settings.log)
+        self.resumed = len(self.records)
+        self.in_flight: set[Candidate] = set()
+        self.is_exhausted = False
+        self._search: Search | None = None
+        # The user is told what tuning gained over this, so it is fixed before the log grows.
+        self._untuned = self._ladder.first()
+
+    @cached_property
+    def case(self) -> Case:
+        return Case.of(self.workload)
+
+    @property
+    def trials(self) -> list[Record]:
+        """Neither a re-timing nor a config that the device turned down is a trial."""
+        return [
+            record
+            for record in self.records
+            if not record.is_retiming and record.error != ErrorNumber.INVALID_CONFIG
+        ]
+
+    @property
+    def best(self) -> Record | None:
+        return next((record for record in standings(self.records) if not record.error), None)
+
+    @property
+    def baseline(self) -> Record | None:
+        """The standing of trial 1, which is what `build` would have chosen."""
+        first = [record.config_key for record in self.trials[:1]]
+        return next((r for r in standings(self.records) if r.config_key in first), None)
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether nothing has worked, and this run's first trials all failed alike."""
+        fresh = self.records[self.resumed :]
+        causes = {(r.error, re.sub(r"\S*\d\S*|nan|inf", "", r.message)) for r in fresh}
+        return len(fresh) >= _HOPELESS_AFTER and len(causes) == 1 and not self.best
+
+    @property
+    def wants_trials(self) -> bool:
+        seconds = [record.seconds for record in self.trials]
+        since_best = len(seconds) - 1 - seconds.index(min(seconds)) if seconds else 0
+        has_stalled = since_best >= (self._settings.early_stopping or math.inf)
+        return not (self.is_exhausted or self.is_hopeless or has_stalled)
+
+    def propose(self, count: int, remaining: int | None) -> list[Candidate]:
+        self._search = self._search or self._start_search()
+        candidates = self._search.propose(count, remaining)
+        self.is_exhausted = len(candidates) < count
+        return candidates
+
+    def relearn(self) -> None:
+        """Read the logs again before the next proposal: other workloads have added to them."""
+        if not self.in_flight:
+            self._search = None
+
+    def finalists(self) -> list[Candidate]:
+        """The configs to time again in turns; none if that has been done since the last trial."""
+        if not self.best or self.records[-1].is_retiming:
+            return []
+        ranked = sorted(
+            (r for r in standings(self.records) if not r.error), key=lambda r: r.seconds
+        )
+        close = [
+            r for r in ranked[:_FINALISTS] if r.seconds <= _FINALIST_MARGIN * ranked[0].seconds
+        ]
+        # What `build` chose before is always among them, so tuning cannot make it slower.
+        before = _candidate(self._untuned)
+        incumbents = [r for r in ranked if r == self.baseline or _candidate(r) == before]
+        return list(dict.fromkeys(map(_candidate, close + incumbents)))
+
+    def program(self, candidate: Candidate) -> Program:
+        return self._ladder.templates[candidate.template].program(candidate.config)
+
+    def record(
+        self, measured: list[tuple[Candidate, Program, Outcome]], is_retiming: bool = False
+    ) -> None:
+        """Append to the log in one write, so that a round of re-timings is there whole or not."""
+        now, lines = time.time(), []
+        for candidate, program, outcome in measured:
+            record = Record(
+                *(self.workload, self._target, candidate.template, candidate.config),
+                *(outcome.seconds, outcome.error, outcome.message[:1000], now, is_retiming),
+                *(program.digest, self._info.runtime),
+            )
+            space = self._ladder.templates[candidate.template].space
+            lines.append(line.encode(record, space, self._info, outcome.spent))
+            self.records.append(record)
+            self.in_flight.discard(candidate)
+            if self._search:
+                self._search.observe(candidate, outcome.seconds)
+        writing.append(self._settings.log, lines)
+
+    def _resumed(self, log: Path) -> list[Record]:
+        """This workload's records on this device that today's templates would reproduce."""
+        here = DeviceKey.of(self._target, self._info.runtime)
+        return [
+            replace(record, workload=self.workload)
+            for record in LogIndex(log).records(self.workload.key)
+            if record.device_key == here and record.digest == self._digest(record)
+        ]
+
+    def _digest(self, record: Record) -> str:
+        try:
+            return self.program(_candidate(record)).digest
+        except (KeyError, InvalidConfig):
+            return "of no program"
+
+    def _start_search(self) -> Search:
+        settings, templates = self._settings, list(self._ladder.templates.values())
+        defaults = list(self._ladder.defaults())
+        search = Search(
+            TemplateLandscape(templates),
+            tuner=settings.tuner,
+            seed=settings.seed,
+            starts=[_candidate(pick) for pick in (self._untuned, *defaults)],
+            history=histories(self.workload, self._target, settings, known=self.records),
+        )
+        for record in sorted(standings(self.records), key=lambda record: record.timestamp):
+            search.observe(_candidate(record), record.seconds)
+        return search
+
+
+def _candidate(source: Record | Pick) -> Candidate:
+    name = source.template if isinstance(source, Record) else source.template.name
+    return Candidate(name, source.config)

@@ -1,0 +1,36 @@
+"""What the caller asked of one run of `tune`."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+
+from autotune.dispatch import Sources
+from autotune.errors import Error, unknown
+from autotune.search.strategy import TUNERS
+
+
+@dataclass(frozen=True)
+class Settings:
+    log: Path
+    sources: Sources
+    trials: int | None = None
+    time: float | None = None
+    timeout: float = 10
+    seed: int = 0
+    tuner: str = "xgb"
+    template: str | None = None
+    retune: bool = False
+    early_stopping: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.tuner not in TUNERS:
+            raise unknown("tuner", self.tuner, TUNERS)
+        for name, least in ("trials", 1), ("early_stopping", 1), ("seed", 0):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+                raise Error(f"{name} takes a whole number of at least {least}, not {value!r}")
+        for name in "time", "timeout":
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise Error(f"{name} takes a positive number of seconds, not {value!r}")

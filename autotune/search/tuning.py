@@ -1,0 +1,114 @@
+"""`tune`: search, measure and log."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, overload
+
+from autotune import paths
+from autotune.dispatch.sources import Logs, log_sources
+from autotune.errors import Error
+from autotune.measure.batch import Pool
+from autotune.measure.local import LocalPool
+from autotune.ops.workload import Workload
+from autotune.paths import PathLike
+from autotune.records import Record, writing
+from autotune.records.log import log_files
+from autotune.search.job import Job
+from autotune.search.run import Run
+from autotune.search.settings import Settings
+from autotune.target import TargetLike
+
+
+@dataclass(frozen=True)
+class Result:
+    """What the log holds for one workload on the device, earlier runs included."""
+
+    workload: Workload
+    best: Record | None  # None only in a list, for a workload that failed or got no trial
+    records: list[Record] = field(repr=False)
+
+
+@overload
+def tune(workloads: Workload, /, target: TargetLike | None = None, **options: Any) -> Result: ...
+@overload
+def tune(
+    workloads: Iterable[Workload], /, target: TargetLike | None = None, **options: Any
+) -> list[Result]: ...
+def tune(  # type: ignore[misc]
+    workload: Workload | Iterable[Workload],
+    target: TargetLike | None = None,
+    *,
+    trials: int | None = None,
+    time: float | None = None,
+    timeout: float = 10,
+    seed: int = 0,
+    tuner: str = "xgb",
+    template: str | None = None,
+    device: str | None = None,
+    log: PathLike | None = None,
+    logs: Logs = None,
+    retune: bool = False,
+    early_stopping: int | None = None,
+    scheduler: str | None = None,
+) -> Result | list[Result]:
+    """Find the fastest config of a workload, or of each in a list, and append the trials to `log`.
+
+    `trials` is the total that `log` should come to hold, so calling again resumes. `time` and
+    `timeout` (for one run of one kernel) are in seconds. `logs` is history to learn from.
+    """
+    is_list = isinstance(workload, Iterable) and not isinstance(workload, str)
+    workloads: list[Any] = list(workload) if is_list else [workload]  # type: ignore[arg-type]
+    limits = {"trials": trials, "time": time, "timeout": timeout, "early_stopping": early_stopping}
+    options = {**limits, "seed": seed, "tuner": tuner, "template": template, "retune": retune}
+    run = tune_all(workloads, open_pool(target, device, scheduler), log, logs, **options)
+    jobs = [run.jobs[each.key] for each in workloads]
+    results = [Result(w, job.best, job.records) for w, job in zip(workloads, jobs, strict=True)]
+    return results if is_list else results[0]
+
+
+def open_pool(target: TargetLike | None, device: str | None, scheduler: str | None) -> Pool:
+    if scheduler is None:
+        return LocalPool(target, device)
+    if device not in (None, "all"):
+        raise Error("with a scheduler, choose devices by the target's -model, not by device")
+    from autotune.measure.cluster import ClusterPool
+
+    return ClusterPool(scheduler, target)
+
+
+def tune_all(
+    workloads: list[Workload],
+    pool: Pool,
+    log: PathLike | None,
+    logs: Logs,
+    on_record: Callable[[Run], None] = lambda run: None,
+    **options: Any,
+) -> Run:
+    """Run to the end and close the pool. `options` are fields of `Settings`."""
+    with closing(pool):
+        for workload in workloads:
+            if not isinstance(workload, Workload):
+                raise Error(f"expected a workload such as ops.conv2d(...), not {workload!r}")
+        path = paths.store() if log is None else Path(log).expanduser()
+        settings = Settings(path, log_sources(log_files(logs)), **options)
+        writing.append(path, [])
+        settings.sources[0].files.insert(0, path)
+        run = Run(workloads, pool, settings)
+        on_record(run)
+        run.finish(on_record)
+    failures = [_failure(job) for job in run.jobs.values() if not job.best and job.records]
+    if failures and not any(job.best for job in run.jobs.values()):
+        raise Error(failures[0])
+    for failure in failures:
+        warnings.warn(failure, stacklevel=1)
+    return run
+
+
+def _failure(job: Job) -> str:
+    first = (job.records[job.resumed :] or job.records)[0]
+    cure = "" if len(job.records) > job.resumed else " (from the log; retune to try them again)"
+    cause = f"{first.error.label}: {first.message}"
+    return f"all {len(job.records)} configs tried for {job.workload} failed{cure}; {cause}"
