@@ -1,0 +1,174 @@
+"""The frame of every GPU matrix product: out[i, j] is the sum over k of a[i, k] * b[j, k].
+
+An operator says where those elements lie (`Matrices`, and index functions in its kernel file).
+A core says how one block computes one tile (`Tiling`, and a file that extends tiled.j2).
+A template inherits from one of each.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from autotune.ops.convolution import Conv2d
+from autotune.ops.products import Product, ProductSizes
+from autotune.plan import Launch, Plan
+from autotune.space import Config
+from autotune.templates.template import Template, require_at_most
+from autotune.tensor import Tensor
+
+W = TypeVar("W", bound=Product | Conv2d)
+
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
+_REGISTER_FILE = 65536  # of one multiprocessor
+# Typical of recent GPUs. They only rank the candidates for a default config.
+_STEP_LATENCY_CYCLES = 300
+_LAUNCH_CYCLES = 4000
+_BYTES_PER_CYCLE = 24  # between one multiprocessor and the L2 cache
+
+
+class Operand(NamedTuple):
+    buffer: str
+    along_depth: bool  # whether neighbours in memory differ in k, rather than in i or j
+    run: int  # that way, elements come in aligned, unbroken runs of this length
+    padded: bool = False  # whether some elements are zeros that memory does not hold
+
+
+class Matrices(NamedTuple):
+    sizes: ProductSizes
+    a: Operand
+    b: Operand
+    out_run: int  # as `Operand.run`, along j
+    out: str = "out"  # bias and activation apply only to "out" itself
+
+
+class Tiling(NamedTuple):
+    """The work of one block, which goes through k in steps of `depth`."""
+
+    rows: int
+    columns: int
+    depth: int
+    threads: int
+    adjacent: int  # columns that one thread holds side by side
+    shared_bytes: int
+    accumulators: int  # of one thread
+    registers: int  # of one thread, roughly
+    step_cycles: float  # of a multiprocessor that has enough threads to keep busy
+    constants: dict[str, Any]  # for the core's file
+
+
+class Tiled(Template[W]):
+    key = "gpu"
+    file: ClassVar[str]  # the operator's
+    core_file: ClassVar[str]
+    uses_tensor_cores: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def matrices(self) -> Matrices: ...
+
+    @abstractmethod
+    def tiling(self, config: Config) -> Tiling: ...
+
+    @abstractmethod
+    def candidates(self) -> Iterable[Config]:
+        """Good configs for products of every size. The default is the likeliest of them."""
+
+    def facts(self) -> dict[str, Any]:
+        return {"tensor_cores": self.uses_tensor_cores, "warp_width": self.target.warp_size}
+
+    def preferred(self) -> Config:
+        candidates = list(self.candidates())
+        return min(filter(self.is_valid, candidates), key=self._cycles, default=candidates[-1])
+
+    def split_choices(self, least_depth: int) -> list[int]:
+        """Values for the knob split_k: at most how many blocks share the sum of one tile."""
+        return [n for n in _SPLITS if n == 1 or n * least_depth <= self.matrices.sizes.depth]
+
+    def require_snug(self, tiling: Tiling, least: int) -> Tiling:
+        """Rule out a tile that lies half outside the product, if a smaller one exists."""
+        sizes = self.matrices.sizes
+        require_at_most("rows in a tile", tiling.rows, max(2 * sizes.rows - 1, least))
+        require_at_most("columns in a tile", tiling.columns, max(2 * sizes.columns - 1, least))
+        return tiling
+
+    def lay_out(self, config: Config) -> Plan:
+        matrices, tiling = self.matrices, self.tiling(config)
+        sizes, itemsize = matrices.sizes, self.workload.output.itemsize
+        spare_registers = min(255, _REGISTER_FILE // tiling.threads)
+        require_at_most("registers per thread", tiling.registers, spare_registers)
+        blocks, steps, splits = self._share_out(tiling, config)
+        run = 4 if matrices.out_run % 4 == 0 and tiling.adjacent % 4 == 0 else 1
+        outputs = sizes.batch * sizes.rows * sizes.columns
+
+        fused = matrices.out == "out"
+        results = ("bias", "out") if fused and self.workload.bias else (matrices.out,)
+        operands = matrices.a.buffer, matrices.b.buffer
+        arguments = operands + (("partial",) if splits > 1 else results)
+        block = (tiling.threads, 1, 1)
+        launches = [Launch("product", arguments, (blocks, 1, 1), block, tiling.shared_bytes)]
+        scratch = {}
+        if splits > 1:
+            scratch["partial"] = Tensor((splits, outputs), "float32")
+            launches.append(self.elementwise("combine", ("partial", *results), outputs // run))
+
+        depth = steps * tiling.depth
+        loaded = blocks * (tiling.rows + tiling.columns) * depth * itemsize
+        constants = {
+            **tiling.constants,
+            "workload": self.workload,
+            "dtype": self.workload.dtype,
+            "core_file": self.core_file,
+            "matrices": matrices,
+            "tiling": tiling,
+            "steps": steps,
+            "splits": splits,
+            "run": run,
+            "bias": fused and self.workload.bias,
+            "relu": fused and self.workload.activation == "relu",
+            "elementwise_threads": self._elementwise_threads,
+        }
+        return Plan(
+            self.file,
+            constants,
+            tuple(launches),
+            scratch,
+            tile=tiling.rows * tiling.columns,
+            registers=tiling.accumulators,
+            traffic=loaded + outputs * (itemsize + (8 * splits if splits > 1 else 0)),
+            flops=2 * blocks * tiling.rows * tiling.columns * depth,
+        )
+
+    def elementwise(self, kernel: str, arguments: tuple[str, ...], count: int) -> Launch:
+        """A launch of one thread for each of `count` items."""
+        threads = self._elementwise_threads
+        return Launch(kernel, arguments, (ceil_div(count, threads), 1, 1), (threads, 1, 1))
+
+    @property
+    def _elementwise_threads(self) -> int:
+        return min(128, self.target.max_threads)
+
+    def _share_out(self, tiling: Tiling, config: Config) -> tuple[int, int, int]:
+        """The number of blocks, the steps each takes, and how many share one tile."""
+        batch, rows, columns, depth = self.matrices.sizes
+        steps = ceil_div(depth, tiling.depth * config.get("split_k", 1))
+        splits = ceil_div(depth, tiling.depth * steps)
+        tiles = batch * ceil_div(rows, tiling.rows) * ceil_div(columns, tiling.columns)
+        return tiles * splits, steps, splits
+
+    def _cycles(self, config: Config) -> float:
+        """A guess at the time: large tiles move less data, but small ones fill the device."""
+        tiling, units = self.tiling(config), self.target.compute_units
+        blocks, steps, splits = self._share_out(tiling, config)
+        queued = ceil_div(blocks, units)
+        resident = min(16, _REGISTER_FILE // (tiling.threads * tiling.registers))
+        loaded = (tiling.rows + tiling.columns) * tiling.depth * self.workload.output.itemsize
+        busy = queued * max(tiling.step_cycles, loaded / _BYTES_PER_CYCLE)
+        alone = _STEP_LATENCY_CYCLES + tiling.step_cycles * max(1, 128 / tiling.threads)
+        cycles = (steps + 1) * max(busy, ceil_div(queued, resident) * alone)
+        if splits > 1:
+            cycles += _LAUNCH_CYCLES + queued * tiling.rows * tiling.columns * 8 / _BYTES_PER_CYCLE
+        return cycles
+
+
+def ceil_div(number: int, divisor: int) -> int:
+    return -(-number // divisor)

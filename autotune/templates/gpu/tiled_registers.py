@@ -1,0 +1,104 @@
+"""The core for any GPU: tiles pass through shared memory into a register tile per thread."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autotune.space import Config, Space
+from autotune.templates.gpu.tiled import Operand, Tiled, Tiling, W, ceil_div
+from autotune.templates.gpu.unroll import Unrolling
+from autotune.templates.template import require_at_most
+
+# Threads, and outputs per thread, along one side of a tile: 128, 64, 32, 16 and 8 outputs long.
+SIDES = ((16, 8), (8, 8), (16, 4), (8, 4), (8, 2), (4, 4), (4, 2))
+_UNROLL_ALL = Unrolling(max_step=1 << 20, explicit=False)
+
+
+class Side(NamedTuple):
+    """How threads share one side of a tile. Each has `virtual` runs of `inner` outputs."""
+
+    virtual: int
+    threads: int
+    inner: int
+
+    @staticmethod
+    def of(threads: int, work: int) -> "Side":
+        inner = min(work, 4)  # so a warp reads shared memory 16 bytes a thread, with no conflicts
+        return Side(work // inner, threads, inner)
+
+    @property
+    def work(self) -> int:
+        return self.virtual * self.inner
+
+
+class Staging(NamedTuple):
+    """How one step's tile of an operand reaches shared memory, which holds it k by k."""
+
+    width: int  # elements in one load
+    loads: int  # of one thread
+    skew: int  # floats skipped after every `width` values of k
+    floats: int
+
+    @staticmethod
+    def of(operand: Operand, extent: int, depth: int, threads: int) -> "Staging":
+        length = depth if operand.along_depth else extent
+        width = 4 if operand.run % 4 == 0 and length % 4 == 0 else 1
+        # Storing such an operand transposes it. The skew spreads a warp over all 32 banks.
+        skew = max(4, 32 * width // depth) if operand.along_depth else 0
+        floats = ceil_div(extent * depth + depth // width * skew, 4) * 4
+        return Staging(width, ceil_div(extent * depth, width * threads), skew, floats)
+
+
+class RegisterTiled(Tiled[W]):
+    core_file = "gpu/tiled_registers.j2"
+
+    def knobs(self) -> Space:
+        return Space(
+            threads_y=(4, 8, 16, 32),
+            threads_x=(4, 8, 16, 32),
+            work_y=(2, 4, 8, 16),  # rows per thread
+            work_x=(2, 4, 8, 16),
+            tile_k=(8, 16, 32),
+            split_k=self.split_choices(least_depth=32),
+        )
+
+    def candidates(self) -> Iterator[Config]:
+        for threads_y, work_y in SIDES:
+            for threads_x, work_x in SIDES:
+                # The largest register tile has no room to fetch more than 8 deep.
+                depth = 8 if work_y * work_x == 64 or self.matrices.sizes.depth < 64 else 16
+                for splits in self.split_choices(least_depth=64):
+                    yield {
+                        **{"threads_y": threads_y, "threads_x": threads_x},
+                        **{"work_y": work_y, "work_x": work_x},
+                        **{"tile_k": depth, "split_k": splits},
+                    }
+
+    def tiling(self, config: Config) -> Tiling:
+        y = Side.of(config["threads_y"], config["work_y"])
+        x = Side.of(config["threads_x"], config["work_x"])
+        tiling = self.tiling_of(y, x, config["tile_k"])
+        require_at_most("multiply-adds in a step", tiling.accumulators * tiling.depth, 2048)
+        return self.require_snug(tiling, least=16)
+
+    def tiling_of(self, y: Side, x: Side, depth: int, unrolling: Unrolling = _UNROLL_ALL) -> Tiling:
+        rows, columns, threads = y.threads * y.work, x.threads * x.work, y.threads * x.threads
+        a = Staging.of(self.matrices.a, rows, depth, threads)
+        b = Staging.of(self.matrices.b, columns, depth, threads)
+        stage_bytes = 4 * (a.floats + b.floats)
+        stages = 2 if 2 * stage_bytes <= self.target.max_shared_bytes else 1
+        accumulators, factors = y.work * x.work, y.work + x.work
+        fetched = a.loads * a.width + b.loads * b.width
+        require_at_most("loads per thread in a step", a.loads + b.loads, 64)
+        instructions = depth * (accumulators + factors) + 8 * (a.loads + b.loads)
+        return Tiling(
+            rows,
+            columns,
+            depth,
+            threads,
+            adjacent=x.inner,
+            shared_bytes=stages * stage_bytes,
+            accumulators=accumulators,
+            registers=accumulators + factors + fetched + a.loads + b.loads + 24,
+            step_cycles=instructions * max(threads, 32) / 128,
+            constants={"y": y, "x": x, "staging": (a, b), "stages": stages, "unrolling": unrolling},
+        )

@@ -1,0 +1,147 @@
+"""conv2d by Winograd's F(m×m, r×r): transform, α² matrix products, transform back; α = m+r−1."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from autotune.ops.convolution import Conv2d
+from autotune.ops.products import ProductSizes
+from autotune.plan import Plan
+from autotune.space import Config, Space, Split
+from autotune.templates.gpu.tiled import Matrices, Operand, Tiling, ceil_div
+from autotune.templates.gpu.tiled_registers import SIDES, RegisterTiled, Side
+from autotune.templates.gpu.unroll import Unrolling, unroll_knobs
+from autotune.templates.gpu.winograd_matrices import transforms
+from autotune.templates.template import MAX_ELEMENTS
+from autotune.tensor import Tensor
+
+
+class Winograd(RegisterTiled[Conv2d]):
+    computes = Conv2d
+    file = "gpu/winograd.c.j2"
+    column_multiple = 1  # the products have a column per patch, and zeros up to a multiple of this
+
+    @property
+    @abstractmethod
+    def m(self) -> int:
+        """The side of the patch of outputs that one transform yields."""
+
+    def applies(self) -> bool:
+        conv, s = self.workload, self.workload.sizes
+        return (
+            (conv.layout, conv.dtype, conv.groups) == ("NCHW", "float32", 1)
+            and conv.stride == conv.dilation == (1, 1)
+            and 3 <= s.kernel_height == s.kernel_width <= 5  # larger ones lose too many digits
+            and all(tensor.size <= MAX_ELEMENTS for tensor in self._scratch.values())
+        )
+
+    @property
+    def priority(self) -> int:
+        return 5
+
+    def patches(self, m: int) -> int:
+        s = self.workload.sizes
+        return s.batch * ceil_div(s.out_height, m) * ceil_div(s.out_width, m)
+
+    @cached_property
+    def matrices(self) -> Matrices:
+        s = self.workload.sizes
+        alpha = self.m + s.kernel_width - 1
+        columns = ceil_div(self.patches(self.m), self.column_multiple) * self.column_multiple
+        return Matrices(
+            ProductSizes(alpha * alpha, s.filters, columns, s.channels),
+            Operand("filters", along_depth=False, run=s.filters),
+            Operand("patches", along_depth=False, run=columns),
+            out_run=columns,
+            out="products",
+        )
+
+    def lay_out(self, config: Config) -> Plan:
+        plan = super().lay_out(config)
+        _, filters, columns, channels = self.matrices.sizes
+        results = ("products", "bias", "out") if self.workload.bias else ("products", "out")
+        matrices = transforms(self.m, self.workload.sizes.kernel_width)
+        return replace(
+            plan,
+            constants={**plan.constants, "transforms": matrices, "patches": self.patches(self.m)},
+            scratch={**plan.scratch, **self._scratch},
+            packing=(self.elementwise("from_weight", ("weight", "filters"), channels * filters),),
+            launches=(
+                self.elementwise("from_data", ("data", "patches"), channels * columns),
+                *plan.launches,
+                self.elementwise("to_out", results, filters * columns),
+            ),
+        )
+
+    @cached_property
+    def _scratch(self) -> dict[str, Tensor]:
+        points, filters, columns, channels = self.matrices.sizes
+        return {
+            "filters": Tensor((points, channels, filters), "float32"),
+            "patches": Tensor((points, channels, columns), "float32"),
+            "products": Tensor((points, filters, columns), "float32"),
+        }
+
+
+class WinogradTiled(Winograd):
+    """With tiles sized to the hardware, and the larger transform for any size of image."""
+
+    name = "conv2d_winograd.gpu"
+    column_multiple = 4
+
+    @property
+    def m(self) -> int:
+        # With few patches, reading the transformed weights takes longer than multiplying them.
+        return 4 if self.patches(4) >= 32 else 2
+
+
+class WinogradAutoTVM(Winograd):
+    name = "conv2d_nchw_winograd.cuda"
+
+    @property
+    def m(self) -> int:
+        return 4 if self.workload.sizes.height % 8 == 0 else 2
+
+    def knobs(self) -> Space:
+        points, filters, patches, channels = self.matrices.sizes
+        return Space(
+            tile_b=_Unsplit(points, 4),
+            tile_y=Split(filters, 4),  # blocks, virtual threads, threads, inner
+            tile_x=Split(patches, 4),
+            tile_rc=Split(channels, 2),
+            **unroll_knobs(self.target, (0, 128, 1500)),
+        )
+
+    def facts(self) -> dict[str, Any]:
+        return {**super().facts(), "unroll_explicit": self.space.knobs["unroll_explicit"].values}
+
+    def candidates(self) -> Iterator[Config]:
+        sides = [[-1, *Side.of(threads, work)] for threads, work in SIDES]
+        rest = {"tile_rc": [-1, 8], "auto_unroll_max_step": 1500, "unroll_explicit": 0}
+        fitted = [
+            self.space.nearest({"tile_b": [-1, 1, 1, 1], "tile_y": side, "tile_x": side, **rest})
+            for side in sides
+        ]
+        for config, other in product(fitted, fitted):
+            yield {**config, "tile_x": other["tile_x"]}
+
+    def tiling(self, config: Config) -> Tiling:
+        y, x = Side(*config["tile_y"][1:]), Side(*config["tile_x"][1:])
+        return self.tiling_of(y, x, config["tile_rc"][1], Unrolling.of(config))
+
+
+class _Unsplit(Split):
+    """A split knob whose one value leaves the whole axis to the outermost factor."""
+
+    def __init__(self, length: int, parts: int) -> None:
+        super().__init__(length, parts)
+        self.values = [[length] + [1] * (parts - 1)]
+
+    def __contains__(self, value: object) -> bool:
+        return super().__contains__(value) and value in self.values
+
+    def steps(self, value: list[int]) -> list[list[int]]:
+        return []
