@@ -36,7 +36,7 @@ class Conv2dNCHW(DirectConv2d):
 
         # A larger tile reuses more of what it loads, but every multiprocessor needs a block.
         block = f_threads * y_threads * x_threads
-        outputs = min(32, conv.output.size / (block * 2 * self.target.compute_units))
+        outputs = min(32, conv.output.size / (block * self.target.compute_units))
         f_each = largest_divisor(s.filters // f_threads, min(4, outputs))
         y_each = largest_divisor(s.out_height // y_threads, outputs / f_each)
         x_each = largest_divisor(s.out_width // x_threads, outputs / (f_each * y_each))

@@ -38,7 +38,7 @@ class GpuReduce(Reduction[Reduce]):
 
     def preferred(self) -> Config:
         threads = 512 if self.workload.axis is None else self.side**2
-        return self.spread(min(threads, self.max_threads), values_per_lane=64)
+        return self.spread(min(threads, self.max_threads), values_per_lane=128)
 
     def lay_out(self, config: Config) -> Plan:
         sweep, results = self.sweep(config), self.axes.results

@@ -99,7 +99,7 @@ class Reduction(Template[W]):
         busy = units * _THREADS_PER_UNIT
         lanes = round_up(max(vectors * vector / values_per_lane, 0.75 * busy / groups))
         if axes.rows_are_contiguous:
-            lanes = min(max(lanes, per_line), threads)
+            lanes = min(max(lanes, min(per_line, round_up(vectors / 4))), threads)
         else:
             neighbours = min(max(round_up(0.75 * groups / units), per_sector), per_line)
             lanes = min(lanes, max(1, threads // min(neighbours, round_up(groups))))
@@ -109,7 +109,7 @@ class Reduction(Template[W]):
         per_lane, loads = ceil_div(vectors, lanes), 4 if vector >= 4 else 8
         splits = 1
         if groups * lanes < 0.75 * busy and per_lane > 4 * loads:
-            splits = round_up(min(2 * busy / (groups * lanes), per_lane / (2 * loads)))
+            splits = round_up(min(1.5 * busy / (groups * lanes), per_lane / loads))
         splits = min(splits, _MAX_PARTIALS_PER_LANE * lanes)
         splits = max(splits, round_up(per_lane / (loads * _MAX_STEPS)))
         return {
