@@ -1,18 +1,15 @@
 """One workload beside its peers: results are checked, then the contenders take turns."""
 
 import hashlib
-from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from autotune.bench import peers
 from autotune.bench.results import PeerResult, Result
 from autotune.bench.suite import Entry
-from autotune.bench.timing import Contender, one_round
-from autotune.dispatch import build_from
+from autotune.bench.timing import ROUNDS, Contender, one_round
+from autotune.dispatch import Kernel, Sources, build_from, log_sources
 from autotune.errors import Error
 from autotune.measure.check import Case, mismatch
 from autotune.ops.convolution import Conv2d
@@ -20,10 +17,6 @@ from autotune.ops.products import Dense
 from autotune.target import TargetLike
 from autotune.tensor import Array
 
-if TYPE_CHECKING:
-    from autotune.dispatch import Kernel
-
-ROUNDS = 7
 _OURS = "autotune"
 
 
@@ -31,16 +24,18 @@ def compare(
     entry: Entry,
     target: TargetLike | None = None,
     device: str | None = None,
-    sources: Sequence[Path] = (),
+    sources: Sources | None = None,
     rounds: int = ROUNDS,
 ) -> Result:
     """Time the kernel that `build` chooses from the logs `sources`, beside the installed peers.
 
-    If it cannot be built or is wrong, the result holds the error and no samples.
+    By default those are all but the per-user store. If the kernel cannot be built or is wrong,
+    the result holds the error and no samples.
     """
+    sources = log_sources(store=False) if sources is None else sources
     result = unmeasured(entry)
     try:
-        contest = Contest(entry, build_from(entry.workload, target, device, list(sources)))
+        contest = Contest(entry, build_from(entry.workload, target, device, sources))
         result = contest.result
         for _ in range(0 if result.error else rounds):
             contest.play_round()
@@ -58,7 +53,7 @@ def unmeasured(entry: Entry, error: str | None = None) -> Result:
 class Contest:
     """A kernel and its peers, checked and ready. Each round adds a sample of each to `result`."""
 
-    def __init__(self, entry: Entry, kernel: "Kernel") -> None:
+    def __init__(self, entry: Entry, kernel: Kernel) -> None:
         self.result = result = unmeasured(entry)
         result.origin, result.template = kernel.origin, kernel.template
         result.config = dict(kernel.config)
@@ -89,7 +84,7 @@ class Contest:
                 self.result.peers[name] = PeerResult(version=version, samples=[seconds])
 
 
-def _ours(entry: Entry, kernel: "Kernel", case: Case) -> Contender:
+def _ours(entry: Entry, kernel: Kernel, case: Case) -> Contender:
     device, varying = kernel.device, dict(case.inputs)
     is_layer = isinstance(entry.workload, Conv2d | Dense)
     constants = {name: varying.pop(name) for name in case.inputs if is_layer and name != "data"}

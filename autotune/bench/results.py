@@ -2,11 +2,11 @@
 
 import statistics
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Final, Literal, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, Field
 
-FORMAT = 1
+FORMAT: Final = 1
 # On a CPU a launch costs about 40 µs, so under this a ratio says little about the kernel.
 SHORTEST_COUNTED_SECONDS = 100e-6
 

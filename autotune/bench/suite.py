@@ -151,8 +151,8 @@ def _entry(item: Any, path: Path, number: int) -> Entry:
         if not isinstance(item, dict):
             raise Error('it must be an object with an "operator" and its arguments')
         name, group = item.pop("name", ""), item.pop("group", path.stem)
-        if not isinstance(name, str) or not isinstance(group, str):
-            raise Error("name and group take text")
+        if not all(isinstance(text, str) and text.isprintable() for text in (name, group)):
+            raise Error("name and group take text on one line")
         workload = catalogue.from_json(item)
     except Error as error:
         raise Error(f"{path}, workload {number}: {error}") from None

@@ -12,6 +12,7 @@ from autotune.tensor import Array
 CPU_METHOD = "synchronised wall time, 1"
 GPU_METHOD = "device events, 1"
 
+ROUNDS = 7
 _WARM_UP_SECONDS = 0.015
 _SAMPLE_SECONDS = 0.025
 _MOST_CALLS = 200  # few enough for a GPU's queue

@@ -1,0 +1,113 @@
+"""A folder of runs, one JSON file each, with the steps that have been accepted."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import AwareDatetime, BaseModel, ValidationError
+
+from autotune.bench.results import FORMAT, Machine, Run
+from autotune.errors import Error
+
+MAX_FILE_BYTES = 64 << 20
+
+
+class Acceptance(BaseModel):
+    """From `since` on, this series is judged afresh."""
+
+    name: str  # for whoever reads the file; the workload is what counts
+    workload: dict[str, Any]
+    device: Machine
+    since: AwareDatetime
+    until: AwareDatetime  # the newest run at the time; a failure up to it is accepted too
+    reason: str = ""
+
+
+class Accepted(BaseModel):
+    format: int = FORMAT
+    accepted: list[Acceptance]
+
+
+@dataclass
+class History:
+    runs: list[Run] = field(default_factory=list)  # oldest first
+    accepted: list[Acceptance] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # each unreadable file, with why
+
+
+def read(folder: Path) -> History:
+    """Every run at any depth, pytest-benchmark's saved ones included. A copy counts once."""
+    if not folder.is_dir():
+        raise Error(f"{folder} is not a folder; `autotune bench --history {folder}` starts one")
+    history, runs = History(), {}
+    for path in sorted(folder.rglob("*.json")):
+        if path.name.startswith("."):  # such as the ._ files that macOS leaves
+            continue
+        try:
+            content = _parse(path)
+        except (OSError, ValueError, RecursionError) as error:
+            history.skipped[str(path.relative_to(folder))] = _reason(error)
+            continue
+        if isinstance(content, Run):
+            runs[content.started, content.device] = content
+        else:
+            history.accepted += content.accepted
+    history.runs = sorted(runs.values(), key=lambda run: run.started)
+    return history
+
+
+def prepare(folder: Path) -> None:
+    """Fail before minutes of measuring rather than after."""
+    probe = _write(folder, ".probe", "")
+    probe.unlink()
+
+
+def append(folder: Path, run: Run) -> Path:
+    return _write(folder, f"{run.started:%Y-%m-%dT%H%M%SZ}", run.model_dump_json())
+
+
+def accept(folder: Path, steps: list[Acceptance]) -> Path:
+    return _write(folder, "accepted", Accepted(accepted=steps).model_dump_json(indent=2))
+
+
+def _write(folder: Path, stem: str, text: str) -> Path:
+    """Always a new file, whole or not at all, so that machines can share a history unlocked."""
+    path = folder / f"{stem}-{secrets.token_hex(4)}.json"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(".part")
+        unfinished.write_text(text + "\n", "utf-8")
+        return unfinished.replace(path)
+    except OSError as error:
+        raise Error(f"cannot write to the history {folder}: {error.strerror}") from None
+
+
+def _parse(path: Path) -> Run | Accepted:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MB")
+    document = json.loads(path.read_bytes())
+    if isinstance(document, dict) and "benchmarks" in document:
+        document = _from_pytest_benchmark(document)
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+        raise ValueError("it is not a run of `autotune bench`")
+    if document["format"] > FORMAT:
+        raise ValueError(f"it has format {document['format']}; upgrade autotune to read it")
+    return (Accepted if "accepted" in document else Run).model_validate(document)
+
+
+def _from_pytest_benchmark(saved: dict[str, Any]) -> dict[str, Any]:
+    """benchmarks/conftest.py puts the whole run, in our format, under one key."""
+    if not isinstance(saved.get("autotune"), dict):
+        raise ValueError("it is pytest-benchmark's, but not from benchmarks/test_suite.py")
+    return dict(saved["autotune"])
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    if isinstance(error, json.JSONDecodeError):
+        return f"it is not JSON ({error})"
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,82 @@
+"""A whole suite as one run."""
+
+import subprocess
+import warnings
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from autotune import devices
+from autotune.bench.compare import compare, unmeasured
+from autotune.bench.isolation import Isolated
+from autotune.bench.peaks import measure_peaks
+from autotune.bench.results import FORMAT, Machine, Peaks, Result, Run
+from autotune.bench.suite import Entry
+from autotune.bench.timing import CPU_METHOD, GPU_METHOD
+from autotune.dispatch import Sources
+from autotune.errors import Error
+from autotune.target import Target
+
+
+def run_suite(
+    entries: Sequence[Entry],
+    target: Target,
+    info: devices.DeviceInfo,
+    sources: Sources,
+    rounds: int,
+    timeout: float,
+    on_result: Callable[[int, Result], object] = lambda number, result: None,
+) -> Run:
+    """A workload that fails, crashes or outlasts `timeout` is recorded, and the rest go on."""
+    run = empty_run(target, info)
+    with Isolated(timeout) as process:
+        try:
+            run.peaks = process.call(_peaks, info)
+        except Error as error:
+            warnings.warn(f"the device's peaks could not be measured: {error}", stacklevel=1)
+        for entry in entries:
+            try:
+                result = process.call(compare, entry, target, info.id, sources, rounds)
+            except Error as error:
+                result = unmeasured(entry, str(error))
+            if result.error:
+                process.close()  # a stray write or a dead context must not reach the next one
+            run.results.append(result)
+            on_result(len(run.results), result)
+    return run
+
+
+def empty_run(target: Target, info: devices.DeviceInfo) -> Run:
+    """When, on what and at which commit; no results yet."""
+    is_cpu = info.target.is_cpu
+    machine = Machine(
+        name=info.name,
+        runtime=info.runtime,
+        driver=info.driver,
+        compute_units=info.target.compute_units,
+        is_cpu=is_cpu,
+        method=CPU_METHOD if is_cpu else GPU_METHOD,
+    )
+    return Run(
+        format=FORMAT,
+        started=datetime.now(UTC),
+        version=version("autotune-kernels"),
+        commit=_commit(),
+        device=machine,
+        target=str(target),
+        results=[],
+    )
+
+
+def _peaks(info: devices.DeviceInfo) -> Peaks:
+    return measure_peaks(devices.open_device(info))
+
+
+def _commit() -> str | None:
+    """That of the repository we are run in, which holds the logs or the code under test."""
+    describe = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    try:
+        done = subprocess.run(describe, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.strip()

@@ -1,0 +1,31 @@
+"""Figures in words, alike in the terminal, the summary and the site."""
+
+import math
+
+from autotune.bench.results import GroupMean, Machine
+
+
+def ratio(value: float | None) -> str:
+    return "none" if value is None else f"{value:.2f}×"
+
+
+def change(logarithm: float) -> str:
+    """A change of time: "+20%" is slower."""
+    return f"{math.expm1(logarithm):+.0%}".replace("-", "−")
+
+
+def share(of_peak: tuple[float, str] | None) -> str:
+    return f"{of_peak[0]:.0%} of {of_peak[1]}" if of_peak else ""
+
+
+def counted(mean: GroupMean) -> str:
+    return f"{mean.counted} of {mean.rows}"
+
+
+def machine(device: Machine) -> str:
+    units = "cores" if device.is_cpu else "units"
+    return f"{device.name}, {device.compute_units} {units}, {device.runtime} {device.driver}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,98 @@
+"""`autotune bench`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.bench import suite as suites
+from autotune.bench.timing import ROUNDS
+from autotune.cli.app import app
+from autotune.cli.options import DeviceOption, LogsOption, TargetOption
+from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
+from autotune.errors import Error
+
+if TYPE_CHECKING:
+    from autotune.bench.results import Result, Run
+
+_SUITE_HELP = f"{', '.join(suites.SUITES)}, or a JSON file; repeatable. By default, quick."
+
+
+@app.command()
+def bench(
+    suite: Annotated[list[str] | None, typer.Option(help=_SUITE_HELP)] = None,
+    history: Annotated[Path | None, typer.Option(help="Add the run to this folder.")] = None,
+    target: TargetOption = None,
+    device: DeviceOption = None,
+    logs: LogsOption = None,
+    store: Annotated[bool, typer.Option("--store", help="Read the per-user store too.")] = False,
+    rounds: Annotated[int, typer.Option(min=1, max=1000, help="Samples of each.")] = ROUNDS,
+    timeout: Annotated[int, typer.Option(min=1, max=86400, help="Seconds for a workload.")] = 600,
+    as_json: AsJson = False,
+) -> None:
+    """Time the kernels that `build` chooses, beside the vendor libraries that are installed."""
+    from autotune import devices
+    from autotune.bench import history as histories
+    from autotune.bench.runner import run_suite
+    from autotune.dispatch import log_sources
+
+    complete, info = devices.require_device(target, device)
+    entries = suites.load(suite or ["quick"], gpu=not info.target.is_cpu)
+    sources = log_sources(logs, store=store)
+    if history:
+        histories.prepare(history)
+    tell(f"Timing on {info.id} ({info.name})")
+
+    def progress(number: int, result: "Result") -> None:
+        outcome = duration(result.seconds) if result.seconds else f"failed: {result.error}"
+        tell(f"[{number}/{len(entries)}] {result.name}: {outcome}")
+        for peer, error in result.peer_errors.items():
+            tell(f"warning: {peer} is left out: {error}")
+
+    run = run_suite(entries, complete, info, sources, rounds, timeout, progress)
+    if as_json:
+        show_json(run.model_dump(mode="json"))
+    else:
+        _show_run(run)
+    if history:
+        tell(f"Saved as {histories.append(history, run)}")
+    if all(result.error for result in run.results):
+        raise Error("no workload could be timed")
+
+
+def _show_run(run: "Run") -> None:
+    from autotune.bench import wording
+    from autotune.bench.results import SHORTEST_COUNTED_SECONDS, group_means
+
+    show(wording.machine(run.device))
+    if run.peaks:
+        show(f"Peaks: {run.peaks.flops / 1e9:.0f} GFLOP/s, {run.peaks.bandwidth / 1e9:.1f} GB/s")
+    show()
+    headings = ["Group", "Workload", "Time", "Origin", "Best peer", "Its time", "Ratio", "Peak"]
+    show_table(headings, (_row(result, run) for result in run.results))
+    show()
+    if not any(result.peers or result.error for result in run.results):
+        show("No peer to compare with: pip install torch onnx onnxruntime")
+        return
+    means = group_means(run.results, run.device.is_cpu)
+    show_table(
+        ["Group", "Geometric mean", "Lowest", "Rows counted"],
+        [(m.group, *map(wording.ratio, (m.ratio, m.lowest)), wording.counted(m)) for m in means],
+    )
+    show("\nA ratio is the best peer's time over ours: above 1, ours is faster.")
+    if any(result.ratio and not result.counts(run.device.is_cpu) for result in run.results):
+        shortest = duration(SHORTEST_COUNTED_SECONDS)
+        show(f"One in brackets is not counted: its peer took under {shortest}.")
+
+
+def _row(result: "Result", run: "Run") -> list[str]:
+    from autotune.bench import wording
+
+    ours = [duration(result.seconds) if result.seconds else "failed", result.origin or ""]
+    theirs = ["", "", ""]
+    if result.best_peer and result.peer_seconds:
+        ratio = wording.ratio(result.ratio)
+        ratio = ratio if result.counts(run.device.is_cpu) else f"({ratio})"
+        theirs = [result.best_peer, duration(result.peer_seconds), ratio]
+    share = wording.share(result.share_of_peak(run.peaks))
+    return [result.group, result.name, *ours, *theirs, share]
