@@ -6,7 +6,7 @@ from typing import NamedTuple
 from autotune.ops.convolution import Conv2d, ConvSizes
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import Blocked, ceil_div, evenly, pieces, spread
+from autotune.templates.cpu.core import PAUSE, Region, Blocked, ceil_div, evenly, pieces, spread
 
 
 class Axis(NamedTuple):
@@ -102,7 +102,25 @@ class DirectConv2d(Blocked[Conv2d]):
             for h in pieces(s.out_height, down.outputs)
             for w in pieces(s.out_width, across.outputs)
         ]
+        pause = max(PAUSE // taps, 1)
+        pauses = ceil_div(counts[0], tile.rows) * ceil_div(channels, pause)
+        fresh = (
+            down.outputs * conv.stride[0] * s.width
+            if across.blocks == 1
+            else across.outputs * conv.stride[1]
+        )
+        advance = fresh + max(s.kernel_height - conv.stride[0], 0) * s.width
+        if conv.layout == "NCHW":
+            reads = Region.of(channels, fresh, s.height * s.width, pauses * (panels // shares))
+            writes = Region.of(tile.vectors * lanes, counts[0], s.out_height * s.out_width, pauses)
+        else:
+            reads = Region.of(1, fresh * s.channels, 0, pauses * (panels // shares))
+            writes = Region.of(counts[0], tile.vectors * lanes, s.filters, pauses)
         constants = {
+            "pause": pause,
+            "reads": reads,
+            "writes": writes,
+            "advance": advance,
             "counts": counts,
             **{"sizes": s, "channels": channels, "filters": filters, "panels": panels},
             **{"down": down, "across": across, "steps": steps, "tile": tile, "sums": sums},

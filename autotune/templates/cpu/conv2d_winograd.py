@@ -3,7 +3,7 @@
 from autotune.ops.convolution import Conv2d
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import Blocked, ceil_div, evenly, pieces
+from autotune.templates.cpu.core import PAUSE, Region, Blocked, ceil_div, evenly, pieces
 
 
 class WinogradConv2d(Blocked[Conv2d]):
@@ -43,7 +43,21 @@ class WinogradConv2d(Blocked[Conv2d]):
         square_step = ceil_div(s.channels, lanes)
         input_step, sum_step = (down * across * square_step) | 1, (down * across * tile.vectors) | 1
         pitch = (ceil_div(across * side + 2, lanes) * lanes) | 1
+        pauses = points * ceil_div(down * across, tile.rows) * ceil_div(s.channels, PAUSE)
+        fresh = down * side * s.width
+        if self.workload.layout == "NCHW":
+            reads = Region.of(s.channels, fresh, s.height * s.width, pauses * (panels // shares))
+            writes = Region.of(
+                tile.vectors * lanes, down * side * s.out_width, s.out_height * s.out_width, pauses
+            )
+        else:
+            reads = Region.of(1, fresh * s.channels, 0, pauses * (panels // shares))
+            writes = Region.of(down * side * s.out_width, tile.vectors * lanes, s.filters, pauses)
         constants = {
+            "pause": PAUSE,
+            "reads": reads,
+            "writes": writes,
+            "advance": fresh,
             **{"side": side, "down": down, "across": across, "blocks": blocks, "pitch": pitch},
             **{"square_step": square_step, "input_step": input_step, "sum_step": sum_step},
             **{"tile": tile, "panels": panels, "shares": shares},

@@ -10,6 +10,9 @@ from autotune.tensor import Tensor
 
 F = TypeVar("F", bound=Fusable)
 
+LINE = 16  # floats in a cache line
+PAUSE = 8  # steps of the product between bursts of fetches
+
 
 class Tile(NamedTuple):
     """Sums held in registers: rows of the data, by vectors along the weights' outputs."""
@@ -29,6 +32,21 @@ class Workspace(NamedTuple):
     vectors: int
     tasks: int
     is_local: bool
+
+
+class Region(NamedTuple):
+    """Runs of floats to fetch ahead of their use, `burst` at each pause of the product."""
+
+    length: int
+    stride: int
+    burst: int
+
+    @staticmethod
+    def of(runs: int, length: int, stride: int, pauses: int) -> "Region":
+        lines = ceil_div(length, LINE) + 1  # a run may start anywhere in a line
+        return Region(
+            length + LINE - 1, stride, LINE * min(ceil_div(lines, max(pauses // runs, 1)), 32)
+        )
 
 
 class Blocked(Template[F]):

@@ -3,7 +3,7 @@
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import Blocked, ceil_div, evenly, pieces
+from autotune.templates.cpu.core import PAUSE, Region, Blocked, ceil_div, evenly, pieces
 
 
 class PanelProduct(Blocked[Product]):
@@ -27,7 +27,13 @@ class PanelProduct(Blocked[Product]):
         depth = min(ceil_div(evenly(s.depth, config["depth"]), lanes) * lanes, s.depth)
         blocks, panels = ceil_div(s.rows, block), ceil_div(s.columns, tile.vectors * lanes)
         shares = min(config["shares"], panels)
+        pauses = ceil_div(block, tile.rows) * ceil_div(s.depth, PAUSE)
+        reads = Region.of(1, block * s.depth, 0, pauses * (panels // shares))
+        writes = Region.of(block, tile.vectors * lanes, s.columns, pauses)
         constants = {
+            "pause": PAUSE,
+            "reads": reads,
+            "writes": writes,
             **{"tile": tile, "block": block, "blocks": blocks, "counts": pieces(s.rows, block)},
             **{"depth": depth, "panels": panels, "shares": shares, "prepacked": prepacked},
         }
