@@ -42,7 +42,7 @@ class Walk:
         self._target, self._rounds = target, rounds
         self.size = math.prod(run.length for run in runs)
         *others, self.line = runs or [Run(1, 1, False)]
-        too_short = self.line.reduced and self.line.length < target.vector_width
+        too_short = self.line.reduced and self.line.length < min(8, target.vector_width)
         if too_short and others and others[-1].length > self.line.length:
             others[-1], self.line = self.line, others[-1]  # each lane takes a short row
         self.along = self.line.reduced
