@@ -67,7 +67,9 @@ def test_every_setting_of_the_unroll_knobs_gives_other_source():
     assert len(sources) == 6
 
 
-@pytest.mark.parametrize(("steps", "explicit"), [(0, 0), (512, 1)])
+@pytest.mark.parametrize(
+    ("steps", "explicit"), [(0, 0), pytest.param(512, 1, marks=pytest.mark.slow)]
+)
 def test_direct_with_every_factor_in_play(steps, explicit):
     workload = ops.conv2d((2, 4, 32, 19), (16, 4, 4, 4), **UNEVEN, **FUSED)
     config = {name: [2, 2, 2, 2] for name in ("tile_f", "tile_y", "tile_x")}
@@ -97,6 +99,7 @@ def test_a_nan_passes_relu_and_does_not_leak_into_the_padding():
     assert fault(workload, GPU, DIRECT, arrays=arrays) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("workload", "name"),
     [

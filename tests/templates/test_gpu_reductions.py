@@ -104,6 +104,7 @@ def test_nan_ties_and_infinities_as_in_numpy(op, axis, config):
     assert rows_fault(ops.reduce, rows, config, axis, op=op) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["sum", "prod", "mean", "argmax", "min"])
 def test_integers_at_the_ends_of_their_range(op):
     rows = np.random.default_rng(0).integers(LOWEST, HIGHEST, (3, 1100), np.int32) | 1
@@ -111,6 +112,13 @@ def test_integers_at_the_ends_of_their_range(op):
     assert rows_fault(ops.reduce, rows, SPLIT, op=op) is None
 
 
+@pytest.mark.parametrize("vector", [2, 8])
+def test_float16_in_vectors_of_every_width(vector):
+    workload = ops.softmax((32, 8), axis=0, dtype="float16")
+    assert fault(workload, GPU, config=ONE_BLOCK | {"vector": vector}) is None
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [(0, 2), (1, 3)])
 def test_an_index_counts_through_axes_that_lie_apart(axis):
     assert fault(ops.reduce((5, 7, 3, 8), op="argmax", axis=axis), GPU) is None
