@@ -42,12 +42,9 @@ class TensorTiled(Tiled[W]):
         )
 
     def candidates(self) -> Iterator[Config]:
-        choices = product(_SIDES, _SIDES, (3, 2), self.split_choices(least_depth=128))
-        for (warps_y, work_y), (warps_x, work_x), stages, splits in choices:
-            yield {
-                **{"warps_y": warps_y, "warps_x": warps_x, "work_y": work_y, "work_x": work_x},
-                **{"tile_k": 32, "stages": stages, "split_k": splits},
-            }
+        for (warps_y, work_y), (warps_x, work_x), stages in product(_SIDES, _SIDES, (3, 2)):
+            warps = {"warps_y": warps_y, "warps_x": warps_x}
+            yield {**warps, "work_y": work_y, "work_x": work_x, "tile_k": 32, "stages": stages}
 
     def tiling(self, config: Config) -> Tiling:
         work_y, work_x, depth = config["work_y"], config["work_x"], config["tile_k"]

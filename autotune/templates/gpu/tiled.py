@@ -7,8 +7,12 @@ A template inherits from one of each.
 
 from abc import abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from autotune.errors import InvalidConfig
 from autotune.ops.convolution import Conv2d
 from autotune.ops.products import Product, ProductSizes
 from autotune.plan import Launch, Plan
@@ -21,7 +25,7 @@ W = TypeVar("W", bound=Product | Conv2d)
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
 _REGISTER_FILE = 65536  # of one multiprocessor
 # Typical of recent GPUs. They only rank the candidates for a default config.
-_STEP_LATENCY_CYCLES = 300
+_STEP_LATENCY_CYCLES = 500
 _LAUNCH_CYCLES = 4000
 _BYTES_PER_CYCLE = 24  # between one multiprocessor and the L2 cache
 
@@ -71,14 +75,21 @@ class Tiled(Template[W]):
 
     @abstractmethod
     def candidates(self) -> Iterable[Config]:
-        """Good configs for products of every size. The default is the likeliest of them."""
+        """Good tiles for products of every size, the smallest last; configs but for split_k."""
 
     def facts(self) -> dict[str, Any]:
         return {"tensor_cores": self.uses_tensor_cores, "warp_width": self.target.warp_size}
 
     def preferred(self) -> Config:
-        candidates = list(self.candidates())
-        return min(filter(self.is_valid, candidates), key=self._cycles, default=candidates[-1])
+        knob = self.space.knobs.get("split_k")
+        splits = [{"split_k": n} for n in knob.values] if knob else [{}]
+        candidates, guesses = list(self.candidates()), []
+        for candidate in candidates:
+            with suppress(InvalidConfig):
+                tiling = self.tiling(candidate)
+                guesses += [(self._cycles(tiling, split), candidate | split) for split in splits]
+        ranked = (config for _, config in sorted(guesses, key=itemgetter(0)))
+        return next(filter(self.is_valid, ranked), candidates[-1] | splits[0])
 
     def split_choices(self, least_depth: int) -> list[int]:
         """Values for the knob split_k: at most how many blocks share the sum of one tile."""
@@ -93,7 +104,7 @@ class Tiled(Template[W]):
 
     def lay_out(self, config: Config) -> Plan:
         matrices, tiling = self.matrices, self.tiling(config)
-        sizes, itemsize = matrices.sizes, self.workload.output.itemsize
+        sizes, itemsize = matrices.sizes, self._itemsize
         spare_registers = min(255, _REGISTER_FILE // tiling.threads)
         require_at_most("registers per thread", tiling.registers, spare_registers)
         blocks, steps, splits = self._share_out(tiling, config)
@@ -143,6 +154,10 @@ class Tiled(Template[W]):
         threads = self._elementwise_threads
         return Launch(kernel, arguments, (ceil_div(count, threads), 1, 1), (threads, 1, 1))
 
+    @cached_property
+    def _itemsize(self) -> int:
+        return self.workload.output.itemsize
+
     @property
     def _elementwise_threads(self) -> int:
         return min(128, self.target.max_threads)
@@ -155,13 +170,12 @@ class Tiled(Template[W]):
         tiles = batch * ceil_div(rows, tiling.rows) * ceil_div(columns, tiling.columns)
         return tiles * splits, steps, splits
 
-    def _cycles(self, config: Config) -> float:
+    def _cycles(self, tiling: Tiling, config: Config) -> float:
         """A guess at the time: large tiles move less data, but small ones fill the device."""
-        tiling, units = self.tiling(config), self.target.compute_units
         blocks, steps, splits = self._share_out(tiling, config)
-        queued = ceil_div(blocks, units)
-        resident = min(16, _REGISTER_FILE // (tiling.threads * tiling.registers))
-        loaded = (tiling.rows + tiling.columns) * tiling.depth * self.workload.output.itemsize
+        queued = ceil_div(blocks, self.target.compute_units)
+        resident = min(16, _REGISTER_FILE // (tiling.threads * tiling.registers)) or 1
+        loaded = (tiling.rows + tiling.columns) * tiling.depth * self._itemsize
         busy = queued * max(tiling.step_cycles, loaded / _BYTES_PER_CYCLE)
         alone = _STEP_LATENCY_CYCLES + tiling.step_cycles * max(1, 128 / tiling.threads)
         cycles = (steps + 1) * max(busy, ceil_div(queued, resident) * alone)

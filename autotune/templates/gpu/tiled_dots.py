@@ -25,21 +25,14 @@ class DotTiled(Tiled[W]):
 
     def candidates(self) -> Iterator[Config]:
         _, rows, columns, _ = self.matrices.sizes
-        threads = min(128, self.target.max_threads)
+        thin, threads = min(rows, columns, 8), min(128, self.target.max_threads)
+        reuse = min(thin, 4)  # of the thin operand, by each thread
+        work_y, work_x = (thin, reuse) if rows <= columns else (reuse, thin)
         # A whole warp reads each row; more threads only if each still has four loads in flight.
         threads_k = min(threads, max(self._loads_per_sum // 4, min(32, self._loads_per_sum)))
-        thin = min(rows, columns, 8)
-        reuse = min(thin, 4)  # of the thin operand, by each thread
-        for splits in self.split_choices(least_depth=4096):
-            yield self.space.nearest(
-                {
-                    "threads_k": threads_k,
-                    "groups": min(threads // threads_k, max(rows, columns) // reuse),
-                    "work_y": thin if rows <= columns else reuse,
-                    "work_x": reuse if rows <= columns else thin,
-                    "split_k": splits,
-                }
-            )
+        groups = min(threads // threads_k, max(rows, columns) // reuse)
+        wanted = {"threads_k": threads_k, "groups": groups, "work_y": work_y, "work_x": work_x}
+        yield self.space.nearest({**wanted, "split_k": 1})
 
     def tiling(self, config: Config) -> Tiling:
         threads_k, groups = config["threads_k"], config["groups"]

@@ -1,6 +1,7 @@
 """The core for any GPU: tiles pass through shared memory into a register tile per thread."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from autotune.space import Config, Space
@@ -62,16 +63,11 @@ class RegisterTiled(Tiled[W]):
         )
 
     def candidates(self) -> Iterator[Config]:
-        for threads_y, work_y in SIDES:
-            for threads_x, work_x in SIDES:
-                # The largest register tile has no room to fetch more than 8 deep.
-                depth = 8 if work_y * work_x == 64 or self.matrices.sizes.depth < 64 else 16
-                for splits in self.split_choices(least_depth=64):
-                    yield {
-                        **{"threads_y": threads_y, "threads_x": threads_x},
-                        **{"work_y": work_y, "work_x": work_x},
-                        **{"tile_k": depth, "split_k": splits},
-                    }
+        for (threads_y, work_y), (threads_x, work_x) in product(SIDES, SIDES):
+            threads = {"threads_y": threads_y, "threads_x": threads_x}
+            # The largest register tile has no room to fetch more than 8 deep.
+            depth = 8 if work_y * work_x == 64 or self.matrices.sizes.depth < 64 else 16
+            yield {**threads, "work_y": work_y, "work_x": work_x, "tile_k": depth}
 
     def tiling(self, config: Config) -> Tiling:
         y = Side.of(config["threads_y"], config["work_y"])
