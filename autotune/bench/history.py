@@ -47,7 +47,7 @@ def read(folder: Path) -> History:
             continue
         try:
             content = _parse(path)
-        except (OSError, ValueError, RecursionError) as error:
+        except (OSError, ValueError, OverflowError, RecursionError) as error:
             history.skipped[str(path.relative_to(folder))] = _reason(error)
             continue
         if isinstance(content, Run):

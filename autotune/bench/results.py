@@ -2,9 +2,10 @@
 
 import statistics
 from collections.abc import Iterable
+from datetime import UTC
 from typing import Annotated, Any, Final, Literal, NamedTuple
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
 
 FORMAT: Final = 1
 # On a CPU a launch costs about 40 µs, so under this a ratio says little about the kernel.
@@ -12,6 +13,7 @@ SHORTEST_COUNTED_SECONDS = 100e-6
 
 Seconds = Annotated[float, Field(gt=1e-12, lt=1e9)]
 Rate = Annotated[float, Field(ge=1, lt=1e30)]
+Moment = Annotated[AwareDatetime, AfterValidator(lambda when: when.astimezone(UTC))]
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 
 
@@ -93,7 +95,7 @@ class Result(BaseModel):
 
 class Run(BaseModel):
     format: Literal[1]
-    started: AwareDatetime
+    started: Moment
     version: str  # autotune's
     commit: str | None = None
     device: Machine

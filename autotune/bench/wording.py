@@ -1,6 +1,7 @@
 """Figures in words, alike in the terminal, the summary and the site."""
 
 import math
+from datetime import datetime
 
 from autotune.bench.results import GroupMean, Machine
 
@@ -29,3 +30,7 @@ def machine(device: Machine) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def moment(when: datetime) -> str:
+    return f"{when:%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,143 @@
+"""Whether a workload's times show a real change. Times and sizes here are natural logarithms.
+
+A change must show in two views. One is our time less the machine's, which the peers reveal: that
+excuses a busy machine. The other is our fastest round alone: that excuses a peer which got faster.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from autotune.bench.results import Result
+from autotune.tensor import Array
+
+CONFIRMING_RUNS = 3
+RUNS_TO_JUDGE = 2 * CONFIRMING_RUNS
+SMALLEST_CHANGE = math.log(1.1)
+
+_LONG_BASELINE, _SHORT_BASELINE = 15, 5  # in runs
+_DRIFT_RUNS = 10
+_NOISE_RUNS = 60
+_PRIOR_RUNS = 10  # so many runs of its own weigh as much as the device's usual noise
+_LATEST = slice(-CONFIRMING_RUNS, None)
+
+
+class View(NamedTuple):
+    times: Array
+    noise: float  # the standard deviation of one run
+
+    @staticmethod
+    def of(times: Array) -> "View":
+        """Noise is taken from the jumps between runs, so that steps and spikes hardly count."""
+        jumps = np.sort(np.abs(np.diff(times[-_NOISE_RUNS:])))[:-1]
+        noise = np.minimum(jumps, 3 * np.median(jumps)).mean() if jumps.size else 0
+        return View(times, float(noise))
+
+    def leaning_on(self, usual_noise: float) -> "View":
+        """A few runs may agree by luck, so a short series heeds the device's other workloads."""
+        weights = [min(len(self.times), _NOISE_RUNS), _PRIOR_RUNS]
+        blended = math.sqrt(np.average([self.noise**2, usual_noise**2], weights=weights))
+        return View(self.times, max(self.noise, blended))
+
+    @property
+    def margin(self) -> float:
+        """How far beyond a baseline each confirming run must be. Few runs make noise uncertain."""
+        return max(SMALLEST_CHANGE, self.noise * (2.5 + 8 / max(len(self.times), 1)))
+
+    def excess(self, baseline: slice) -> Array:
+        return self.times - float(np.median(self.times[baseline]))
+
+    def baselines(self, start: int) -> list[slice]:
+        """Since run `start`: the best stretch, the runs just before the latest, and the first."""
+        stop = len(self.times) - CONFIRMING_RUNS
+        length = min(_LONG_BASELINE, stop - start)
+        levels = np.median(sliding_window_view(self.times[start:stop], length), axis=1)
+        best = start + int(levels.argmin())
+        short = min(_SHORT_BASELINE, length)
+        return [slice(best, best + length), slice(stop - short, stop), slice(start, start + short)]
+
+    def has_risen(self, baseline: slice) -> bool:
+        excess = self.excess(baseline)
+        if excess[_LATEST].min() > self.margin:
+            return True
+        # More runs see through more noise, which is how drift shows on a noisy machine.
+        return bool(
+            baseline.stop <= len(excess) - _DRIFT_RUNS
+            and np.median(excess[-_DRIFT_RUNS:]) > max(SMALLEST_CHANGE, 0.8 * self.margin)
+            and excess[_LATEST].min() > SMALLEST_CHANGE / 2
+        )
+
+
+class Slowdown(NamedTuple):
+    size: float
+    baseline: slice  # the runs that it is measured against
+
+
+class Trend(NamedTuple):
+    relative: View
+    fastest: View
+    machine: Array  # how slow the machine was in each run
+
+    @staticmethod
+    def of(results: Sequence[Result]) -> "Trend":
+        machine = _machine_slowness(results)
+        medians = np.log([result.seconds or math.nan for result in results])
+        fastest = np.log([min(result.samples) for result in results])
+        return Trend(View.of(medians - machine), View.of(fastest), machine)
+
+    @property
+    def margin(self) -> float:
+        return min(self.relative.margin, self.fastest.margin)
+
+    def slowdown(self, start: int = 0) -> Slowdown | None:
+        """The regression that stands at the last run, however long after `start` it began."""
+        if len(self.machine) - start < RUNS_TO_JUDGE:
+            return None
+        for view in (self.relative, self.fastest):
+            for baseline in filter(view.has_risen, view.baselines(start)):
+                relative, fastest, machine = (
+                    float(np.median(times[_LATEST]) - np.median(times[baseline]))
+                    for times in (self.relative.times, self.fastest.times, self.machine)
+                )
+                if self._is_real(relative, fastest, machine):
+                    return Slowdown(relative, baseline)
+        return None
+
+    def steps(self) -> dict[int, float]:
+        """Each run at which a lasting change began, with its size. Negative is faster."""
+        found: dict[int, float] = {}
+        if len(self.machine) < RUNS_TO_JUDGE:
+            return found
+        series = np.stack([self.relative.times, self.fastest.times, self.machine])
+        before, after = np.split(sliding_window_view(series, RUNS_TO_JUDGE, axis=1), 2, axis=2)
+        excess = after - np.median(before, axis=2, keepdims=True)
+        sizes = np.median(excess, axis=2)
+        signs = np.sign(sizes[0])
+        least = (excess * signs[:, None]).min(axis=2)
+        holds = (least[0] > self.relative.margin) | (least[1] > self.fastest.margin)
+        for window in np.flatnonzero(holds).tolist():
+            is_seen = found and window < max(found)  # the windows just after a step see it too
+            if not is_seen and self._is_real(*sizes[:, window] * signs[window]):
+                found[window + CONFIRMING_RUNS] = float(sizes[0, window])
+        return found
+
+    def _is_real(self, relative: float, fastest: float, machine: float) -> bool:
+        """Whether both views agree. A much slowed machine does not slow all contenders alike."""
+        is_ours = fastest > relative / 2 - 2 * self.fastest.noise
+        return is_ours and relative > max(SMALLEST_CHANGE, machine / 2)
+
+
+def _machine_slowness(results: Sequence[Result]) -> Array:
+    """The peers' mean time. One that is new or upgraded joins at the level that the rest show."""
+    offsets: dict[tuple[str, str], float] = {}
+    levels: list[float] = []
+    for result in results:
+        times = {(name, p.version): math.log(p.seconds) for name, p in result.peers.items()}
+        known = [times[peer] - offsets[peer] for peer in times if peer in offsets]
+        known = known or levels[-_SHORT_BASELINE:] or [0.0]
+        levels.append(sum(known) / len(known))
+        offsets |= {peer: times[peer] - levels[-1] for peer in times if peer not in offsets}
+    return np.array(levels)

@@ -1,0 +1,52 @@
+"""`autotune dashboard`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from autotune.cli.app import app
+from autotune.cli.options import LogsOption
+from autotune.cli.output import AsJson, duration, show, show_json, tell
+from autotune.errors import Error
+
+
+@app.command()
+def dashboard(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The history: a folder of runs.")],
+    out: Annotated[Path | None, typer.Option(help="Write the site into this folder.")] = None,
+    logs: LogsOption = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 on a regression.")] = False,
+    accept: Annotated[
+        list[str] | None, typer.Option(help="Accept a regression, by name, pattern or id.")
+    ] = None,
+    reason: Annotated[str, typer.Option(help="Why it is accepted.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Judge a benchmark history, print a Markdown summary, and write it up as a static site."""
+    from autotune.bench import history, series
+    from autotune.bench.overview import Overview
+    from autotune.bench.site import write_site
+    from autotune.records.log import log_files, read_log
+
+    records = [record for file in log_files(logs) for record in read_log(file)]
+    past = history.read(folder)
+    for file, why in past.skipped.items():
+        tell(f"warning: {folder / file} is skipped: {why}")
+    overview = Overview.of(past)
+    if accept:
+        steps = series.accept(overview.series, accept, reason)
+        saved = history.accept(folder, steps)
+        tell(f"Accepted {', '.join(step.name for step in steps)}; deleting {saved} undoes that")
+        past.accepted += steps
+        overview = Overview.of(past)
+    if out:
+        tell(f"Wrote {write_site(overview, records, out, duration)}")
+    if as_json:
+        show_json(overview.to_json())
+    else:
+        show(overview.to_markdown())
+    if check and past.skipped and not past.runs:
+        raise Error(f"nothing was checked: no file in {folder} is a readable run")
+    if check and overview.alarms:
+        raise typer.Exit(1)
