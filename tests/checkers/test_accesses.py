@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 
 import pytest
 
@@ -13,9 +14,12 @@ from tests.draws import template_names
 from tests.support import CPU, GPU, ROOT, require
 
 pytestmark = pytest.mark.slow
+# Unoptimised, as Oclgrind cannot run all that its own optimiser emits.
+OCLGRIND = ("oclgrind", "--data-races", "--max-errors", "3", "--build-options", "-cl-opt-disable")
 RUNS = ("-m", "tests.checkers.runs")
 # Oclgrind interprets, and the stand-in compiles twice, so these are what the time allows.
-DRAWS = {"cuda": 5, GPU: 4, f"{CPU} -vector_width=16": 2, f"{CPU} -vector_width=4": 2}
+CUDA = "cuda -arch=sm_90"
+DRAWS = {CUDA: 5, GPU: 4, f"{CPU} -vector_width=16": 2, f"{CPU} -vector_width=4": 2}
 CASES = [(target, name) for target in DRAWS for name in template_names(target)]
 
 
@@ -25,21 +29,13 @@ def check(tmp_path):
 
     def check(what, target, *arguments):
         arguments = [*RUNS, what, target, *map(str, arguments)]
-        if target == "cuda":
+        if target == CUDA:
             result = cuda_standin.python(*arguments)
             report = result.stderr if "illegal memory access" in result.stderr else ""
         else:
             require(shutil.which("oclgrind"), "oclgrind")
             log = tmp_path / "oclgrind.log"  # it exits with 0 whatever it finds
-            command = [
-                "oclgrind",
-                "--data-races",
-                "--max-errors",
-                "3",
-                "--log",
-                log,
-                sys.executable,
-            ]
+            command = [*OCLGRIND, "--log", log, sys.executable]
             environment = {**os.environ, "PYOPENCL_NO_CACHE": "1"}
             result = subprocess.run(
                 command + arguments, cwd=ROOT, env=environment, capture_output=True, text=True
@@ -52,7 +48,8 @@ def check(tmp_path):
 
 @pytest.mark.parametrize(("target", "name"), CASES)
 def test_a_template_is_clean(check, target, name):
-    report, failure = check("drawn", target, name, CASES.index((target, name)), DRAWS[target])
+    seed = zlib.crc32(f"{target} {name}".encode())
+    report, failure = check("drawn", target, name, seed, DRAWS[target])
     assert not report and not failure, report or failure
 
 
@@ -61,12 +58,12 @@ def test_no_template_is_left_out():
     assert {name for _, name in CASES} == built_in - {"custom"}
 
 
-@pytest.mark.parametrize("target", ["cuda", GPU])
+@pytest.mark.parametrize("target", [CUDA, GPU])
 def test_the_kernel_that_faults_are_planted_in_is_clean(check, target):
     assert check("planted", target, "", "") == ("", "")
 
 
-@pytest.mark.parametrize("target", ["cuda", GPU])
+@pytest.mark.parametrize("target", [CUDA, GPU])
 @pytest.mark.parametrize(
     ("old", "new", "by_standin", "by_oclgrind"),
     [
@@ -80,4 +77,4 @@ def test_the_kernel_that_faults_are_planted_in_is_clean(check, target):
 )
 def test_a_planted_fault_is_found(check, target, old, new, by_standin, by_oclgrind):
     report, _ = check("planted", target, old, new)
-    assert (by_standin if target == "cuda" else by_oclgrind) in report
+    assert (by_standin if target == CUDA else by_oclgrind) in report

@@ -1,0 +1,94 @@
+"""The acceptance command, rehearsed on tiny shapes without a GPU."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+import autotune
+from tests import cuda_standin
+from tests.support import ROOT, require
+
+pytestmark = pytest.mark.slow
+SUITE = [
+    {"name": "first", "operator": "softmax", "data": [3, 40]},
+    {"name": "second", "operator": "dense", "data": [5, 12], "weight": [7, 12]},
+]
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def start(request, tmp_path):
+    (tmp_path / "tiny.json").write_text(json.dumps(SUITE))
+    options = ["--out", "out", "--suite", "tiny.json", "--trials", "2", "--target", request.param]
+    if request.param == "cuda":
+        require(cuda_standin.available(), cuda_standin.NEEDS)
+        python, environment = [sys.executable], cuda_standin.environment()
+        options += ["--check", "softmax.gpu", "--no-peaks"]  # peaks would take the stand-in hours
+    else:
+        python = [sys.executable, "-S"]  # which hides an editable install
+        environment = {**os.environ, "PYTHONPATH": sysconfig.get_path("purelib")}
+        options += ["--check", "softmax.cpu"]
+
+    def start(*more):
+        command = [*python, ROOT / "benchmarks/gpu_acceptance.py", *options, *more]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.Popen(command, cwd=tmp_path, env=environment, text=True, **pipes)
+
+    return start
+
+
+def findings(tmp_path):
+    return json.loads((tmp_path / "out/results.json").read_text())
+
+
+def test_a_run_that_is_cut_off_is_continued(start, tmp_path):
+    table, log = tmp_path / "out/table.md", tmp_path / "out/tuning.log"
+    with start() as process:
+        assert any(line.startswith("first: ") for line in process.stdout)
+        process.kill()
+    before, records = findings(tmp_path), log.read_text()
+    assert list(before["results"]) == ["first"] and before["results"]["first"]["samples"]
+    assert "| second | 0 |  | pending |" in table.read_text()
+    assert all(of and not any(of.values()) for of in before["checks"].values())
+
+    with start() as process:
+        output = process.stdout.read()
+    assert process.returncode == 0, output
+    assert ": right" not in output  # no check is repeated
+    assert output.index("second: ") < output.index("first: ")
+    assert findings(tmp_path)["trials"] == {"first": 2, "second": 2}
+    assert all(row["origin"] == "tuned" for row in findings(tmp_path)["results"].values())
+    assert "pending" not in table.read_text() and "FAILED" not in table.read_text()
+    assert log.read_text().startswith(records)
+    assert sum(not record.is_retiming for record in autotune.read_log(log)) == 4
+
+
+@pytest.mark.parametrize("start", ["opencl"], indirect=True)
+def test_another_devices_folder_is_left_alone(start, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/results.json").write_text('{"device": "another"}')
+    with start() as process:
+        assert "is from another; choose another --out" in process.stdout.read()
+    assert process.returncode == 1 and findings(tmp_path) == {"device": "another"}
+
+
+@pytest.mark.parametrize("start", ["opencl"], indirect=True)
+def test_it_stops_by_itself_when_the_time_is_up(start, tmp_path):
+    with start("--suite", "resnet18", "--minutes", "0.2", "--no-peaks") as process:
+        output = process.stdout.read()
+    assert process.returncode == 0, output
+    assert "pending" in (tmp_path / "out/table.md").read_text()
+
+
+@pytest.mark.parametrize("start", ["cuda"], indirect=True)
+def test_a_workload_that_fails_is_reported_and_the_rest_go_on(start, tmp_path):
+    huge = {"name": "huge", "operator": "softmax", "data": [40000, 40000]}
+    (tmp_path / "tiny.json").write_text(json.dumps([huge, SUITE[0]]))
+    with start() as process:
+        output = process.stdout.read()
+    assert process.returncode == 1
+    assert "FAILED huge: " in output and "too big" in output
+    assert findings(tmp_path)["results"]["first"]["samples"]
