@@ -1,6 +1,11 @@
 import os
+import tempfile
+import warnings
 
 import pytest
+
+from autotune import paths
+from autotune.cli import main
 
 
 @pytest.fixture(autouse=True)
@@ -15,3 +20,29 @@ def home(tmp_path, monkeypatch):
 def compiler_cache(tmp_path_factory):
     """Keep the tests' kernels out of the user's cache."""
     os.environ.setdefault("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_turns(tmp_path_factory):
+    """Tuners take turns through a file in the temporary folder. Parallel tests need not."""
+    os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("tmp"))
+
+
+@pytest.fixture
+def no_reference_logs(tmp_path, monkeypatch):
+    (tmp_path / "shipped").mkdir()
+    monkeypatch.setattr(paths, "REFERENCE_LOGS", tmp_path / "shipped")
+    return tmp_path / "shipped"
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """The command, in this process: its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["autotune", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exited, warnings.catch_warnings(action="default"):
+            main()
+        return exited.value.code or 0, *capsys.readouterr()
+
+    return run

@@ -1,6 +1,9 @@
 """Helpers that tests of several folders share."""
 
 import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -37,3 +40,16 @@ def fault(workload, target, name=None, config=None, arrays=None):
     executable = Executable(device, template.program(config or template.default), target)
     case = Case.of(workload) if arrays is None else Case.with_inputs(workload, arrays)
     return Rig(device, case).check(executable)[1]
+
+
+def run_autotune(*arguments, **options):
+    """The command, in a process of its own."""
+    command = [sys.executable, "-m", "autotune", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)

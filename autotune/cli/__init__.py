@@ -5,6 +5,8 @@ import pkgutil
 import sys
 import warnings
 
+import typer
+
 from autotune.cli.app import app
 from autotune.cli.output import tell
 from autotune.errors import Error
@@ -15,7 +17,11 @@ def main() -> None:
         importlib.import_module(module.name)
     warnings.showwarning = lambda message, *where, **more: tell(f"warning: {message}")
     try:
-        app(prog_name="autotune")
+        sys.exit(app(prog_name="autotune", standalone_mode=False))
+    except typer.TyperException as error:  # a flag that is unknown or has a wrong value
+        if message := error.format_message():
+            tell(f"error: {message}")
+        sys.exit(2)
     except Error as error:
         tell(f"error: {error}")
         sys.exit(1)

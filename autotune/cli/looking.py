@@ -1,7 +1,7 @@
 """The commands that only look: `devices`, `space` and `explain`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from autotune import devices
@@ -22,7 +22,8 @@ def list_devices(scheduler: options.SchedulerOption = None, as_json: AsJson = Fa
     if scheduler:
         from autotune.measure.cluster import offered_devices
 
-        found = offered_devices(scheduler)
+        offered = offered_devices(scheduler).items()
+        found = [replace(info, id=f"{worker}/{info.id}") for worker, info in offered]
     else:
         found = [info for name in devices.BACKENDS for info in devices.discover(name)[0]]
         missing = {name: why for name in devices.BACKENDS if (why := devices.discover(name)[1])}

@@ -43,7 +43,7 @@ def open_device(info: DeviceInfo) -> Device:
 
 def place(target: TargetLike | None, device: str | None = None) -> Placement:
     """Complete a target from its device, if that is present and the target names no model."""
-    wanted = _wanted(target)
+    wanted = wanted_target(target)
     if wanted is not None and device is None:
         backend = wanted.kind.attribute("backend")
         if wanted.model != "unknown" or not backend or not discover(backend)[0]:
@@ -55,14 +55,12 @@ def require_device(
     target: TargetLike | None, device: str | None = None
 ) -> tuple[Target, DeviceInfo]:
     """As `place`, for work that has to run: the device that will run it, or `DeviceError`."""
-    wanted = _wanted(target)
+    wanted = wanted_target(target)
     info = _select(wanted, device)
-    if wanted is None:
-        return info.target, info
-    return (_completed(wanted, info.target) if wanted.model == "unknown" else wanted), info
+    return completed(wanted, info.target), info
 
 
-def _wanted(target: TargetLike | None) -> Target | None:
+def wanted_target(target: TargetLike | None) -> Target | None:
     wanted = Target.current() if target is None else Target(target)
     if wanted is not None and wanted.libs:
         libs = ",".join(wanted.libs)
@@ -71,7 +69,7 @@ def _wanted(target: TargetLike | None) -> Target | None:
 
 
 def _select(target: Target | None, device: str | None) -> DeviceInfo:
-    backends = BACKENDS if target is None else (_backend_name(target),)
+    backends = BACKENDS if target is None else (backend_name(target),)
     for backend in backends:
         if device is not None and str(device).partition(":")[0] != backend:
             continue
@@ -89,7 +87,7 @@ def _select(target: Target | None, device: str | None) -> DeviceInfo:
     raise DeviceError(f"{reasons}. Devices here: {', '.join(present) or 'none'}")
 
 
-def _backend_name(target: Target) -> str:
+def backend_name(target: Target) -> str:
     kind = target.kind
     if backend := kind.attribute("backend"):
         return str(backend)
@@ -98,8 +96,10 @@ def _backend_name(target: Target) -> str:
     raise Error(f"the target kind {kind.name} has no backend; use cuda or opencl")
 
 
-def _completed(target: Target, probed: Target) -> Target:
+def completed(target: Target | None, probed: Target) -> Target:
     """What the user wrote, over what the device reports, but never beyond its limits."""
+    if target is None or target.model != "unknown":
+        return target or probed
     found, given = as_written(probed), as_written(target)
     if "arch" in found and "arch" not in target.kind.options:
         found["mcpu"] = found.pop("arch")

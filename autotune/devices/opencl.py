@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pyopencl
 
+from autotune import disk_cache
+from autotune.devices import pocl_cache
 from autotune.devices.device import Buffer, Device, DeviceInfo, Launcher, model_slug
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
 from autotune.plan import Launch
@@ -96,7 +98,19 @@ class OpenCLDevice(Device):
             cl.enqueue_copy(self.queue, array, buffer)
 
     def compile(self, source: str, target: Target) -> Any:
-        program = cl.Program(self.context, source)
+        key = f"{self.info.name} {self.info.runtime} {self.info.driver} {source}"
+        if self.info.runtime == _POCL:
+            return pocl_cache.cached(key, lambda: self._build(source))
+        if binary := disk_cache.get(key):
+            with suppress(cl.Error):
+                return cl.Program(self.context, [self._native], [binary]).build()
+        program = self._build(source)
+        disk_cache.put(key, program.binaries[0])
+        return program
+
+    def _build(self, source: str) -> Any:
+        # Given the source itself, pyopencl would keep a second cache, and one with no bound.
+        program = cl.Program(cl._cl._Program(self.context, source))
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             try:
                 return program.build()
@@ -165,7 +179,7 @@ class OpenCLDevice(Device):
 def _native_devices() -> list[Any]:
     """GPUs first; of CPUs, a vendor's runtime, then the system's PoCL, then the bundled one."""
     devices = []
-    with suppress(cl.Error):  # OpenCL reports "none" as an error
+    with pocl_cache.redirected(), suppress(cl.Error):  # OpenCL reports "none" as an error
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 devices += platform.get_devices()

@@ -15,7 +15,6 @@ from autotune.target import Target
 class Batch:
     """Programs for one workload."""
 
-    workload_key: str
     target: Target
     programs: list[Program]
     timeout: float  # for one run of one program

@@ -15,6 +15,10 @@ from typing import Any
 from autotune.measure.batch import Outcome
 from autotune.records import ErrorNumber
 
+_IMPORT_ROOT = Path(__file__).parents[2]
+_CACHE_VARIABLES = ("AUTOTUNE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "TMPDIR")
+_SENT_BY_OTHERS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
 
 class WorkerProcess:
     def __init__(self, device_id: str) -> None:
@@ -25,8 +29,7 @@ class WorkerProcess:
             **os.environ,
             "PYTHONPATH": os.pathsep.join(filter(None, [*sys.path, str(_IMPORT_ROOT)])),
             # Trials stay out of the user's caches, and out of each other's: PoCL's builds collide.
-            **dict.fromkeys(["POCL_CACHE_DIR", "CUDA_CACHE_PATH"], str(self._folder)),
-            "PYOPENCL_NO_CACHE": "1",
+            **dict.fromkeys(_CACHE_VARIABLES, str(self._folder)),
         }
         arguments = [device_id, str(theirs.fileno()), str(self._folder)]
         with theirs, (self._folder / "output").open("wb") as output:
@@ -57,6 +60,8 @@ class WorkerProcess:
         except (EOFError, OSError):
             error = ErrorNumber.DEVICE_COMPILE if is_compiling else ErrorNumber.RUNTIME
             message = self._cause_of_death()
+            if -(self._process.returncode or 0) in _SENT_BY_OTHERS:
+                error = ErrorNumber.UNKNOWN
         self.kill()
         return Outcome(error=error, message=message)
 
@@ -79,6 +84,3 @@ class WorkerProcess:
         status = self._process.returncode or 0
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return ": ".join([f"the process died ({how})", *last_words])
-
-
-_IMPORT_ROOT = Path(__file__).parents[2]

@@ -21,8 +21,8 @@ def append(path: Path, lines: Iterable[str]) -> None:
             file.write(text.encode())
 
 
-def rewrite(path: Path, make_lines: Callable[[], list[bytes]]) -> int:
-    """Replace a log all at once, and count the lines. `make_lines` may read that very log."""
+def rewrite(path: Path, make_lines: Callable[[], list[bytes]]) -> list[bytes]:
+    """Replace a log all at once, and return its lines. `make_lines` may read that very log."""
     path = path.resolve()
     existed = path.exists()
     with _locked(path) as file:
@@ -41,7 +41,7 @@ def rewrite(path: Path, make_lines: Callable[[], list[bytes]]) -> int:
             if not existed:
                 path.unlink()
             raise
-    return len(lines)
+    return lines
 
 
 def merged_lines(paths: Iterable[Path]) -> list[bytes]:

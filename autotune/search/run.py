@@ -117,9 +117,7 @@ class Run:
     def _submit(self, job: Job, candidates: list[Candidate], alternate: bool) -> None:
         programs = [job.program(candidate) for candidate in candidates]
         best = job.best.seconds if job.best else math.inf
-        batch = Batch(
-            job.workload.key, self.pool.target, programs, self.settings.timeout, best, alternate
-        )
+        batch = Batch(self.pool.target, programs, self.settings.timeout, best, alternate)
         self._errands[id(batch)] = _Errand(job, candidates, batch)
         self.pool.submit(batch, job.case)
 

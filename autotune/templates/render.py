@@ -1,31 +1,36 @@
 """A plan's source text, from its file under kernels/."""
 
-from functools import cache
-from typing import TYPE_CHECKING
+import jinja2
+from jinja2.bccache import Bucket
 
+from autotune import disk_cache
 from autotune.paths import KERNELS
 from autotune.plan import Plan
 from autotune.target import Target
 
-if TYPE_CHECKING:
-    import jinja2
-
 
 def render(plan: Plan, target: Target) -> str:
     """Besides the plan's constants, a file sees `target` and `dialect`: cuda, hip or opencl."""
-    file = _environment().get_template(plan.file)
+    file = _ENVIRONMENT.get_template(plan.file)
     return file.render(plan.constants, target=target, dialect=target.kind.attribute("dialect"))
 
 
-@cache
-def _environment() -> "jinja2.Environment":
-    import jinja2
+class _BytecodeCache(jinja2.BytecodeCache):
+    """Parsing the files would take longer than all the rest of a cached `build`."""
 
-    return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(KERNELS),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        auto_reload=False,
-    )
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.bytecode_from_string(disk_cache.get(f"jinja {bucket.key}") or b"")
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        disk_cache.put(f"jinja {bucket.key}", bucket.bytecode_to_string())
+
+
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(KERNELS),
+    bytecode_cache=_BytecodeCache(),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+    auto_reload=False,
+)

@@ -1,0 +1,74 @@
+"""PoCL's compiled kernels, kept in our own cache.
+
+PoCL's cache grows without bound, aborts the process over a damaged file, and hides the device if
+the home folder is read-only. Nor do its program binaries help: asking for one compiles each kernel
+again, and not in the form that a launch uses. So PoCL gets a temporary folder, and each program's
+part of it is archived.
+"""
+
+import atexit
+import io
+import os
+import tempfile
+import threading
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from autotune import disk_cache
+
+T = TypeVar("T")
+_VARIABLE = "POCL_CACHE_DIR"
+_LOCK = threading.Lock()
+
+
+@contextmanager
+def redirected() -> Iterator[None]:
+    """PoCL reads the variable once, as it starts. One that is already set is respected."""
+    if _VARIABLE in os.environ:
+        yield
+        return
+    os.environ[_VARIABLE] = _folder().name
+    try:
+        yield
+    finally:
+        del os.environ[_VARIABLE]
+
+
+def cached(key: str, build: Callable[[], T]) -> T:
+    root = Path(_folder().name)
+    with _LOCK:
+        before = set(root.glob("*/*/"))
+        if archive := disk_cache.get(key):
+            with zipfile.ZipFile(io.BytesIO(archive)) as files:
+                files.extractall(root, [n for n in files.namelist() if not (root / n).exists()])
+        restored = _files(set(root.glob("*/*/")) - before)
+        program = build()
+        folders = set(root.glob("*/*/")) - before
+    saved = _archive(key, folders, restored)
+    atexit.register(_archive, key, folders, saved)  # machine code appears at the first launch
+    return program
+
+
+def _archive(key: str, folders: set[Path], saved: set[Path]) -> set[Path]:
+    files = _files(folders)
+    if files - saved:
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            for file in files:
+                archive.write(file, file.relative_to(_folder().name))
+        disk_cache.put(key, buffer.getvalue())
+    return files
+
+
+def _files(folders: set[Path]) -> set[Path]:
+    return {file for each in folders for kind in ("*.bc", "*.so") for file in each.rglob(kind)}
+
+
+@cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="autotune-", ignore_cleanup_errors=True)
+    atexit.register(folder.cleanup)
+    return folder

@@ -1,0 +1,71 @@
+"""Offering a device to a Dask cluster: the side that measures."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from autotune.devices import DeviceInfo
+from autotune.errors import DeviceError, Error
+from autotune.measure.batch import Batch, Outcome
+from autotune.measure.check import Case
+from autotune.measure.station import Station
+from autotune.target import Target
+
+try:
+    import distributed
+except ModuleNotFoundError:
+    raise Error("a cluster needs Dask: in the clone, pip install '.[dask]'") from None
+
+_TOPIC = "autotune"
+_CONNECT_SECONDS = 30
+
+
+def serve(scheduler: str, station: Station, host: str, on_ready: Callable[[str], None]) -> None:
+    """Be a Dask worker for one device, until the scheduler goes or a signal ends it."""
+    try:
+        asyncio.run(_serve(scheduler, station, host, on_ready))
+    finally:
+        station.close()
+
+
+def offered(worker: dict[str, Any]) -> DeviceInfo | None:
+    """The device that a worker announced, from the scheduler's account of that worker."""
+    fields = worker.get(_TOPIC)
+    return DeviceInfo(**{**fields, "target": Target(fields["target"])}) if fields else None
+
+
+def measure(batch: Batch, case: Case) -> list[tuple[int, Outcome]]:
+    """The task. Kernels run in the station's own processes, so a crash stays there."""
+    station: Station = distributed.get_worker().extensions[_TOPIC]
+    return list(station.measure(batch, case))
+
+
+async def _serve(
+    scheduler: str, station: Station, host: str, on_ready: Callable[[str], None]
+) -> None:
+    announcement = {**vars(station.info), "target": str(station.info.target)}
+    try:
+        worker = distributed.Worker(
+            scheduler,
+            host=host,
+            # Dask's HTTP server would otherwise listen on every interface.
+            dashboard_address=f"[{host}]:0" if ":" in host else f"{host}:0",
+            nthreads=1,  # one batch at a time
+            memory_limit=0,  # no spilling: a case must stay the object that the station knows
+            death_timeout=_CONNECT_SECONDS,
+            startup_information={_TOPIC: lambda worker: announcement},
+        )
+        worker.extensions[_TOPIC] = station
+        await worker
+    except (OSError, RuntimeError, ValueError, TypeError) as error:
+        raise DeviceError(f"cannot join {scheduler}: {error.__cause__ or error}") from None
+    ended = [asyncio.ensure_future(worker.finished())]
+
+    def leave() -> None:
+        ended.append(asyncio.ensure_future(worker.close(executor_wait=False)))
+
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, leave)
+    on_ready(worker.address)
+    await ended[0]

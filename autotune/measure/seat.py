@@ -1,0 +1,97 @@
+"""A place for one worker, which is refilled whenever the worker is lost."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from autotune.devices import DeviceInfo
+from autotune.errors import DeviceError
+from autotune.measure.batch import Batch, Outcome
+from autotune.measure.check import OVERRUN, Case
+from autotune.measure.process import WorkerProcess
+from autotune.records import ErrorNumber
+
+_LOAD_TIMEOUT = 300
+_COMPILE_GRACE = 10  # a compiler's first use in a process is slow
+_CHECKED_BYTES_PER_SECOND = 5e7
+
+
+class Seat:
+    def __init__(self, info: DeviceInfo) -> None:
+        self._info = info
+        self._worker: WorkerProcess | None = None
+        # What the worker holds: a case, and in each slot that program of some batch.
+        self._case: Case | None = None
+        self._slots: dict[int, Batch] = {}
+        self._spent: dict[int, float] = {}
+        self._is_closed = False
+        self._lock = threading.Lock()
+
+    def prepare(self, batch: Batch, case: Case, slot: int) -> Outcome:
+        """Compile a program, run it once and check it."""
+        return self._retried(slot, lambda: self._prepare(batch, case, slot))
+
+    def time(self, batch: Batch, case: Case, slot: int, duration: float, best: float) -> Outcome:
+        def attempt() -> Outcome:
+            # The program may have gone with a worker that another program killed.
+            if (outcome := self._prepare(batch, case, slot)).error:
+                return outcome
+            return self._ask("time", slot, duration, best, timeout=batch.timeout + 100 * duration)
+
+        return self._retried(slot, attempt)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            if self._worker:
+                self._worker.kill()
+
+    def _retried(self, slot: int, attempt: Callable[[], Outcome]) -> Outcome:
+        outcome = attempt()
+        if outcome.error == ErrorNumber.UNKNOWN:  # killed from outside, so not the program's fault
+            outcome = attempt()
+        return replace(outcome, spent=self._spent.get(slot, 0))
+
+    def _prepare(self, batch: Batch, case: Case, slot: int) -> Outcome:
+        if (outcome := self._load(case)).error or self._slots.get(slot) is batch:
+            return outcome
+        start, program, timeout = time.monotonic(), batch.programs[slot], batch.timeout
+        outcome = self._ask(
+            "compile", slot, program, batch.target, timeout=timeout + _COMPILE_GRACE
+        )
+        if not outcome.error:
+            allowance = 1 + case.nbytes / _CHECKED_BYTES_PER_SECOND
+            outcome = self._ask("check", slot, timeout=timeout + allowance)
+        if not outcome.error:
+            self._slots[slot] = batch
+        self._spent[slot] = time.monotonic() - start
+        return outcome
+
+    def _load(self, case: Case) -> Outcome:
+        with self._lock:
+            self._require_open()
+            if not self._worker or not self._worker.is_alive:
+                self._worker, self._case = WorkerProcess(self._info.id), None
+        if self._case is case:
+            return Outcome()
+        self._slots.clear()
+        outcome = self._ask("load", case, timeout=_LOAD_TIMEOUT)
+        if outcome.error not in (ErrorNumber.NONE, ErrorNumber.UNKNOWN):
+            raise DeviceError(f"cannot measure on {self._info.id}: {outcome.message}")
+        self._case = case
+        return outcome
+
+    def _ask(self, request: str, *arguments: Any, timeout: float) -> Outcome:
+        assert self._worker
+        outcome = self._worker.ask(request, *arguments, timeout=timeout)
+        self._require_open()
+        # After these the worker's memory or context may be damaged.
+        if outcome.error == ErrorNumber.RUNTIME or outcome.message.startswith(OVERRUN):
+            self._worker.kill()
+        return outcome
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise DeviceError("measuring has been stopped")

@@ -1,0 +1,98 @@
+import csv
+import io
+import json
+import math
+
+import pytest
+
+from autotune import devices, read_log
+from tests.logs import V100, log_line, write_log
+from tests.records.test_autotvm import format_2
+
+CONV_FLAGS = ["conv2d", "--data", "1x16x12x12", "--weight", "(16, 16, 3, 3)", "--padding", 1]
+
+
+def test_devices_lists_targets_that_parse(cli):
+    found = json.loads(cli("devices", "--json")[1])["devices"]
+    assert all(devices.place(each["target"]).target.model != "unknown" for each in found)
+    assert found[0]["name"] in cli("devices")[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "explicit"), [("cuda", [0, 1]), ("nvptx", [1]), ("rocm", [1]), ("mali", [0, 1])]
+)
+def test_space_needs_no_device(cli, kind, explicit):
+    status, out, err = cli("space", "conv2d", "--target", kind, "--json")
+    direct = {each["name"]: each for each in json.loads(out)["templates"]}["conv2d_nchw.cuda"]
+    assert (direct["knobs"]["tile_f"], direct["knobs"]["unroll_explicit"]) == (84, explicit)
+    assert direct["size"] == 45_158_400 * len(explicit)
+    assert status == 0 and "ResNet-18's 64×56×56 3×3 layer" in err
+
+
+@pytest.mark.parametrize("operator", ["conv2d", "dense", "batch_matmul", "softmax", "reduce"])
+@pytest.mark.parametrize("target", ["cuda", "rocm", "opencl"])
+def test_every_operator_has_an_example_with_a_space_and_a_choice(cli, operator, target):
+    assert "configs" in cli("space", operator, "--target", target)[1]
+    assert json.loads(cli("explain", operator, "--target", target, "--json")[1])["launches"]
+
+
+def test_explain_names_the_line_and_what_was_refitted(cli, tmp_path):
+    log = write_log(tmp_path / "a.log", "# note", log_line(1e-3))
+    out = cli("explain", *CONV_FLAGS, "--target", f"{V100} -max_num_threads=2", "--logs", log)[1]
+    for expected in (
+        "origin      adapted",
+        f"record      {log}:2",
+        "refitted    tile_",
+        "passed over",
+    ):
+        assert expected in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["tune", "conv3d"], "did you mean 'conv2d'"),
+        (["tune"], "name one thing to tune"),
+        (["tune", "conv2d", "--target", "cude"], "did you mean 'cuda'"),
+        (["tune", "conv2d", "--data", "1,a"], "--data takes whole numbers"),
+        (["tune", "conv2d", "--data", "1,2,3,4"], "needs the shape of weight"),
+        (["tune", "dense", "--stride", "2"], "unknown dense argument 'stride'"),
+        (["tune", "--custom", "absent.py:k"], "there is no file absent.py"),
+        (["tune", "conv2d", "--trials", "many"], "'many' is not a valid int"),
+        (["tune", "conv2d", "--trails", "3"], "--trials"),
+        (["space", "conv2d", "--target", "llvm"], "no backend"),
+        (["logs", "show", __file__], "is not a tuning log"),
+    ],
+)
+def test_a_mistake_is_one_line(cli, arguments, cause):
+    status, out, err = cli(*arguments)
+    [line] = [line for line in err.splitlines() if not line.startswith("No shape given")]
+    assert status and not out and line.startswith("error: ") and cause in line
+
+
+def test_cuda_with_no_gpu_never_runs_elsewhere(cli, home):
+    if devices.discover("cuda")[0]:
+        pytest.skip("needs a machine with no GPU")
+    status, _, err = cli("tune", "conv2d", "--target", "cuda")
+    assert status == 1 and "NVIDIA driver" in err and "Devices here: opencl:0" in err
+    assert not (home / "tuned.log").exists()
+
+
+def test_merge_and_best_keep_records_whole_and_devices_apart(cli, tmp_path):
+    slow, fast = log_line(2.0), log_line(1.0, 1)[:-1] + ',  "note": "kept"}'
+    other, foreign = log_line(9.0, target="cuda -model=t4"), format_2(task="some_task.x86")
+    a = write_log(tmp_path / "a.log", "# mine", slow, other, log_line(math.inf, 2))
+    b = write_log(tmp_path / "b.log", slow, fast, foreign, slow[:99])
+    status, out, err = cli("logs", "merge", a, b, "--out", a)
+    assert (status, out) == (0, f"Wrote 5 records to {a}\n") and "b.log:4 is skipped" in err
+    assert {"# mine", f"# unreadable: {slow[:99].strip()}"} < set(a.read_text().splitlines())
+    assert "would be lost" in cli("logs", "best", a, "--out", b)[2]
+    cli("logs", "best", a, "--out", a)
+    assert [record.text for record in read_log(a)] == [fast, other, foreign]
+
+
+def test_a_logs_text_stays_text(cli, tmp_path):
+    log = write_log(tmp_path / "a.log", format_2(task="=cmd|[bold]\x1b[2J"))
+    assert "=cmd|[bold]\\x1b[2J" in cli("logs", "show", log)[1]
+    [row] = csv.DictReader(io.StringIO(cli("logs", "show", log, "--csv")[1]))
+    assert (row["template"], float(row["seconds"])) == ("'=cmd|[bold]\\x1b[2J", pytest.approx(2e-5))

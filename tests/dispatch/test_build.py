@@ -1,0 +1,135 @@
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import autotune
+from autotune import Error, devices, ops
+from autotune.dispatch.building import tune_command
+from autotune.measure.check import mismatch
+from tests.kernels import unruly
+from tests.logs import log_line, write_log
+from tests.support import CPU
+
+LAYER = ops.conv2d((1, 5, 9, 9), (7, 5, 3, 3), padding=1, bias=True, activation="relu")
+X, W, B = LAYER.make_inputs(np.random.default_rng(0))
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    return autotune.build(LAYER, CPU)
+
+
+def test_every_way_of_calling_gives_the_same_bits(kernel):
+    y = kernel(X, W, B)
+    assert mismatch(y, LAYER.reference(X, W, B), 1e-4) is None
+    layer, device = kernel.bind(weight=W, bias=B), kernel.device
+    dx, dy = device.to_device(X), device.to_device(np.zeros_like(y))
+    strided, read_only = np.zeros((1, 7, 9, 18), np.float32)[..., ::2], X.copy()
+    read_only.flags.writeable = False
+    assert layer(dx, out=dy) is dy and layer(X, out=strided) is strided
+    others = [dy.get(), strided, layer(dx).get(), layer(read_only), kernel.bind(bias=B)(X, W)]
+    others.append(kernel(np.asfortranarray(X), W[::-1].copy()[::-1], B))
+    for other in others:
+        np.testing.assert_array_equal(other, y)
+
+
+def test_a_bound_weight_is_a_copy_of_its_own(kernel):
+    weight = W.copy()
+    layer, other = kernel.bind(weight=weight), kernel.bind(weight=-W)
+    weight[:] = 0
+    np.testing.assert_array_equal(other(X, B), kernel(X, -W, B))
+    np.testing.assert_array_equal(layer(X, B), kernel(X, W, B))
+
+
+def test_threads_can_share_a_kernel(kernel):
+    expected = [kernel(X, W * n, B) for n in range(32)]
+    with ThreadPoolExecutor(4) as threads:
+        np.testing.assert_array_equal(
+            list(threads.map(lambda n: kernel(X, W * n, B), range(32))), expected
+        )
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda k: k(X, W), r"takes the arrays \(data, weight, bias\)"),
+        (lambda k: k(X[0], W, B), r"data must have the shape \(1, 5, 9, 9\)"),
+        (lambda k: k(X, W.astype(float), B), "weight must have the dtype float32, not float64"),
+        (lambda k: k(X, W, list(B)), "must be an array"),
+        (lambda k: k(X, W, B, out=B.copy()), "out must have the shape"),
+        (lambda k: k(k.device.to_device(X.astype("int32")), W, B), "dtype float32"),
+        (lambda k: k.bind(weights=W), "did you mean 'weight'"),
+        (lambda k: autotune.build(LAYER, CPU, require="tuned"), "run: autotune tune conv2d"),
+        (lambda k: autotune.build(LAYER, CPU, config={**k.config, "x": 1}), "unknown knob 'x'"),
+        (lambda k: autotune.build(LAYER, CPU, template="conv2d_nchw.cuda"), "does not apply"),
+        (lambda k: autotune.build(LAYER, CPU, logs=["no.log"]), "there is no log no.log"),
+        (lambda k: autotune.build("conv2d", CPU), "expected a workload"),
+    ],
+)
+def test_a_mistake_is_named(kernel, call, cause):
+    with pytest.raises(Error, match=cause):
+        call(kernel)
+
+
+def test_a_pinned_config_is_given(kernel):
+    pinned = autotune.build(LAYER, CPU, config=kernel.config, require="tuned")
+    assert (pinned.origin, pinned.source) == ("given", kernel.source)
+
+
+def test_a_choice_that_fails_to_compile_gives_way_to_the_next(tmp_path):
+    workload, target = unruly(1, 0), devices.require_device(CPU)[0]
+    lines = [log_line(2.0 - m, {"V": 1, "MODE": m}, workload, target) for m in (0, 1)]
+    kernel = autotune.build(workload, CPU, logs=write_log(tmp_path / "a.log", *lines))
+    assert (kernel.origin, kernel.config["MODE"]) == ("tuned", 0)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        LAYER.bare(),
+        ops.softmax((2, 3), axis=0, log=True),
+        ops.reduce((2, 3), axis=1, op="max", keepdims=True),
+    ],
+)
+def test_the_suggested_command_names_that_very_workload(cli, workload):
+    _, _, *flags = shlex.split(tune_command(workload, autotune.Target(CPU)))
+    assert f"workload    {workload}\n" in cli("explain", *flags)[1]
+
+
+SCRIPT = """
+import sys, numpy, autotune
+for columns in 3, 4:
+    kernel = autotune.build(autotune.ops.reduce((2, columns), axis=1), "opencl")
+print(kernel(numpy.ones((2, 4), "float32")), {"xgboost", "pandas"} & set(sys.modules))
+"""
+
+
+def run_script(**variables):
+    unset = ("POCL_CACHE_DIR", "AUTOTUNE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
+    environment = {k: v for k, v in os.environ.items() if k not in unset} | variables
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout == "[4. 4.] set()\n", done.stderr
+    return done.stderr
+
+
+def test_with_no_writable_home_it_builds_and_gives_one_notice():
+    [notice] = run_script(HOME="/dev/null/home").splitlines()
+    assert "is untuned" in notice and "autotune tune reduce --data 2,3 --axis 1" in notice
+
+
+def test_compiled_kernels_are_cached_and_damage_to_the_cache_is_survived(home, tmp_path):
+    run_script(AUTOTUNE_HOME=str(home))
+    broken_linker = tmp_path / "ld"
+    broken_linker.write_text("#!/bin/sh\nexit 1\n")
+    broken_linker.chmod(0o755)
+    run_script(AUTOTUNE_HOME=str(home), PATH=str(tmp_path))
+    for entry in (home / "cache/entries").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-9] + b"corrupted")
+    run_script(AUTOTUNE_HOME=str(home))

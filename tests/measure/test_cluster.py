@@ -1,0 +1,138 @@
+"""A real scheduler and real workers, each a process, all on 127.0.0.1."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+from importlib.util import find_spec
+
+import psutil
+import pytest
+
+import autotune
+from autotune import Error, read_log
+from tests.kernels import unruly
+from tests.logs import write_log
+from tests.support import ROOT, require, wait_until
+
+pytestmark = pytest.mark.slow
+
+
+class Cluster:
+    def __init__(self, folder, *scheduler_flags):
+        self.processes, file = [], folder / "scheduler.json"
+        where = ["--host", "127.0.0.1", "--port", "0", "--dashboard-address", "127.0.0.1:0"]
+        flags = [*where, "--no-dashboard", "--scheduler-file", file, *scheduler_flags]
+        self.scheduler = self.start("distributed.cli.dask_scheduler", *flags)
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        self.address = json.loads(file.read_text())["address"]
+
+    def start(self, module, *arguments, stderr=subprocess.DEVNULL):
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        self.processes.append(subprocess.Popen(command, cwd=ROOT, stderr=stderr, text=True))
+        return self.processes[-1]
+
+    def add_worker(self):
+        worker = self.start(
+            "autotune", "worker", self.address, "--device", "opencl", stderr=subprocess.PIPE
+        )
+        assert any(line.startswith("Offering") for line in worker.stderr)
+        return worker
+
+    def stop(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def start_cluster(tmp_path):
+    require(find_spec("distributed"), "Dask")
+    clusters = []
+    yield lambda *flags: clusters.append(Cluster(tmp_path, *flags)) or clusters[-1]
+    for cluster in clusters:
+        cluster.stop()
+
+
+def listening(process):
+    sockets = psutil.Process(process.pid).net_connections()
+    return [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
+
+
+def is_measuring(worker):
+    return bool(psutil.Process(worker.pid).children())
+
+
+def test_a_run_outlives_a_worker_and_resumes_after_its_scheduler(start_cluster, tmp_path, cli):
+    cluster, log = start_cluster(), tmp_path / "my.log"
+    first = cluster.add_worker()
+    write_log(
+        tmp_path / "mine.py", "from tests.kernels import unruly", "k = unruly(4, *range(7, 99))"
+    )
+    flags = ["--custom", f"{tmp_path}/mine.py:k", "--log", log, "--tuner", "grid"]
+    tuner = cluster.start(
+        "autotune", "tune", *flags, "--scheduler", cluster.address, stderr=subprocess.PIPE
+    )
+
+    def trials():
+        return log.read_text().count("\n") if log.exists() else 0
+
+    wait_until(lambda: trials() >= 4)
+    assert first.poll() is None, "a kernel's crash took the Dask worker down"
+    second = cluster.add_worker()
+    wait_until(lambda: is_measuring(second))
+    for process in cluster.scheduler, first, second:
+        assert listening(process) == ["127.0.0.1"] * 2
+    assert listening(tuner) == []
+    assert (
+        len(json.loads(cli("devices", "--scheduler", cluster.address, "--json")[1])["devices"]) == 2
+    )
+
+    first.kill()
+    at_death = trials()
+    wait_until(lambda: trials() >= at_death + 12)
+    cluster.scheduler.kill()
+    said = tuner.communicate(timeout=90)[1]
+    assert tuner.returncode == 1 and "has gone" in said.splitlines()[-1] and "Traceback" not in said
+    second.wait(60)
+
+    records = read_log(log)
+    assert [record.config["MODE"] for record in records if record.error] == [4]
+    modes = sorted(record.config["MODE"] for record in records)
+    assert modes[1:] == list(range(7, 6 + len(modes))), "a batch was lost or measured twice"
+    result = autotune.tune(unruly(4, *range(7, 99)), "opencl", log=log, trials=len(modes) + 1)
+    assert Counter(record.is_retiming for record in result.records)[False] == len(modes) + 1
+
+
+def test_over_tls_only_the_model_asked_for_is_used_and_a_case_is_sent_once(
+    start_cluster, tmp_path, monkeypatch
+):
+    import dask
+
+    from autotune.measure import cluster as pool
+
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    subprocess.run(["openssl", *request, "-keyout", key, "-out", certificate], check=True)
+    roles = {
+        role: {"cert": str(certificate), "key": str(key)}
+        for role in ("scheduler", "worker", "client")
+    }
+    comm = {"require-encryption": True, "tls": {"ca-file": str(certificate), **roles}}
+    settings = write_log(tmp_path / "dask.yaml", json.dumps({"distributed": {"comm": comm}}))
+    monkeypatch.setenv("DASK_CONFIG", str(settings))
+    cluster = start_cluster("--protocol", "tls")
+    cluster.add_worker()
+    assert cluster.address.startswith("tls://127.0.0.1:")
+    with pytest.raises(Error, match="cannot reach a Dask scheduler"):
+        pool.offered_devices(cluster.address)
+
+    sent, send = [], pool._Connection.send
+    monkeypatch.setattr(pool._Connection, "send", lambda *a: sent.append(a) or send(*a))
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("autotune.devices.discover", lambda _: pytest.fail("it needs no device"))
+    with dask.config.set(dask.config.merge(dask.config.config, {"distributed": {"comm": comm}})):
+        with pytest.raises(Error, match="no worker of .* offers a device for .*-model=other"):
+            autotune.tune(unruly(0), "opencl -model=other", scheduler=cluster.address)
+        result = autotune.tune(unruly(0, *range(7, 12)), "opencl", scheduler=cluster.address)
+    assert result.best.is_retiming and len(sent) == 1

@@ -1,0 +1,200 @@
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+
+import autotune
+from autotune import Error, ops, read_log
+from autotune.measure.batch import Outcome
+from autotune.measure.local import LocalPool
+from autotune.records import ErrorNumber
+from autotune.search.tuning import tune_all
+from tests.kernels import scale, unruly
+from tests.logs import CONV, configs, log_line, write_log
+from tests.support import CPU, ROOT, wait_until
+
+
+class ScriptedPool(LocalPool):
+    """A pool whose stations run nothing: a function of the source gives each time."""
+
+    def __init__(self, seconds):
+        super().__init__(CPU, None)
+        for station in self._stations:
+            station.measure = lambda batch, case: [
+                (position, Outcome(seconds(program.source, batch.alternate)))
+                for position, program in enumerate(batch.programs)
+            ]
+
+
+def scripted(workloads, log, seconds=lambda source, again: 1.0, logs=None, **options):
+    return list(tune_all(workloads, ScriptedPool(seconds), log, logs, **options).jobs.values())
+
+
+def numbered(count, **options):
+    return scale({"V": [1], "N": range(count)}, **options)
+
+
+def number(source):
+    return int(source.split("#define N ")[1].split()[0])
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "my.log"
+
+
+def test_each_way_to_fail_becomes_a_record_and_the_run_goes_on(log):
+    result = autotune.tune(unruly(6, 1, 2, 3, 4, 5, 0), CPU, log=log, timeout=3, tuner="grid")
+    trials = {r.config["MODE"]: r for r in read_log(log) if not r.is_retiming}
+    assert [trials[mode].error for mode in range(7)] == [0, 3, 5, 5, 4, 7, 5]
+    causes = ["", "undeclared", "out[0] is 0", "outside out", "Segmentation", "stopped", "input x"]
+    assert all(cause in trials[mode].message for mode, cause in enumerate(causes))
+    assert result.best.config["MODE"] == 0 and result.best.is_retiming
+    assert not psutil.Process().children()
+
+
+def test_what_was_tuned_is_what_another_process_builds(cli, home):
+    flags = ["conv2d", "--data", "1,4,6,6", "--weight", "8,4,3,3", "--target", "opencl"]
+    status, out, _ = cli("tune", *flags, "--trials", 3, "--json")
+    [result] = json.loads(out)["results"]
+    assert (status, result["trials"]) == (0, 3) and result["seconds"] <= result["default_seconds"]
+    _, out, err = cli("tune", *flags, "--trials", 3)
+    assert "already spent" in err and str(home / "tuned.log") in out
+    script = f"import autotune; k = {out.split('use it')[1].strip()}; print(k.origin, k.config)"
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed == f"tuned {result['config']}\n"
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_run_that_is_ended_mid_hang_leaves_no_worker_and_resumes(log, tmp_path, how):
+    write_log(tmp_path / "mine.py", "from tests.kernels import unruly", "k = unruly(0, 7, 8, 9, 5)")
+    flags = ["--custom", f"{tmp_path}/mine.py:k", "--target", CPU, "--log", log, "--tuner", "grid"]
+    command = [sys.executable, "-m", "autotune", "tune", *flags]
+    tuner = subprocess.Popen(
+        [*command, "--timeout", "99"], cwd=ROOT, stderr=subprocess.PIPE, text=True
+    )
+    wait_until(lambda: log.exists() and log.read_text().count("\n") == 4)
+    workers = psutil.Process(tuner.pid).children()
+    used = sum(worker.cpu_times().user for worker in workers)
+    wait_until(lambda: sum(worker.cpu_times().user for worker in workers) > used + 1)
+    tuner.send_signal(how)
+    assert "Traceback" not in tuner.communicate()[1]
+    wait_until(lambda: all(is_gone(worker) for worker in workers), 20)
+    before = read_log(log)
+    [job] = scripted([unruly(0, 7, 8, 9, 5)], log)
+    assert read_log(log)[:4] == before and [r.config["MODE"] for r in job.trials[4:]] == [5]
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_trials_are_a_total_and_nothing_is_measured_twice(log):
+    for trials in 5, 5, 11:
+        [job] = scripted([numbered(50)], log, trials=trials)
+        measured = [record.config["N"] for record in read_log(log) if not record.is_retiming]
+        assert len(measured) == len(set(measured)) == len(job.trials) == trials
+    scripted([numbered(50)], log, trials=2, retune=True)
+    assert sum(not record.is_retiming for record in read_log(log)) == 13
+
+
+@pytest.mark.parametrize("edit", [{"fault": "// edited"}, {"launch": lambda k: ((32,), (32,))}])
+def test_an_edited_kernel_inherits_no_times(log, edit):
+    scripted([numbered(3)], log, lambda source, again: 1.0)
+    [job] = scripted([numbered(3, **edit)], log, lambda source, again: 2.0)
+    assert (len(job.trials), job.best.seconds) == (3, 2.0)
+
+
+def test_trial_1_is_builds_choice_and_a_lucky_sample_does_not_unseat_it(log, tmp_path):
+    target = LocalPool(CPU, None).target
+    template, valid = configs(CONV, target)
+    known = write_log(tmp_path / "known.log", log_line(1.0, 2, target=target))
+    incumbent = template.program(valid[2]).source
+
+    def seconds(source, again):
+        return 2.0 if source == incumbent else 3.0 if again else 1.0
+
+    [job] = scripted([CONV], log, seconds, [known], trials=8)
+    assert job.trials[0].config == job.best.config == valid[2]
+    assert autotune.build(CONV, CPU, logs=[log]).config == valid[2]
+
+
+def test_a_config_beyond_the_limits_costs_no_trial(log):
+    workload = numbered(9, launch=lambda k: ((1,), (1024 if k["N"] % 3 == 2 else 1 << 20,)))
+    [job] = scripted([workload], log, trials=3)
+    assert sorted(record.config["N"] for record in job.trials) == [2, 5, 8]
+
+
+def test_early_stopping_counts_from_the_best(log):
+    [job] = scripted([numbered(99)], log, lambda s, _: 1.0 + number(s), early_stopping=7)
+    assert len(job.trials) == 8
+
+
+def test_one_budget_goes_where_the_time_is(log):
+    slow, quick, common = (numbered(99, fault=f"// {name}") for name in ("slow", "quick", "common"))
+    jobs = scripted(
+        [slow, quick, *[common] * 100], log, lambda s, _: 1.0 if "slow" in s else 0.01, trials=60
+    )
+    trials = [len(job.trials) for job in jobs]
+    assert sum(trials) == 60 and trials[1] == 4 and abs(trials[0] - trials[2]) <= 4
+
+
+def test_time_ends_a_run(log):
+    [job] = scripted(
+        [numbered(9999)], log, lambda *_: time.sleep(0.01) or 1.0, time=0.5, tuner="grid"
+    )
+    assert 0 < len(job.trials) < 60 and job.best.is_retiming
+
+
+def test_first_trials_that_fail_alike_stop_the_run_and_show_why(log):
+    with pytest.raises(Error, match="all 8 configs .* device compile: .*'nonsense'"):
+        autotune.tune(numbered(99, fault="nonsense;"), CPU, log=log)
+    assert Counter(record.error for record in read_log(log)) == {ErrorNumber.DEVICE_COMPILE: 8}
+
+
+def test_a_list_gives_results_in_order_and_waits_for_its_turn(log):
+    good, bad = scale({"V": [1]}), unruly(1)
+    turn = Path(tempfile.gettempdir(), f"autotune-{os.getuid()}-cpu.lock").open("a")  # noqa: SIM115
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    started_early = []
+    threading.Timer(
+        1, lambda: (started_early.extend(psutil.Process().children()), turn.close())
+    ).start()
+    with pytest.warns(match="all 1 configs tried"):
+        results = autotune.tune([good, bad, good], CPU, log=log, device="all")
+    assert [bool(result.best) for result in results] == [True, False, True]
+    assert not started_early
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"log": "/dev/null/my.log"}, "cannot write the log"),
+        ({"log": __file__}, "is not a tuning log"),
+        ({"trials": 0}, "at least 1"),
+        ({"time": -1}, "positive number"),
+        ({"tuner": "xbg"}, "did you mean 'xgb'"),
+        (
+            {"workload": ops.dense((40000, 40000), (8, 40000)), "target": "opencl -model=x"},
+            "too big",
+        ),
+    ],
+)
+def test_a_run_that_cannot_work_fails_before_it_measures(options, cause, monkeypatch):
+    monkeypatch.setattr(LocalPool, "submit", lambda *_: pytest.fail("it measured"))
+    monkeypatch.setitem(vars(LocalPool(CPU, None).info), "max_buffer_bytes", 2**30)
+    with pytest.raises(Error, match=cause):
+        autotune.tune(**{"workload": CONV, "target": CPU} | options)

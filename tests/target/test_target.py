@@ -1,0 +1,119 @@
+import json
+import pickle
+import threading
+
+import pytest
+
+from autotune import Error, Target, devices, ops, register_kind
+from autotune.target.kinds import KINDS
+from autotune.templates import templates_for
+from tests.logs import CONV
+
+
+@pytest.fixture
+def kind():
+    options = {"fast": bool, "lanes": int, "units": list[int], "sizes": dict[str, int], "note": str}
+    yield register_kind("npu", device_type=12, keys=["npu"], options=options, defaults={"lanes": 4})
+    del KINDS["npu"]
+
+
+def test_the_canonical_string_is_tvms():
+    expected = "cuda -keys=cuda,gpu -max_num_threads=1024 -model=1080ti -thread_warp_size=32"
+    spellings = [
+        "cuda -model=1080ti",
+        "cuda --model 1080ti -tag=x",
+        {"kind": "cuda", "model": "1080ti"},
+    ]
+    assert {str(Target(each)) for each in [*spellings, json.dumps(spellings[-1])]} == {expected}
+
+
+@pytest.mark.parametrize("name", list(KINDS))
+def test_every_kind_round_trips(name):
+    target = Target(f"{name} -libs=a,b -system-lib")
+    assert Target(str(target)) == target == pickle.loads(pickle.dumps(target))
+    assert (target.kind.name, target.libs, target.model) == (name, ["a", "b"], "unknown")
+
+
+def test_keys_are_the_given_ones_then_the_device_then_the_defaults():
+    assert Target("opencl -device=mali -keys=x,gpu").keys == ("x", "gpu", "mali", "opencl")
+    assert Target("intel_graphics").warp_size == 16
+    assert Target("adreno -model=a") == Target("opencl -device=adreno -model=a")
+
+
+def test_a_registered_kind_has_typed_options_that_round_trip(kind):
+    given = {"fast": True, "units": [1, 2], "sizes": {"a b": 3}, "note": "it's -x=1"}
+    target = Target(
+        {"kind": "npu", **given, "target_host": {"kind": "llvm", "mattr": ["+a", "+b"]}}
+    )
+    again = Target(str(target))
+    assert again.options == target.options
+    assert (again.options["lanes"], again.options["units"]) == (4, (1, 2))
+    assert again.options["target_host"].options["mattr"] == ("+a", "+b")
+    composite = Target({"kind": "composite", "devices": ["cuda", {"kind": "opencl"}]})
+    assert Target(str(composite)).options["devices"] == (Target("cuda"), Target("opencl"))
+
+
+def test_the_attribute_of_highest_priority_stands(kind):
+    for value, priority in ("low", 5), ("high", 20), ("middle", 10):
+        kind.set_attribute("colour", value, priority)
+    assert kind.attribute("colour") == "high"
+    with pytest.raises(Error, match="already set at priority 20"):
+        kind.set_attribute("colour", "tie", 20)
+
+
+@pytest.mark.parametrize(
+    ("description", "cause"),
+    [
+        ("cdua", "did you mean 'cuda'"),
+        ("cuda -modle=x", "did you mean 'model'"),
+        ("cuda -model=a -model=b", "twice"),
+        ("cuda -model=", "expected -option=value"),
+        ("cuda -model", "takes str"),
+        ("cuda -max_num_threads=many", "takes int"),
+        ("cuda -max_num_threads=0", "at least 1"),
+        ("vulkan -thread_warp_size=32", "unknown vulkan option"),
+        ({"model": "x"}, 'needs a "kind"'),
+        ({"kind": "cuda", "max_num_threads": True}, "takes int"),
+        ({"kind": "cuda", "target_host": {"kind": "llvm", "mcpuu": "x"}}, "did you mean 'mcpu'"),
+        ('{"kind": ', "cannot read"),
+        (3, "a string, a dict or a Target"),
+    ],
+)
+def test_a_wrong_target_is_refused_with_its_cause(description, cause):
+    with pytest.raises(Error, match=cause):
+        Target(description)
+
+
+def test_a_scope_nests_and_belongs_to_its_thread():
+    seen = []
+    with Target("rocm") as outer:
+        with Target("cuda -model=v100") as inner:
+            thread = threading.Thread(target=lambda: seen.append(Target.current()))
+            thread.start()
+            thread.join()
+            assert devices.place(None).target == inner
+        assert Target.current() == outer
+    assert seen == [None] and Target.current() is None
+
+
+def test_a_bare_target_is_completed_by_its_device_and_a_model_is_taken_as_written():
+    target, info = devices.require_device("opencl -max_num_threads=8")
+    assert (target.model, target.max_threads) == (info.target.model, 8)
+    assert target.max_shared_bytes == info.target.max_shared_bytes
+    assert devices.place("opencl -model=x") == devices.Placement(Target("opencl -model=x"), None)
+
+
+def test_templates_are_chosen_by_key():
+    keys = [{t.key for t in templates_for(CONV, Target(n))} for n in ("opencl -device=cpu", "mali")]
+    assert keys == [{"cpu"}, {"gpu"}]
+
+
+def test_what_has_no_backend_says_so():
+    with pytest.raises(Error, match="vulkan has no backend"):
+        templates_for(ops.softmax((2, 2)), Target("vulkan"))
+    with pytest.raises(Error, match="on AMD use the target opencl"):
+        devices.require_device("rocm")
+    with pytest.raises(Error, match="no device 'opencl:99' for opencl. Devices here: .*opencl:0"):
+        devices.require_device("opencl", "opencl:99")
+    with pytest.warns(match="-libs=cublas is not acted on"):
+        devices.place("cuda -model=v100 -libs=cublas")

@@ -1,0 +1,35 @@
+"""Every template against NumPy, on drawn shapes and configs."""
+
+import pytest
+
+from autotune.templates import template_classes
+from tests.draws import draws, template_names
+from tests.support import CPU, GPU, fault
+
+NARROW_CPU = f"{CPU} -vector_width=8 -compute_units=6"
+NARROWEST_CPU = f"{CPU} -vector_width=4 -max_shared_memory_per_block=32768"
+
+
+def cases(*targets):
+    return [(target, name) for target in targets for name in template_names(target)]
+
+
+def assert_right(target, name, seed, count):
+    for template, config in draws(target, seed, count, [name]):
+        assert fault(template.workload, target, name, config) is None, (template.workload, config)
+
+
+@pytest.mark.parametrize(("target", "name"), cases(CPU, GPU))
+def test_a_few_draws(target, name):
+    assert_right(target, name, seed=0, count=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "name"), cases(CPU, NARROW_CPU, NARROWEST_CPU, GPU))
+def test_more_draws(target, name):
+    assert_right(target, name, seed=f"more {target}", count=4)
+
+
+def test_the_draws_reach_every_template():
+    reached = {*template_names(CPU), *template_names("cuda -arch=sm_90"), "custom"}
+    assert reached == set(template_classes())
