@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from autotune.space import Config, Space
-from autotune.templates.gpu.tiled import Tiled, Tiling, W
+from autotune.templates.gpu.tiled import Tiled, Tiling, W, up_to
 
 _FIRST_ARCHITECTURE = 75  # sm_70 has tensor cores, but neither ldmatrix nor these shapes of mma
 # Warps, and outputs per warp, along one side of a tile.
@@ -31,11 +31,12 @@ class TensorTiled(Tiled[W]):
         return 20
 
     def knobs(self) -> Space:
+        rows, columns = self.largest_tile
         return Space(
-            warps_y=(1, 2, 4),
-            warps_x=(1, 2, 4),
-            work_y=(16, 32, 64),  # rows per warp
-            work_x=(16, 32, 64),
+            warps_y=up_to(rows // 16, 1, 2, 4),
+            warps_x=up_to(columns // 16, 1, 2, 4),
+            work_y=up_to(rows, 16, 32, 64),  # rows per warp
+            work_x=up_to(columns, 16, 32, 64),
             tile_k=(32, 64),
             stages=(2, 3, 4),
             split_k=self.split_choices(least_depth=64),
@@ -64,4 +65,4 @@ class TensorTiled(Tiled[W]):
             step_cycles=depth * (rows * columns / 1024 + warps * (work_y + work_x) / 128),
             constants=dict(config),
         )
-        return self.require_snug(tiling, least=16)
+        return self.require_snug(tiling)

@@ -65,6 +65,7 @@ class Tiled(Template[W]):
     file: ClassVar[str]  # the operator's
     core_file: ClassVar[str]
     uses_tensor_cores: ClassVar[bool] = False
+    smallest_side: ClassVar[int] = 16  # of a tile that can keep a warp busy
 
     @property
     @abstractmethod
@@ -93,13 +94,23 @@ class Tiled(Template[W]):
 
     def split_choices(self, least_depth: int) -> list[int]:
         """Values for the knob split_k: at most how many blocks share the sum of one tile."""
-        return [n for n in _SPLITS if n == 1 or n * least_depth <= self.matrices.sizes.depth]
+        return up_to(self.matrices.sizes.depth // least_depth or 1, *_SPLITS)
 
-    def require_snug(self, tiling: Tiling, least: int) -> Tiling:
-        """Rule out a tile that lies half outside the product, if a smaller one exists."""
-        sizes = self.matrices.sizes
-        require_at_most("rows in a tile", tiling.rows, max(2 * sizes.rows - 1, least))
-        require_at_most("columns in a tile", tiling.columns, max(2 * sizes.columns - 1, least))
+    def require_warp(self, threads: int, available: int = 32) -> None:
+        """Rule out a block of less than a warp, where there is work available for more."""
+        wanted = min(32, available, self.target.max_threads)
+        if threads < wanted:
+            raise InvalidConfig(f"{threads} threads do not fill a warp", excess=wanted / threads)
+
+    @cached_property
+    def largest_tile(self) -> tuple[int, int]:
+        """Rows and columns. A larger one would lie half outside the product."""
+        _, rows, columns, _ = self.matrices.sizes
+        return max(2 * rows - 1, self.smallest_side), max(2 * columns - 1, self.smallest_side)
+
+    def require_snug(self, tiling: Tiling) -> Tiling:
+        require_at_most("rows in a tile", tiling.rows, self.largest_tile[0])
+        require_at_most("columns in a tile", tiling.columns, self.largest_tile[1])
         return tiling
 
     def lay_out(self, config: Config) -> Plan:
@@ -182,6 +193,10 @@ class Tiled(Template[W]):
         if splits > 1:
             cycles += _LAUNCH_CYCLES + queued * tiling.rows * tiling.columns * 8 / _BYTES_PER_CYCLE
         return cycles
+
+
+def up_to(limit: int, *values: int) -> list[int]:
+    return [value for value in values if value <= limit]
 
 
 def ceil_div(number: int, divisor: int) -> int:

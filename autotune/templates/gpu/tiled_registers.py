@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from autotune.space import Config, Space
-from autotune.templates.gpu.tiled import Operand, Tiled, Tiling, W, ceil_div
+from autotune.templates.gpu.tiled import Operand, Tiled, Tiling, W, ceil_div, up_to
 from autotune.templates.gpu.unroll import Unrolling
 from autotune.templates.template import require_at_most
 
@@ -53,11 +53,12 @@ class RegisterTiled(Tiled[W]):
     core_file = "gpu/tiled_registers.j2"
 
     def knobs(self) -> Space:
+        rows, columns = self.largest_tile
         return Space(
-            threads_y=(4, 8, 16, 32),
-            threads_x=(4, 8, 16, 32),
-            work_y=(2, 4, 8, 16),  # rows per thread
-            work_x=(2, 4, 8, 16),
+            threads_y=up_to(rows // 2, 4, 8, 16, 32),
+            threads_x=up_to(columns // 2, 4, 8, 16, 32),
+            work_y=up_to(rows // 4, 2, 4, 8, 16),  # rows per thread
+            work_x=up_to(columns // 4, 2, 4, 8, 16),
             tile_k=(8, 16, 32),
             split_k=self.split_choices(least_depth=32),
         )
@@ -74,7 +75,8 @@ class RegisterTiled(Tiled[W]):
         x = Side.of(config["threads_x"], config["work_x"])
         tiling = self.tiling_of(y, x, config["tile_k"])
         require_at_most("multiply-adds in a step", tiling.accumulators * tiling.depth, 2048)
-        return self.require_snug(tiling, least=16)
+        self.require_warp(tiling.threads)
+        return self.require_snug(tiling)
 
     def tiling_of(self, y: Side, x: Side, depth: int, unrolling: Unrolling = _UNROLL_ALL) -> Tiling:
         rows, columns, threads = y.threads * y.work, x.threads * x.work, y.threads * x.threads

@@ -1,0 +1,210 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+from autotune import ops
+from autotune.devices.nvrtc import compile_cuda
+from autotune.target import Target
+from autotune.templates import templates_for
+from autotune.templates.gpu.tiled import Tiled
+from autotune.templates.gpu.winograd_matrices import transforms
+from tests import cuda_standin
+from tests.support import GPU, fault, outside_data
+
+TILED, THIN, IMPLICIT = "dense_tiled.gpu", "dense_thin.gpu", "conv2d_implicit.gpu"
+WINOGRAD, AUTOTVM = "conv2d_winograd.gpu", "conv2d_nchw_winograd.cuda"
+MMA, CONV_MMA = "dense_mma.cuda", "conv2d_nhwc_mma.cuda"
+H100 = "cuda -arch=sm_90 -compute_units=132"
+FUSED = {"bias": True, "activation": "relu"}
+UNEVEN = {"stride": (2, 1), "padding": (1, 0, 2, 3), "dilation": (1, 2), "groups": 2}
+HALF_NHWC = {"layout": "NHWC", "dtype": "float16"}
+slow = pytest.mark.slow
+
+
+def template(workload, name=None, target=H100):
+    return templates_for(workload, Target(target), name)[0]
+
+
+def dense(rows, depth, columns, **options):
+    return ops.dense((rows, depth), (columns, depth), **options)
+
+
+def layer(batch, channels, size, filters, taps=3, **options):
+    shapes = (batch, channels, size, size), (filters, channels, taps, taps)
+    return ops.conv2d(*shapes, padding=taps // 2, **options)
+
+
+def tiles(*values):
+    names = "threads_y", "threads_x", "work_y", "work_x", "tile_k", "split_k"
+    return dict(zip(names, values, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("workload", "name", "config"),
+    [
+        (dense(70, 100, 132, **FUSED), TILED, tiles(4, 16, 8, 8, 8, 3)),
+        (dense(33, 67, 35, dtype="float16", **FUSED), TILED, tiles(8, 4, 2, 4, 16, 1)),
+        (ops.batch_matmul((3, 9, 64), (3, 17, 64)), "batch_matmul_tiled.gpu", None),
+        (dense(3, 4100, 7, **FUSED), THIN, {"split_k": 2}),
+        (ops.batch_matmul((2, 37, 45), (2, 2, 45)), "batch_matmul_thin.gpu", None),
+        (ops.conv2d((2, 32, 9, 6), (24, 16, 2, 3), **UNEVEN, **FUSED), IMPLICIT, {"split_k": 2}),
+        (ops.conv2d((2, 9, 6, 24), (2, 3, 12, 10), **UNEVEN, **HALF_NHWC, **FUSED), IMPLICIT, None),
+        (layer(3, 5, 6, 7, taps=1), IMPLICIT, tiles(4, 8, 2, 4, 8, 1)),  # wide loads of pixels
+        (layer(3, 70, 13, 6, **FUSED), WINOGRAD, {"split_k": 2}),
+        pytest.param(layer(1, 3, 7, 5, taps=5), WINOGRAD, None, marks=slow),
+    ],
+)
+def test_tails_splits_and_epilogues(workload, name, config):
+    config = template(workload, name, GPU).default | (config or {})
+    assert fault(workload, GPU, name, config) is None
+
+
+def test_autotvms_winograd_with_every_factor_in_play_and_one_stage():
+    workload = ops.conv2d((2, 128, 8, 22), (24, 128, 3, 3), padding=(1, 2), **FUSED)
+    config = {"tile_b": [36, 1, 1, 1], "tile_y": [1, 2, 6, 2], "tile_x": [2, 2, 3, 2]}
+    config |= {"tile_rc": [2, 64], "auto_unroll_max_step": 128, "unroll_explicit": 1}
+    small = "opencl -device=gpu -max_shared_memory_per_block=16384"
+    product = template(workload, AUTOTVM, small).plan(config).launches[1]
+    assert (product.blocks, product.threads, product.shared_bytes) == (72, 18, 4 * 64 * (24 + 12))
+    assert fault(workload, small, AUTOTVM, config) is None
+
+
+def test_a_nan_passes_relu_and_stays_in_its_row():
+    workload = dense(70, 100, 132, **FUSED)
+    arrays = workload.make_inputs(np.random.default_rng(0))
+    arrays[0][[0, 69], [0, 99]] = np.nan
+    assert fault(workload, GPU, TILED, tiles(4, 16, 8, 8, 8, 3), arrays) is None
+
+
+@pytest.mark.parametrize("m", [2, 4])
+@pytest.mark.parametrize("taps", [3, 4, 5])
+def test_winograds_matrices_correlate(m, taps):
+    data, weight, out = map(np.array, transforms(m, taps))
+    random = np.random.default_rng(0)
+    signal, kernel = random.random(m + taps - 1), random.random(taps)
+    assert out @ (weight @ kernel * (data @ signal)) == pytest.approx(np.correlate(signal, kernel))
+
+
+def test_autotvms_winograd_records_are_valid_as_they_stand():
+    lines = outside_data("tophub/cuda_v0.10.log").read_text().splitlines()
+    records = [json.loads(line) for line in lines if AUTOTVM in line]
+    assert len(records) == 95
+    for record in records:
+        data, weight, _, padding, *_ = record["input"][2]
+        each = template(ops.conv2d(data[1], weight[1], padding=padding), AUTOTVM, "cuda")
+        config = each.refit({knob: value for knob, _, value in record["config"]["entity"]})
+        assert each.space.index(config) == record["config"]["index"]
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        *[(f"cuda -arch=sm_{each}", True) for each in (75, 80, 90, 120)],
+        *[(each, False) for each in ("cuda", "cuda -arch=sm_61", "cuda -arch=sm_70")],
+        *[(each, False) for each in ("nvptx -mcpu=sm_90", "rocm", GPU)],
+    ],
+)
+def test_tensor_cores_are_for_float16_on_cuda(target, expected):
+    halves = [
+        dense(64, 64, 64, dtype="float16"),
+        ops.batch_matmul((2, 64, 64), (2, 64, 64), dtype="float16"),
+        ops.conv2d((1, 8, 8, 16), (3, 3, 16, 16), **HALF_NHWC),
+    ]
+    for workload in halves:
+        assert template(workload, target=target).facts()["tensor_cores"] is expected
+    singles = templates_for(dense(64, 64, 64), Target(target))
+    assert not any(each.facts()["tensor_cores"] for each in singles)
+
+
+@pytest.mark.parametrize(
+    ("workload", "name"),
+    [
+        (dense(1, 4096, 4096, dtype="float16"), THIN),
+        (dense(4096, 4096, 8), THIN),
+        (dense(32, 4096, 4096), TILED),
+        (layer(1, 64, 56, 64), "conv2d_nchw.cuda"),
+        (ops.conv2d((1, 64, 56, 56), (64, 16, 3, 3), groups=4), IMPLICIT),
+    ],
+)
+def test_the_untuned_choice(workload, name):
+    assert template(workload).name == name
+
+
+@pytest.mark.parametrize(
+    ("workload", "name"),
+    [(layer(1, 512, 7, 512), IMPLICIT), (dense(128, 3072, 768), TILED), (dense(1, 2**22, 1), THIN)],
+)
+def test_a_default_fills_the_device_though_outputs_are_few(workload, name):
+    each = template(workload, name)
+    assert each.plan(each.default).launches[0].blocks >= 128
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        *[dense(*sizes) for sizes in [(1, 1, 1), (5, 3, 1), (7, 10007, 3), (1, 2, 10**9)]],
+        dense(44000, 44000, 44000, dtype="float16"),
+        ops.batch_matmul((100_000, 2, 3), (100_000, 5, 3), dtype="float16"),
+        *[layer(*sizes) for sizes in [(1, 1, 1, 1), (1, 1009, 53, 1013), (70_000, 2, 8, 2)]],
+    ],
+)
+def test_defaults_fit_a_small_device(workload):
+    small = Target("cuda -arch=sm_80 -max_num_threads=64 -max_shared_memory_per_block=16384")
+    tiled = [each for each in templates_for(workload, small) if isinstance(each, Tiled)]
+    assert tiled and all(each.is_valid(each.default) for each in tiled)
+
+
+@pytest.mark.parametrize("capability", [(9, 0), pytest.param((7, 5), marks=slow)])
+def test_tensor_cores_on_the_stand_in(capability):
+    wide = {"warps_y": 2, "warps_x": 1, "work_y": 16, "work_x": 32}
+    cases = [
+        (dense(37, 200, 36, dtype="float16", **FUSED), MMA, (32, 3, 1)),
+        (dense(19, 133, 21, dtype="float16"), MMA, (64, 2, 2)),
+        (ops.conv2d((1, 9, 4, 48), (2, 3, 24, 40), **UNEVEN, **HALF_NHWC), CONV_MMA, (32, 4, 2)),
+    ]
+    script = [
+        "from autotune import ops",
+        "from tests.cuda_standin import driver",
+        "from tests.support import fault",
+        f"driver.gpu.capability = {capability}",
+    ]
+    for workload, name, values in cases:
+        config = wide | dict(zip(("tile_k", "stages", "split_k"), values, strict=True))
+        script.append(f"print(fault({workload}, 'cuda', {name!r}, {config}))")
+    result = cuda_standin.python("-c", "\n".join(script))
+    assert result.stdout.splitlines() == ["None"] * len(cases), result.stderr
+
+
+WIDE = [r"ld\.global\S*\.v4\.f32", r"ld\.shared\.v4\.f32"]
+MATRIX = [r"mma\.sync", "ldmatrix", r"cp\.async\.cg"]
+
+
+@slow
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize(
+    ("workload", "name", "instructions"),
+    [
+        (dense(4096, 4096, 4096), TILED, WIDE),
+        (dense(128, 3072, 768), TILED, WIDE),
+        (dense(509, 509, 509), TILED, WIDE[1:]),
+        (dense(1, 4096, 4096), THIN, WIDE[:1]),
+        (dense(4096, 4096, 4096, dtype="float16"), MMA, MATRIX),
+        (layer(32, 3, 224, 64, taps=7, stride=2), IMPLICIT, WIDE),
+        (layer(1, 512, 7, 512), IMPLICIT, WIDE),
+        (layer(32, 128, 28, 128), WINOGRAD, WIDE),
+        (layer(32, 64, 56, 64), AUTOTVM, WIDE),
+        (ops.conv2d((32, 28, 28, 128), (3, 3, 128, 128), padding=1, **HALF_NHWC), CONV_MMA, MATRIX),
+    ],
+)
+def test_what_defaults_compile_to(workload, name, instructions, capability):
+    each = template(workload, name, f"cuda -arch=sm_{capability} -compute_units=132")
+    program = each.program(each.default)
+    compiled = compile_cuda(program.source, capability)
+    for launch in program.packing + program.launches:
+        kernel = compiled.kernels[launch.kernel]
+        assert (kernel.stack_bytes, kernel.shared_bytes) == (0, launch.shared_bytes)
+    product = compiled.ptx.partition(".entry product")[2].partition(".entry")[0]
+    assert [wanted for wanted in instructions if not re.search(wanted, product)] == []
+    assert "ld.global.nc" not in product  # ptxas moves such a prefetch past the barrier
