@@ -57,6 +57,7 @@ def test_the_default_block_of_a_partial_reduction_follows_the_kind(target, block
     [
         ("cuda", "float32", 32, 5),
         ("cuda", "float16", 32, 5),
+        ("cuda -thread_warp_size=64", "float32", 64, 5),
         ("nvptx", "float32", 32, 5),
         ("nvptx", "float16", 32, 0),
         ("rocm", "float32", 64, 6),

@@ -42,8 +42,11 @@ class Reduction(Template[W]):
     @cached_property
     def warp(self) -> int:
         """The threads that can exchange values without shared memory."""
-        shuffles = self.value_bits in self.target.kind.attribute("shuffle_bits")
-        return self.target.warp_size if shuffles else 1
+        kind = self.target.kind
+        if self.value_bits not in kind.attribute("shuffle_bits"):
+            return 1
+        # A target may narrow its warps, but no option widens the hardware's.
+        return math.gcd(self.target.warp_size, int(kind.defaults["thread_warp_size"]))
 
     @cached_property
     def max_threads(self) -> int:
