@@ -141,11 +141,18 @@ def test_depthwise_padding_is_zero_beside_nan_and_infinity(layout):
     ("kernel", "lanes", "options"),
     [
         ((3, 5), 16, {"stride": 2, "padding": (0, 3, 2, 1), "multiplier": 3}),
-        ((17, 17), 8, {"stride": (1, 3), "dilation": (2, 1), "padding": 9}),
+        ((33, 33), 8, {"stride": (1, 3), "dilation": (2, 1), "padding": 22}),
     ],
 )
 def test_depthwise_of_any_geometry(layout, kernel, lanes, options):
     assert fault_with(depthwise(layout, 7, (23, 37), kernel, **options), lanes=lanes) is None
+
+
+def test_depthwise_of_one_column_fills_its_vectors():
+    workload = depthwise("NCHW", 3, (125, 1), (5, 1), stride=(2, 1), padding=(4, 0, 2, 0))
+    template = templates_for(workload, MANY_CORES)[0]
+    assert template.plan(template.default).flops == workload.flops
+    assert fault_with(workload) is None
 
 
 @pytest.mark.parametrize(

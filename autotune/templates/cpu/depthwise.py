@@ -1,20 +1,17 @@
 """Depthwise convolution on a CPU: one launch, which reads and writes the caller's layout."""
 
+import math
+from dataclasses import replace
 from functools import cached_property
 
 from autotune.ops.convolution import Conv2d
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.vector import (
-    PREFETCH_DISTANCES,
-    ceil_div,
-    even_size,
-    lanes_within,
-    launch_tasks,
-)
+from autotune.templates.cpu.core import ceil_div, evenly
+from autotune.templates.cpu.vector import PREFETCH_DISTANCES, lanes_within, launch_tasks
 from autotune.templates.template import Template
 
-_MOST_UNROLLED_TAPS = 15
+_MOST_UNROLLED_TAPS = 32
 
 
 class CpuDepthwise(Template[Conv2d]):
@@ -32,23 +29,45 @@ class CpuDepthwise(Template[Conv2d]):
         return 30
 
     @cached_property
+    def _conv(self) -> Conv2d:
+        """The workload, with an NCHW image of one column seen as one row, which fills vectors."""
+        conv, s = self.workload, self.workload.sizes
+        if conv.layout != "NCHW" or max(s.width, s.kernel_width, s.out_width) > 1:
+            return conv
+        top, left, bottom, right = conv.padding
+        return replace(
+            conv,
+            data=(s.batch, s.channels, 1, s.height),
+            weight=(s.filters, 1, 1, s.kernel_height),
+            stride=conv.stride[::-1],
+            padding=(left, top, right, bottom),
+            dilation=conv.dilation[::-1],
+        )
+
+    @cached_property
     def _axes(self) -> tuple[int, int, int]:
         """The output's extents: of all the outer axes, of the tiles' and of the vectors'."""
-        batch, outer, tiled, innermost = self.workload.output.shape
+        batch, outer, tiled, innermost = self._conv.output.shape
         return batch * outer, tiled, innermost
 
     def knobs(self) -> Space:
         # Sixteen lanes come with 32 registers, fewer with 16.
         tiles = (1, 2, 4, 6, 8, 10, 14)[: 7 if self.target.vector_width == 16 else 5]
+        skips_most = max(self.workload.stride) > 4  # of what prefetching would bring in
         return Space(
-            tile=[even_size(self._axes[1], tile) for tile in tiles], prefetch=PREFETCH_DISTANCES
+            tile=[evenly(self._axes[1], tile) for tile in tiles],
+            prefetch=(0,) if skips_most else PREFETCH_DISTANCES,
         )
 
     def preferred(self) -> Config:
-        return {"tile": even_size(self._axes[1], 8), "prefetch": 256}
+        s, (_, tiled, innermost) = self.workload.sizes, self._axes
+        # A small filter waits for memory, and low tiles read long rows more nearly in order.
+        is_small = s.kernel_height * s.kernel_width <= 9
+        long_rows = innermost * math.prod(self.workload.stride) >= 96
+        return {"tile": evenly(tiled, 4 if is_small and long_rows else 8), "prefetch": 256}
 
     def lay_out(self, config: Config) -> Plan:
-        workload, s, tile = self.workload, self.workload.sizes, config["tile"]
+        workload, s, tile = self._conv, self._conv.sizes, config["tile"]
         outer, tiled, innermost = self._axes
         if workload.layout == "NCHW":  # a row may be shorter than its vector
             lanes, taps = lanes_within(max(4, 2 * innermost - 1), self.target), s.kernel_height

@@ -10,6 +10,7 @@ from autotune.templates.cpu.vector import launch_tasks
 from autotune.templates.template import Template
 from autotune.tensor import Tensor
 
+_PAGE = 1024  # elements
 _C_TYPES = {"float32": "float", "int32": "int", "int64": "long"}
 _IDENTITIES = {
     "sum": {"float32": "0", "int32": "0"},
@@ -37,7 +38,15 @@ class CpuReduce(Template[Reduce]):
         return self._walk.knobs()
 
     def preferred(self) -> Config:
-        return self._walk.preferred(strip=256)
+        walk = self._walk
+        config = walk.preferred(strip=256 if walk.rows > 8 else 4)
+        tiling = walk.tile(config)
+        # The hardware's own prefetching is best, given several streams of whole pages.
+        if walk.along and tiling.piece >= 4 * _PAGE:
+            config.update(streams=8 if tiling.piece >= 8 * _PAGE else 4, prefetch=0)
+        elif tiling.vectors * walk.lanes >= _PAGE:
+            config.update(streams=8, prefetch=0)
+        return config
 
     def lay_out(self, config: Config) -> Plan:
         workload, walk = self.workload, self._walk

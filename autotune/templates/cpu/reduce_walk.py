@@ -7,12 +7,13 @@ from typing import NamedTuple
 from autotune.ops.reductions import Run
 from autotune.space import Config, Space
 from autotune.target import Target
-from autotune.templates.cpu.vector import PREFETCH_DISTANCES, ceil_div, even_size, lanes_within
+from autotune.templates.cpu.core import ceil_div, evenly
+from autotune.templates.cpu.vector import PREFETCH_DISTANCES, lanes_within
 
 _LONGEST_SUM = 1024  # additions to one float accumulator: they lose at most 3e-5 of it
 _SMALLEST_PART = 32  # vectors; merging a part costs as much as reading a few
 _WORTH_A_LAUNCH = 1 << 17  # elements that one core reads in the time of a few launches
-_PAGE = 1024  # elements; the hardware prefetches one stream in each page
+_FEW_ROWS = 32  # as many streams as the hardware follows
 _STRIPS = (1, 2, 4, 8, 16, 64, 256)
 
 
@@ -89,16 +90,17 @@ class Walk:
         longest = _LONGEST_SUM if self._rounds else self.size  # in steps
         if self.along:
             per_part = min(ceil_div(self.rows * self.line_vectors, parts), longest * streams)
-            piece_vectors = even_size(self.line_vectors, per_part)
+            piece_vectors = evenly(self.line_vectors, per_part)
             piece, pieces = piece_vectors * self.lanes, ceil_div(self.line_vectors, piece_vectors)
             longest = max(1, longest * streams // piece_vectors)
         else:
-            vectors = even_size(self.line_vectors, config["strip"])
+            vectors = evenly(self.line_vectors, config["strip"])
             strips = ceil_div(self.line_vectors, vectors)
             width = vectors * self.lanes
-            if self.reduced and self.line.stride == 1 and 0 < width <= ahead:
+            # Down a deep and narrow strip, what comes next is in later rows.
+            if self.rows > _FEW_ROWS and self.line.stride == 1 and width <= ahead:
                 ahead = ceil_div(ahead, width) * self.reduced[-1].stride
         steps = self.rows * pieces
-        part_steps = even_size(steps, min(longest, ceil_div(steps, parts)))
+        part_steps = evenly(steps, min(longest, ceil_div(steps, parts)))
         parts = ceil_div(steps, part_steps)
         return Tiling(vectors, strips, streams, piece, pieces, steps, part_steps, parts, ahead)

@@ -7,18 +7,9 @@ PREFETCH_DISTANCES = (0, 256, 1024)  # in elements
 _GROUPS_PER_CORE = 16  # enough for the others to take over from a core that starts late
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
 def lanes_within(length: int, target: Target) -> int:
     """The widest vector that fits in `length`, so that a tail can overlap the one before it."""
     return min(target.vector_width, 1 << (length.bit_length() - 1))
-
-
-def even_size(length: int, most: int) -> int:
-    """The size that cuts `length` as evenly as can be into the fewest pieces of at most `most`."""
-    return ceil_div(length, ceil_div(length, most))
 
 
 def launch_tasks(
