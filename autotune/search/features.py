@@ -1,4 +1,7 @@
-"""What the cost model is told about a config: numbers under names that hold for every shape."""
+"""What the cost model is told about a config: numbers under names that hold for every shape.
+
+A name's first word is its kind: knob, factor, plan, template or setting.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,6 +13,8 @@ from autotune.plan import Plan
 from autotune.target import Target
 
 Features = Mapping[str, float]
+
+STRAY = "plan stray"  # how far a config is from the one its template prefers, from 0 to 1
 
 # Typical of a GPU's multiprocessor. They only shape a feature, so they need not be exact.
 _RESIDENT_THREADS, _RESIDENT_BLOCKS, _REGISTERS, _SPARE_REGISTERS = 2048, 32, 65536, 32
@@ -29,13 +34,13 @@ def _of_knob(name: str, value: Any) -> dict[str, float]:
         parts = {f"{name}[{place}]": part for place, part in enumerate(value)}
         return knob_features(parts)
     if not isinstance(value, int | float):
-        return {f"is {name} {value}": 1.0}
+        return {f"knob {name} is {value}": 1.0}
     features = {f"knob {name}": math.asinh(2 * value) / math.log(2)}  # a log2 that takes zero
     if value >= 1 and value == int(value):
         # Hardware comes in powers of two, so 64 may be more like 128 than like 80.
         twos = int(value) & -int(value)
-        features[f"twos {name}"] = math.log2(twos)
-        features[f"odd {name}"] = float(twos != value)
+        features[f"factor twos {name}"] = math.log2(twos)
+        features[f"factor odd {name}"] = float(twos != value)
     return features
 
 
@@ -45,6 +50,7 @@ def plan_features(plan: Plan, workload: Workload, target: Target) -> dict[str, f
     threads, blocks = launch.threads, launch.blocks
     resident = 1 if target.is_cpu else _resident(threads, launch.shared_bytes, plan, target)
     waves = blocks / (resident * target.compute_units)
+    work = plan.flops / workload.flops if plan.flops and workload.flops else 1
     sizes = {
         "threads": threads,
         "threads along x": launch.block[0],
@@ -56,12 +62,12 @@ def plan_features(plan: Plan, workload: Workload, target: Target) -> dict[str, f
         "reuse": plan.flops / plan.traffic if plan.traffic else 0,
     }
     return {
-        **{name: math.log2(1 + size) for name, size in sizes.items()},
-        "launches": len(plan.launches),
-        "waves": min(math.log2(waves), 4),  # beyond some, more make no difference
-        "wave fill": waves / math.ceil(waves),
-        "warp fill": threads / (math.ceil(threads / target.warp_size) * target.warp_size),
-        "tail waste": math.log2(plan.flops / workload.flops) if plan.flops * workload.flops else 0,
+        **{f"plan {name}": math.log2(1 + size) for name, size in sizes.items()},
+        "plan launches": len(plan.launches),
+        "plan waves": min(math.log2(waves), 4),  # beyond some, more make no difference
+        "plan wave fill": waves / math.ceil(waves),
+        "plan warp fill": threads / (math.ceil(threads / target.warp_size) * target.warp_size),
+        "plan tail waste": math.log2(work),
     }
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from autotune.errors import InvalidConfig
-from autotune.search.features import Features, knob_features, plan_features, setting_features
+from autotune.ops.user_kernel import Custom
+from autotune.search.features import STRAY, Features, knob_features, plan_features, setting_features
 from autotune.space import Config, Space
 from autotune.templates import Template
 
@@ -56,6 +57,11 @@ class TemplateLandscape(Landscape):
             each.name: {f"template {each.name}": 1, **setting_features(each.workload, each.target)}
             for each in templates
         }
+        self._preferred = {
+            each.name: each.space.nearest(each.preferred())
+            for each in templates
+            if not isinstance(each.workload, Custom)  # which merely starts from its first values
+        }
 
     def features(self, candidate: Candidate) -> Features | None:
         template = self._templates.get(candidate.template)
@@ -65,7 +71,10 @@ class TemplateLandscape(Landscape):
             plan = template.plan(candidate.config)
         except InvalidConfig:
             return None
+        preferred = self._preferred.get(template.name, candidate.config)
+        stray = template.space.distance(candidate.config, preferred)
         return {
+            STRAY: stray / (stray + 3),
             **self._shared[template.name],
             **knob_features(candidate.config),
             **plan_features(plan, template.workload, template.target),

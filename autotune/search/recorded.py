@@ -1,0 +1,121 @@
+"""A search space whose every time is on record, read from a Kernel Tuner cache file."""
+
+import gzip
+import json
+import math
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from autotune.errors import Error
+from autotune.search.features import Features, knob_features
+from autotune.search.landscape import Candidate, History, Landscape, Listing
+from autotune.space import Config, Space
+
+MAX_BYTES = 2**30  # once unpacked
+_TEMPLATE = "recorded"
+
+
+class Recording(NamedTuple):
+    """A cache file. A search is given the landscape alone, which holds no time."""
+
+    landscape: Landscape
+    seconds: Mapping[Candidate, float]  # math.inf for a failure
+    keys: Mapping[Candidate, str]  # as the file has them
+
+    @property
+    def knobs(self) -> set[str]:
+        return set(self.landscape.spaces[_TEMPLATE].knobs)
+
+    def as_history(self) -> History:
+        return History(self.landscape, self.seconds)
+
+
+class ListedLandscape(Landscape):
+    """A landscape in which the given configs, and no others, are valid."""
+
+    def __init__(self, candidates: list[Candidate]) -> None:
+        self._configs = [candidate.config for candidate in candidates]
+        self._valid = set(candidates)
+        knobs = {name: [config[name] for config in self._configs] for name in self._configs[0]}
+        self.spaces = {_TEMPLATE: Space(**knobs)}
+        self.size = len(candidates)
+
+    def features(self, candidate: Candidate) -> Features | None:
+        return knob_features(candidate.config) if candidate in self._valid else None
+
+    def listing(self, template: str) -> Listing:
+        return self
+
+    def at(self, index: int) -> Config:
+        return self._configs[index]
+
+
+def read_recording(path: Path) -> Recording:
+    """Read a `.json` or `.json.gz` cache, even one that an interrupted run left open."""
+    document = _parse(path, _text(path))
+    names, entries = (
+        (document.get("tune_params_keys"), document.get("cache"))
+        if isinstance(document, dict)
+        else (None, None)
+    )
+    has_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    if not has_names or not isinstance(entries, dict):
+        raise Error(f'{path} is no Kernel Tuner cache: it needs "tune_params_keys" and "cache"')
+    seconds, keys = {}, {}
+    for key, entry in entries.items():
+        for name in (*names, "time"):
+            if not isinstance(entry, dict) or name not in entry:
+                raise Error(f"{path}: the entry {key!r} lacks {name!r}; mend or remove it")
+        if entry["time"] != "InvalidConfig":  # Kernel Tuner's mark for one it never compiled
+            candidate = Candidate(_TEMPLATE, {name: _knob_value(entry[name]) for name in names})
+            seconds[candidate], keys[candidate] = _seconds(entry["time"]), key
+    if not any(map(math.isfinite, seconds.values())):
+        raise Error(f"{path} holds no config that ran; give a cache with times in it")
+    return Recording(ListedLandscape(list(seconds)), seconds, keys)
+
+
+def _text(path: Path) -> str:
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            data = b"" if path.stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
+        if max(len(data), path.stat().st_size) > MAX_BYTES:
+            raise Error(f"{path} is too large; a cache can have {MAX_BYTES >> 20} MiB unpacked")
+        return data.decode("utf-8-sig")
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
+        raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _parse(path: Path, text: str) -> Any:
+    try:
+        return json.loads(text, object_hook=_without_samples)
+    except (ValueError, RecursionError) as error:
+        complaint = f"{path} is no Kernel Tuner cache: it is not JSON ({error})"
+    # Kernel Tuner appends an entry a line, and closes the braces only when it finishes.
+    for whole in (text, text.rstrip().rpartition("\n")[0]):
+        try:
+            return json.loads(whole.rstrip().rstrip(",") + "}}", object_hook=_without_samples)
+        except (ValueError, RecursionError):
+            continue
+    raise Error(complaint)
+
+
+def _without_samples(entry: dict[str, Any]) -> dict[str, Any]:
+    """The single timings would take most of the memory."""
+    if "time" in entry and isinstance(entry.get("times"), list):
+        del entry["times"]
+    return entry
+
+
+def _knob_value(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_knob_value, value))
+    is_number = isinstance(value, int | float) and abs(value) < 1e300
+    return value if is_number or isinstance(value, str) else json.dumps(value, sort_keys=True)
+
+
+def _seconds(milliseconds: Any) -> float:
+    """A failure is a word, or in old caches 1e20."""
+    ran = type(milliseconds) in (int, float) and 0 < milliseconds < 1e20
+    return milliseconds / 1e3 if ran else math.inf

@@ -1,0 +1,36 @@
+"""The search that `tune` runs, with a recording in place of a device."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from autotune.search.landscape import Candidate
+from autotune.search.recorded import Recording
+from autotune.search.strategy import BATCH, Search
+
+
+def replay(
+    recording: Recording,
+    trials: int,
+    *,
+    seed: int = 0,
+    tuner: str = "xgb",
+    history: Sequence[Recording] = (),
+) -> list[Candidate]:
+    """The candidates tried, in order. There are fewer than `trials` if the space is smaller."""
+    earlier = [each.as_history() for each in history]
+    search = Search(recording.landscape, tuner=tuner, seed=seed, history=earlier)
+    visited: list[Candidate] = []
+    while remaining := trials - len(visited):
+        batch = search.propose(min(BATCH, remaining), remaining)
+        if not batch:
+            break
+        for candidate in batch:
+            search.observe(candidate, recording.seconds[candidate])
+        visited += batch
+    return visited
+
+
+def fractions_of_optimum(recording: Recording, visited: Sequence[Candidate]) -> list[float]:
+    """After each trial, the best time of the space over the best time so far."""
+    optimum = min(recording.seconds.values())
+    return list(accumulate((optimum / recording.seconds[each] for each in visited), max))
