@@ -73,7 +73,8 @@ class Contest:
             self._contenders |= {name: peer for name, peer in found.items() if not faults[name]}
             result.peer_errors |= {name: fault for name, fault in faults.items() if fault}
 
-    def play_round(self) -> None:
+    def play_round(self) -> float:
+        """Returns our sample."""
         samples = one_round(self._contenders, len(self.result.samples))
         self.result.samples.append(samples.pop(_OURS))
         for name, seconds in samples.items():
@@ -82,6 +83,7 @@ class Contest:
             else:
                 version = self._contenders[name].version
                 self.result.peers[name] = PeerResult(version=version, samples=[seconds])
+        return self.result.samples[-1]
 
 
 def _ours(entry: Entry, kernel: Kernel, case: Case) -> Contender:

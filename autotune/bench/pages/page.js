@@ -16,7 +16,7 @@ const plotly = new Promise((loaded) => addEventListener("load", () => {
 
 function axis(settings) {
   const line = colour("line");
-  return { gridcolor: line, linecolor: line, zeroline: false, automargin: true, ...settings };
+  return { gridcolor: line, linecolor: line, zerolinecolor: line, automargin: true, ticklabelstandoff: 4, ...settings };
 }
 
 // The unit that suits these microseconds, and a function that converts to it.
@@ -57,12 +57,12 @@ function drawHistory() {
   const traces = [
     edge(data.fastest),
     edge(data.slowest, { fill: "tonexty", fillcolor: "rgba(100,135,240,0.2)" }),
-    line("Ours, with spread", scaled(data.median), "ours", {
+    line("Ours", scaled(data.median), "ours", {
       text: data.runs.map((run) => plain(runs[run][1])),
       hovertemplate: "Ours: %{y} %{text}<extra></extra>",
     }),
     line("Best peer", scaled(data.peer), "peer"),
-    line("Share of peak", data.share, "muted", { yaxis: "y2" }),
+    line("Of peak", data.share, "muted", { yaxis: "y2" }),
   ].filter((trace) => trace.y.some((value) => value !== null));
   const shapes = data.events.map((run) => ({
     type: "line", x0: runs[run][0], x1: runs[run][0], yref: "paper", y0: 0, y1: 1,
@@ -89,7 +89,7 @@ function drawCurve() {
     { name: "Best so far", mode: "lines", x: best.x, y: scaled(best.y), line },
   ], {
     xaxis: axis({ title: { text: "Trial" }, showgrid: false }),
-    yaxis: axis({ type: "log", ticksuffix: unit, minorloglabels: "complete" }),
+    yaxis: axis({ type: "log", nticks: 6, ticksuffix: unit, minorloglabels: "complete" }),
   });
 }
 

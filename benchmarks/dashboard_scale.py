@@ -1,0 +1,55 @@
+"""A year of 200 workloads must build in under 30 s, into a page that opens in under 2 s.
+
+    python -m benchmarks.dashboard_scale
+
+The history is made up, and is deleted afterwards. Needs playwright, and chromium on PATH.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.bench.browser import chromium
+from tests.bench.synthetic import nights, saved
+
+RUNS, WORKLOADS = 365, 200
+GOALS = {"build": 30, "open": 2, "open and draw the first chart": 2}
+
+
+def measure(folder: Path) -> list[float]:
+    runs = nights([1] * (RUNS - 5) + [1.3] * 5, workloads=WORKLOADS)
+    for night, run in enumerate(runs):
+        for result in run.results:
+            result.config = {**result.config, "rows": night // 30}  # retuned every month
+    history, site = saved(runs, folder / "history"), folder / "site"
+
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "autotune", "dashboard", history, "--out", site]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    seconds = [time.perf_counter() - start]
+    print(f"index.html is {(site / 'index.html').stat().st_size / 1e6:.1f} MB")
+
+    with chromium() as browser:
+        page = browser.new_page()
+        start = time.perf_counter()
+        page.goto((site / "index.html").as_uri())
+        seconds.append(time.perf_counter() - start)
+        page.wait_for_function("document.querySelector('#detail .scatterlayer path')")
+        seconds.append(time.perf_counter() - start)
+        if page.locator("#rows tbody tr").count() != WORKLOADS:
+            sys.exit("the page lacks some workloads")
+    return seconds
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        measured = dict(zip(GOALS, measure(Path(folder)), strict=True))
+    for what, seconds in measured.items():
+        print(f"{what}: {seconds:.2f} s (goal: under {GOALS[what]} s)")
+    return int(any(seconds >= GOALS[what] for what, seconds in measured.items()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
