@@ -45,7 +45,7 @@ DRAWS = 3  # of shape and config, for each template
 ROUNDS = 5
 STEP_TIMEOUT = 120  # for one check or one comparison
 PLANNED_SHARE = 0.95  # of the time, since the last workload may run over
-# For an H100: name, goal, whether it is a share of copy bandwidth, group, and words in a row's name.
+# For an H100: name, goal, whether it is a share of copy bandwidth, and the rows' group and words.
 GOALS = [
     ("resnet18 against cuDNN", 1.2, False, "resnet18", ""),
     ("resnet18 at batch 32 against cuDNN", 0.9, False, "gpu-large", "conv2d"),
@@ -89,6 +89,8 @@ class Acceptance:
             places += [devices.require_device(f"opencl -device={each}") for each in ("gpu", "cpu")]
         else:
             self.notes.append("Nothing ran on OpenCL: there is no device, or no pyopencl")
+        if not importlib.util.find_spec("torch"):
+            self.notes.append("PyTorch is not installed, so cuDNN and cuBLAS are not compared")
         chosen = self.options.check or template_classes()
         for name in set(chosen) - template_classes().keys():
             raise unknown("template", name, template_classes())
@@ -235,15 +237,10 @@ def table(run):
     notes = run.notes + [f"FAILED {what}: {fault}" for what, fault in run.failures()]
     notes += sorted({f"{peer}: {why}" for row in rows for peer, why in row.peer_errors.items()})
     planned = Counter(place for place, *_ in run.checks)
-    checked = [
-        (
-            place,
-            planned[place] or len(rows),
-            sum(not f for f in of.values()),
-            sum(map(bool, of.values())),
-        )
-        for place, of in {**dict.fromkeys(planned, {}), **findings.checks}.items()
-    ]
+    checked = []
+    for place in {**planned, **findings.checks}:
+        failed = Counter(map(bool, findings.checks.get(place, {}).values()))
+        checked.append((place, planned[place] or len(rows), failed[False], failed[True]))
     means = [
         (mean.group, wording.ratio(mean.ratio), wording.ratio(mean.lowest), wording.counted(mean))
         for mean in group_means(rows, run.info.target.is_cpu)

@@ -45,7 +45,7 @@ def discover() -> list[DeviceInfo]:
         found = [_describe(index, cuda.Device(index)) for index in range(cuda.Device.count())]
     except cuda.Error as error:
         raise DeviceError(f"the NVIDIA driver has no usable GPU ({error})") from None
-    nvrtc.version()
+    nvrtc.require_driver(_driver_version())
     return found
 
 
@@ -79,19 +79,23 @@ class CudaDevice(Device):
         self.info, self._cuda = info, _pycuda()
         self._ordinal = int(info.id.partition(":")[2])
         self._thread, self._last_stream = _PerThread(), _DEFAULT_STREAM
-        with _translated():
-            self._cuda.init()  # a worker is handed `info`, and has discovered nothing
+        try:
+            self._cuda.init()  # `info` may come from another process
             self.context = self._cuda.Device(self._ordinal).retain_primary_context()
+        except self._cuda.Error as error:  # such as a GPU that is full, or reserved
+            raise DeviceError(f"cannot open {info.id}: {error}") from None
 
     @contextmanager
     def current(self) -> Iterator[None]:
         """Make this device's context the current one, as pycuda's own functions need."""
-        with _translated():
+        try:
             self.context.push()
             try:
                 yield
             finally:
                 self.context.pop()
+        except self._cuda.Error as error:
+            raise DeviceError(str(error)) from error
 
     @contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:
@@ -207,7 +211,8 @@ class CudaDevice(Device):
             raise InvalidConfig(f"as compiled, it runs at most {threads} threads per block")
         sizes, types = (*launch.grid, *launch.block), (ctypes.c_void_p,) * len(launch.arguments)
 
-        def enqueue(buffers: Sequence[Buffer], keep_loaded: object = module) -> None:
+        # The default argument keeps the module loaded for as long as its launcher lives.
+        def enqueue(buffers: Sequence[Buffer], _: object = module) -> None:
             pointers = tuple(buffer.pointer for buffer in buffers)
             with self.current():
                 _call("cuLaunchKernel", function, *sizes, 0, self._stream(), (pointers, types), 0)
@@ -316,14 +321,6 @@ def _call(function: str, *arguments: Any) -> Any:
         _, reason = _driver().cuGetErrorString(status)
         raise DeviceError(f"{function} failed: {reason.decode()}")
     return results[0] if results else None
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except _pycuda().Error as error:
-        raise DeviceError(str(error)) from error
 
 
 @cache

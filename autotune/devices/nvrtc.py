@@ -32,14 +32,7 @@ class Compiled:
     def image(self, driver: tuple[int, int], *, as_ptx: bool = False) -> bytes:
         """What to hand to a driver for that version of CUDA."""
         cubin = None if as_ptx else self.cubin
-        # A driver loads the cubins of its whole major version, but no PTX newer than itself.
-        if version()[0] > driver[0] or (cubin is None and version() > driver):
-            ours, theirs = ("{}.{}".format(*each) for each in (version(), driver))
-            older = _USE_CUDA_12 if driver[0] == 12 < version()[0] else f"install NVRTC {theirs}"
-            raise DeviceError(
-                f"NVRTC {ours} is newer than the NVIDIA driver, which is for CUDA {theirs}: "
-                f"update the driver, or {older}"
-            )
+        require_driver(driver, for_ptx=cubin is None)
         return cubin or self.ptx.encode() + b"\0"
 
 
@@ -51,6 +44,17 @@ def version() -> tuple[int, int]:
     except (ImportError, RuntimeError):  # of the bindings, and of the library behind them
         raise DeviceError("CUDA needs NVRTC: pip install 'autotune-kernels[cuda]'") from None
     return major, minor
+
+
+def require_driver(driver: tuple[int, int], *, for_ptx: bool = False) -> None:
+    """A driver loads the cubins of its whole major version, but no PTX newer than itself."""
+    if version()[0] > driver[0] or (for_ptx and version() > driver):
+        ours, theirs = ("{}.{}".format(*each) for each in (version(), driver))
+        older = _USE_CUDA_12 if driver[0] == 12 < version()[0] else f"install NVRTC {theirs}"
+        raise DeviceError(
+            f"NVRTC {ours} is newer than the NVIDIA driver, which is for CUDA {theirs}: "
+            f"update the driver, or {older}"
+        )
 
 
 def compile_cuda(source: str, capability: int) -> Compiled:

@@ -1,5 +1,6 @@
 """The OpenCL backend, through pyopencl."""
 
+import importlib
 import shutil
 import statistics
 import time
@@ -10,17 +11,20 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-import pyopencl
 
 from autotune import disk_cache
 from autotune.devices import pocl_cache
 from autotune.devices.device import Buffer, Device, DeviceInfo, Launcher, model_slug
+from autotune.devices.environment import defaulted
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
 from autotune.plan import Launch
 from autotune.target import Target
 from autotune.tensor import Array, Tensor
 
-cl: Any = pyopencl
+# pyopencl's own caches have no bound, and fail where the home folder is read-only.
+with defaulted("PYOPENCL_NO_CACHE", "1"):
+    cl: Any = importlib.import_module("pyopencl")
+
 _POCL = "Portable Computing Language"
 
 
@@ -48,9 +52,7 @@ class OpenCLDevice(Device):
 
     @cached_property
     def _arrays(self) -> Any:
-        import pyopencl.array  # slow to import, and many callers never need it
-
-        return pyopencl.array
+        return importlib.import_module("pyopencl.array")  # slow, and many callers never need it
 
     def to_device(self, array: Array) -> Any:
         with _translated():
@@ -109,11 +111,9 @@ class OpenCLDevice(Device):
         return program
 
     def _build(self, source: str) -> Any:
-        # Given the source itself, pyopencl would keep a second cache, and one with no bound.
-        program = cl.Program(cl._cl._Program(self.context, source))
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             try:
-                return program.build()
+                return cl.Program(self.context, source).build()
             except cl.Error as error:
                 raise CompileError(_diagnostics(str(error))) from None
 

@@ -8,34 +8,25 @@ part of it is archived.
 
 import atexit
 import io
-import os
 import tempfile
 import threading
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from autotune import disk_cache
+from autotune.devices.environment import defaulted
 
 T = TypeVar("T")
-_VARIABLE = "POCL_CACHE_DIR"
 _LOCK = threading.Lock()
 
 
-@contextmanager
-def redirected() -> Iterator[None]:
-    """PoCL reads the variable once, as it starts. One that is already set is respected."""
-    if _VARIABLE in os.environ:
-        yield
-        return
-    os.environ[_VARIABLE] = _folder().name
-    try:
-        yield
-    finally:
-        del os.environ[_VARIABLE]
+def redirected() -> AbstractContextManager[None]:
+    """What to start PoCL within."""
+    return defaulted("POCL_CACHE_DIR", _folder().name)
 
 
 def cached(key: str, build: Callable[[], T]) -> T:

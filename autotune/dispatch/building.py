@@ -98,5 +98,6 @@ def tune_command(workload: Workload, target: Target) -> str:
     words = ["autotune", "tune", workload.op]
     for name, value in catalogue.given_arguments(workload.bare()).items():
         listed = value if isinstance(value, list) else [value]
-        words += [f"--{name}"] if value is True else [f"--{name}", ",".join(map(str, listed))]
+        flag = "--log-softmax" if name == "log" else f"--{name}"
+        words += [flag] if value is True else [flag, ",".join(map(str, listed))]
     return shlex.join([*words, "--target", named])

@@ -19,6 +19,8 @@ _MAX_WORKERS = 4
 _TRIAL_SECONDS = 0.04  # how long a candidate is timed for
 _TURNS, _TURN_SECONDS = 9, 0.02  # and a finalist
 
+Prepared = list[tuple[Seat, Outcome]]  # for each program, where it is and how its check went
+
 
 class Station:
     def __init__(self, info: DeviceInfo) -> None:
@@ -31,50 +33,43 @@ class Station:
         room = self.info.memory_bytes // (4 * case.nbytes + 2**30)
         seats = self._seats[: max(1, room)]
         with _turn_on(self.info):
-            ready: dict[int, Seat] = {}
-            for slot, seat, outcome in self._prepare(batch, case, seats):
-                if outcome.error:
-                    yield slot, outcome
-                else:
-                    ready[slot] = seat
-            timer = _time_in_turns if batch.alternate else _time_each
-            yield from timer(batch, case, dict(sorted(ready.items())))
+            prepared = _prepare(batch, case, seats)
+            yield from (_time_in_turns if batch.alternate else _time_each)(batch, case, prepared)
 
     def close(self) -> None:
         for seat in self._seats:
             seat.close()
 
-    def _prepare(
-        self, batch: Batch, case: Case, seats: list[Seat]
-    ) -> list[tuple[int, Seat, Outcome]]:
-        slots = iter(range(len(batch.programs)))
 
-        def take_work(seat: Seat) -> list[tuple[int, Seat, Outcome]]:
-            return [(slot, seat, seat.prepare(batch, case, slot)) for slot in slots]
+def _prepare(batch: Batch, case: Case, seats: list[Seat]) -> Prepared:
+    slots, prepared = iter(range(len(batch.programs))), {}
 
-        with ThreadPoolExecutor(len(seats)) as threads:
-            return [each for done in threads.map(take_work, seats) for each in done]
+    def take_work(seat: Seat) -> None:
+        for slot in slots:
+            prepared[slot] = seat, seat.prepare(batch, case, slot)
+
+    with ThreadPoolExecutor(len(seats)) as threads:
+        list(threads.map(take_work, seats))
+    return [prepared[slot] for slot in sorted(prepared)]
 
 
-def _time_each(batch: Batch, case: Case, ready: dict[int, Seat]) -> Iterator[tuple[int, Outcome]]:
+def _time_each(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[int, Outcome]]:
     best = batch.best
-    for slot, seat in ready.items():
-        outcome = seat.time(batch, case, slot, _TRIAL_SECONDS, best)
+    for slot, (seat, checked) in enumerate(prepared):
+        outcome = checked if checked.error else seat.time(batch, case, slot, _TRIAL_SECONDS, best)
         best = min(best, outcome.seconds)
         yield slot, outcome
 
 
-def _time_in_turns(
-    batch: Batch, case: Case, ready: dict[int, Seat]
-) -> Iterator[tuple[int, Outcome]]:
-    samples: dict[int, list[Outcome]] = {slot: [] for slot in ready}
-    for _ in range(_TURNS):
-        for slot, taken in samples.items():
-            if not any(outcome.error for outcome in taken):
-                taken.append(ready[slot].time(batch, case, slot, _TURN_SECONDS, batch.best))
-    for slot, taken in samples.items():
-        median = statistics.median(outcome.seconds for outcome in taken)
-        yield slot, taken[-1] if taken[-1].error else replace(taken[-1], seconds=median)
+def _time_in_turns(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[int, Outcome]]:
+    outcomes = [[checked] for _, checked in prepared]
+    for _turn in range(_TURNS):
+        for slot, (seat, _) in enumerate(prepared):
+            if not outcomes[slot][-1].error:
+                outcomes[slot].append(seat.time(batch, case, slot, _TURN_SECONDS, batch.best))
+    for slot, (*earlier, last) in enumerate(outcomes):
+        samples = [outcome.seconds for outcome in (*earlier[1:], last)]
+        yield slot, last if last.error else replace(last, seconds=statistics.median(samples))
 
 
 @contextmanager

@@ -64,8 +64,8 @@ class Job:
     @property
     def baseline(self) -> Record | None:
         """The standing of trial 1, which is what `build` would have chosen."""
-        first = [record.config_key for record in self.trials[:1]]
-        return next((r for r in standings(self.records) if r.config_key in first), None)
+        first = _candidate(self.records[0] if self.resumed else self._untuned)
+        return next((r for r in standings(self.records) if _candidate(r) == first), None)
 
     @property
     def is_hopeless(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 import sysconfig
@@ -9,6 +10,9 @@ import sysconfig
 import pytest
 
 import autotune
+from autotune.bench import suite
+from autotune.bench.compare import unmeasured
+from autotune.bench.results import Peaks, PeerResult
 from tests import cuda_standin
 from tests.support import ROOT, require
 
@@ -92,3 +96,16 @@ def test_a_workload_that_fails_is_reported_and_the_rest_go_on(start, tmp_path):
     assert process.returncode == 1
     assert "FAILED huge: " in output and "too big" in output
     assert findings(tmp_path)["results"]["first"]["samples"]
+
+
+def test_each_goal_is_judged_on_its_own_rows():
+    goals = runpy.run_path(ROOT / "benchmarks/gpu_acceptance.py")["goals"]
+    rows = [unmeasured(entry) for entry in suite.load(["all"], gpu=True)]
+    for row in rows[1:]:
+        row.samples = [row.bytes / 1e9]
+        ratio = 3 if row.name.endswith("float16") else 2
+        row.peers["peer"] = PeerResult(version="", samples=[ratio * row.seconds])
+    assert [each[2:] for each in goals(rows, Peaks(flops=1, bandwidth=2e9))] == [
+        *(("2.00×", "10 of 11"), ("2.00×", "11 of 11"), ("2.00×", "1 of 1")),
+        *(("3.00×", "1 of 1"), ("0.50×", "1 of 1"), ("0.50×", "2 of 2")),
+    ]

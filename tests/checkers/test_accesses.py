@@ -14,8 +14,9 @@ from tests.draws import template_names
 from tests.support import CPU, GPU, ROOT, require
 
 pytestmark = pytest.mark.slow
-# Unoptimised, as Oclgrind cannot run all that its own optimiser emits.
-OCLGRIND = ("oclgrind", "--data-races", "--max-errors", "3", "--build-options", "-cl-opt-disable")
+# Oclgrind cannot run all that its own compiler emits when it optimises or inlines.
+PLAINLY = ("--build-options", "-cl-opt-disable -Dalways_inline=unused")
+OCLGRIND = ("oclgrind", "--data-races", "--max-errors", "3", *PLAINLY)
 RUNS = ("-m", "tests.checkers.runs")
 # Oclgrind interprets, and the stand-in compiles twice, so these are what the time allows.
 CUDA = "cuda -arch=sm_90"

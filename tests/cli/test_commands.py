@@ -58,7 +58,7 @@ def test_explain_names_the_line_and_what_was_refitted(cli, tmp_path):
         (["tune", "conv2d", "--data", "1,2,3,4"], "needs the shape of weight"),
         (["tune", "dense", "--stride", "2"], "unknown dense argument 'stride'"),
         (["tune", "--custom", "absent.py:k"], "there is no file absent.py"),
-        (["tune", "conv2d", "--trials", "many"], "'many' is not a valid int"),
+        (["tune", "conv2d", "--trials", "many"], "Invalid value for '--trials'"),
         (["tune", "conv2d", "--trails", "3"], "--trials"),
         (["space", "conv2d", "--target", "llvm"], "no backend"),
         (["logs", "show", __file__], "is not a tuning log"),

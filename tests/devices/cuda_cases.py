@@ -76,6 +76,13 @@ def test_no_gpu(monkeypatch):
         cuda.discover()
 
 
+def test_a_device_that_cannot_be_opened(monkeypatch):
+    second = cuda.discover()[1]
+    monkeypatch.setattr(gpu, "count", 1)
+    with pytest.raises(DeviceError, match="cannot open cuda:1"):
+        cuda.open_device(second)
+
+
 def test_no_pycuda(monkeypatch):
     monkeypatch.setitem(sys.modules, "pycuda.driver", None)
     with pytest.raises(DeviceError, match=r"needs pycuda.*pip install.*CUDA toolkit"):
@@ -94,7 +101,7 @@ def test_no_driver(monkeypatch):
 def test_a_driver_older_than_nvrtc(monkeypatch):
     monkeypatch.setattr(gpu, "version", 11080)
     with pytest.raises(DeviceError, match=r"for CUDA 11\.8: update the driver"):
-        autotune.build(twice(), "cuda")
+        cuda.discover()
 
 
 @pytest.mark.parametrize(("target", "image"), [("cuda", "cubin"), ("nvptx", "ptx")])

@@ -132,7 +132,7 @@ def test_over_tls_only_the_model_asked_for_is_used_and_a_case_is_sent_once(
     monkeypatch.setattr(pool, "PATIENCE_SECONDS", 1)
     monkeypatch.setattr("autotune.devices.discover", lambda _: pytest.fail("it needs no device"))
     with dask.config.set(dask.config.merge(dask.config.config, {"distributed": {"comm": comm}})):
-        with pytest.raises(Error, match="no worker of .* offers a device for .*-model=other"):
+        with pytest.raises(Error, match=r"no worker of .* offers a device for .*-model=other"):
             autotune.tune(unruly(0), "opencl -model=other", scheduler=cluster.address)
         result = autotune.tune(unruly(0, *range(7, 12)), "opencl", scheduler=cluster.address)
     assert result.best.is_retiming and len(sent) == 1

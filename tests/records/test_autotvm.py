@@ -40,7 +40,8 @@ def tophub_targets():
     yield from ("opencl -device=mali -model=rk3399", "opencl -model=rk3399 -device=mali")
     yield "opencl -device=intel_graphics -model=unknown"
     for keys in "opencl,gpu", "adreno,opencl,gpu -device=adreno":
-        yield f"opencl -keys={keys} -max_num_threads=256 -texture_spatial_limit=16384 -thread_warp_size=1"
+        limits = "-max_num_threads=256 -texture_spatial_limit=16384 -thread_warp_size=1"
+        yield f"opencl -keys={keys} {limits}"
     for model in "sim", "ultra96", "pynq_1x16_i8w8a32_15_15_18_17", "pynq_4x8_i8w8a32_15_16_16_18":
         yield f"ext_dev -device=vta -keys=cpu -model={model}"
     every = [(o, neon) for o in ("target", "mtriple") for neon in ("", " -mattr=+neon")]

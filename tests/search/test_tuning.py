@@ -77,22 +77,21 @@ def test_what_was_tuned_is_what_another_process_builds(cli, home):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_run_that_is_ended_mid_hang_leaves_no_worker_and_resumes(log, tmp_path, how):
-    write_log(tmp_path / "mine.py", "from tests.kernels import unruly", "k = unruly(0, 7, 8, 9, 5)")
-    flags = ["--custom", f"{tmp_path}/mine.py:k", "--target", CPU, "--log", log, "--tuner", "grid"]
+    scripted([unruly(0, 7)], log)
+    before = read_log(log)
+    write_log(tmp_path / "mine.py", "from tests.kernels import unruly", "k = unruly(0, 7, 5)")
+    flags = ["--custom", f"{tmp_path}/mine.py:k", "--target", CPU, "--log", log, "--timeout", "99"]
     command = [sys.executable, "-m", "autotune", "tune", *flags]
-    tuner = subprocess.Popen(
-        [*command, "--timeout", "99"], cwd=ROOT, stderr=subprocess.PIPE, text=True
-    )
-    wait_until(lambda: log.exists() and log.read_text().count("\n") == 4)
-    workers = psutil.Process(tuner.pid).children()
-    used = sum(worker.cpu_times().user for worker in workers)
-    wait_until(lambda: sum(worker.cpu_times().user for worker in workers) > used + 1)
+    tuner = subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True)
+    children = psutil.Process(tuner.pid).children
+    wait_until(lambda: any(child.cpu_times().user > 4 for child in children()))
+    workers = children()
     tuner.send_signal(how)
     assert "Traceback" not in tuner.communicate()[1]
     wait_until(lambda: all(is_gone(worker) for worker in workers), 20)
-    before = read_log(log)
-    [job] = scripted([unruly(0, 7, 8, 9, 5)], log)
-    assert read_log(log)[:4] == before and [r.config["MODE"] for r in job.trials[4:]] == [5]
+    assert read_log(log) == before
+    [job] = scripted([unruly(0, 7, 5)], log)
+    assert [record.config["MODE"] for record in job.trials] == [0, 7, 5]
 
 
 def is_gone(process):
@@ -160,7 +159,7 @@ def test_time_ends_a_run(log):
 
 
 def test_first_trials_that_fail_alike_stop_the_run_and_show_why(log):
-    with pytest.raises(Error, match="all 8 configs .* device compile: .*'nonsense'"):
+    with pytest.raises(Error, match=r"all 8 configs .* device compile: .*'nonsense'"):
         autotune.tune(numbered(99, fault="nonsense;"), CPU, log=log)
     assert Counter(record.error for record in read_log(log)) == {ErrorNumber.DEVICE_COMPILE: 8}
 

@@ -113,7 +113,7 @@ def test_what_has_no_backend_says_so():
         templates_for(ops.softmax((2, 2)), Target("vulkan"))
     with pytest.raises(Error, match="on AMD use the target opencl"):
         devices.require_device("rocm")
-    with pytest.raises(Error, match="no device 'opencl:99' for opencl. Devices here: .*opencl:0"):
+    with pytest.raises(Error, match=r"no device 'opencl:99' for opencl. Devices here: .*opencl:0"):
         devices.require_device("opencl", "opencl:99")
     with pytest.warns(match="-libs=cublas is not acted on"):
         devices.place("cuda -model=v100 -libs=cublas")
