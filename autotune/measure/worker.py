@@ -82,7 +82,8 @@ def _exit_with_parent(folder: str) -> None:
     """Standard input ends when the parent does, however it dies and whatever a kernel is doing."""
     os.read(0, 1)
     shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)  # the worker leads its own group, with any linker it started
+    # The worker leads its own group, with any linker it started. Named so, no other can be hit.
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def main(device_id: str, socket: str, folder: str) -> None:
