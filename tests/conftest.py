@@ -18,7 +18,8 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def compiler_cache(tmp_path_factory):
-    """Keep the tests' kernels out of the user's cache."""
+    """Keep the tests' kernels out of the user's caches, those of shared fixtures too."""
+    os.environ["AUTOTUNE_HOME"] = str(tmp_path_factory.mktemp("home"))
     os.environ.setdefault("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
 
 

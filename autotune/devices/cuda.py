@@ -334,7 +334,7 @@ def _pycuda() -> Any:
         return importlib.import_module("pycuda.driver")
     except ModuleNotFoundError as error:
         raise DeviceError(
-            f"CUDA needs {error.name}: pip install 'autotune-kernels[cuda]', "
+            f"CUDA needs {error.name}: in the clone, pip install '.[cuda]', "
             "which needs the NVIDIA driver and the CUDA toolkit"
         ) from None
     except ImportError as error:  # of libcuda, or of a function that it is too old to have

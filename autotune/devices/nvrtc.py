@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from autotune import disk_cache
 from autotune.errors import CompileError, DeviceError
 
 _USE_CUDA_12 = "pip install 'cuda-bindings==12.*' nvidia-cuda-nvrtc-cu12"
+_INCLUDE = re.compile(r"#\s*include")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def version() -> tuple[int, int]:
     try:
         major, minor = _call("nvrtcVersion")
     except (ImportError, RuntimeError):  # of the bindings, and of the library behind them
-        raise DeviceError("CUDA needs NVRTC: pip install 'autotune-kernels[cuda]'") from None
+        raise DeviceError("CUDA needs NVRTC: in the clone, pip install '.[cuda]'") from None
     return major, minor
 
 
@@ -59,6 +61,17 @@ def require_driver(driver: tuple[int, int], *, for_ptx: bool = False) -> None:
 
 def compile_cuda(source: str, capability: int) -> Compiled:
     """Compile for a compute capability, 90 for sm_90. Raises `CompileError` with the report."""
+    key = f"NVRTC {version()} sm_{capability} {source}"
+    if not (outputs := disk_cache.get(key)):
+        outputs = b"\0".join(_compile(source, capability))
+        if not _INCLUDE.search(source):  # a header may change while the source does not
+            disk_cache.put(key, outputs)
+    ptx, report, cubin = outputs.split(b"\0", 2)
+    return Compiled(cubin or None, _text(ptx), _entries(_text(ptx), _text(report)))
+
+
+def _compile(source: str, capability: int) -> tuple[bytes, bytes, bytes]:
+    """The PTX, the report, and the cubin if there is one for this GPU."""
     architecture = _architecture(capability)
     options = [option.encode() for option in _options(source, architecture)]
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
@@ -68,11 +81,10 @@ def compile_cuda(source: str, capability: int) -> Compiled:
         if status:
             errors = [line.strip() for line in report.splitlines() if "error" in line]
             raise CompileError("\n".join(errors) or report)
-        ptx = _text(_output(program, "PTX"))
-        cubin = _output(program, "CUBIN") if architecture == capability else None
+        cubin = _output(program, "CUBIN") if architecture == capability else b""
+        return _output(program, "PTX").rstrip(b"\0"), report.encode(), cubin
     finally:
         _call("nvrtcDestroyProgram", program)
-    return Compiled(cubin, ptx, _entries(ptx, report))
 
 
 def _architecture(capability: int) -> int:
@@ -91,7 +103,7 @@ def _options(source: str, architecture: int) -> list[str]:
     options = [f"--gpu-architecture=sm_{architecture}", "--ptxas-options=--verbose"]
     if version() >= (12, 9):
         options.append("--no-cache")  # a hit has no report, and trials would fill the user's cache
-    if re.search(r"#\s*include", source):  # cuda_fp16.h and the like, in a user's own kernel
+    if _INCLUDE.search(source):  # cuda_fp16.h and the like, in a user's own kernel
         from cuda.pathfinder import find_nvidia_header_directory
 
         if headers := find_nvidia_header_directory("cudart"):

@@ -7,6 +7,7 @@ import atexit
 import ctypes
 import importlib.util
 import itertools
+import json
 import math
 import re
 import struct
@@ -33,6 +34,7 @@ ATTRIBUTES = {1: 1024, 2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535
               8: 49152, 10: 32, 12: 65536, 16: 4}
 # fmt: on
 MEMORY_BYTES = 2**30
+_ELF = b"\x7fELF"
 _PRIMARY = 0x1000  # plus the device's ordinal
 
 # A test may read and change this. `streams` has the stream of every launch.
@@ -45,7 +47,7 @@ _lock = threading.RLock()
 
 class _PerThread(threading.local):
     def __init__(self):
-        self.contexts, self.compiled = [], None
+        self.contexts = []
 
 
 thread = _PerThread()
@@ -199,13 +201,14 @@ def cuPointerGetAttributes(count: c_uint, attributes, answers, pointer):
         _put((c_uint64 * count).from_address(answers)[i], *known[attribute])
 
 
-def cuModuleLoadData(out, image: c_char_p):
-    source, ptx, report = thread.compiled
-    is_cubin = image.startswith(b"\x7fELF")
+def cuModuleLoadData(out, image):
+    from autotune import disk_cache
+
+    _require(note := disk_cache.get(_note_key(image)), 200)
+    source, ptx, report = json.loads(note)
+    is_cubin = ctypes.string_at(image, 4) == _ELF
     architecture, ours = int(re.search(r"sm_(\d+)", ptx)[1]), int("{}{}".format(*gpu.capability))
-    _require(
-        architecture == ours if is_cubin else image == ptx.encode() and architecture <= ours, 200
-    )
+    _require(architecture == ours if is_cubin else architecture <= ours, 200)
     gpu.images.append("cubin" if is_cubin else "ptx")
     _create(out, library=host.build_module(source), ptx=ptx, report=report)
 
@@ -332,24 +335,39 @@ def _callback(function):
     return ctypes.CFUNCTYPE(c_int, *kinds)(call)
 
 
+def _note_key(image):
+    """For a cubin or PTX, or its address. A cubin is read up to its table of sections."""
+    is_cubin = ctypes.string_at(image, 4) == _ELF
+    size = int.from_bytes(ctypes.string_at(image, 48)[40:], "little") if is_cubin else -1
+    return f"stand-in {ctypes.string_at(image, size).hex()}"
+
+
 def _watch_nvrtc():
-    """The driver is handed machine code, so the source is noted as the real NVRTC compiles it."""
+    """The driver is handed machine code, so the source is noted as the real NVRTC compiles it.
+
+    The notes lie in the cache that the code does, as a later process may load it from there.
+    """
     from cuda.bindings import nvrtc
 
     create, destroy, sources = nvrtc.nvrtcCreateProgram, nvrtc.nvrtcDestroyProgram, {}
 
-    def text(program, what):
-        contents = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
+    def output(program, what):
+        contents = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1] or 0)
         getattr(nvrtc, f"nvrtcGet{what}")(program, contents)
-        return contents.rstrip(b"\0").decode()
+        return bytes(contents)
 
     def noting_source(source, *rest):
         status, program = create(source, *rest)
-        sources[int(program)] = source.decode()
+        sources[int(program)] = source
         return status, program
 
     def noting_result(program):
-        thread.compiled = sources[int(program)], text(program, "PTX"), text(program, "ProgramLog")
+        from autotune import disk_cache
+
+        cubin, ptx, report = (output(program, what) for what in ("CUBIN", "PTX", "ProgramLog"))
+        texts = [each.rstrip(b"\0").decode() for each in (sources[int(program)], ptx, report)]
+        for image in (cubin, ptx) if cubin else ():  # there is none after an error
+            disk_cache.put(_note_key(image), json.dumps(texts).encode())
         return destroy(program)
 
     nvrtc.nvrtcCreateProgram, nvrtc.nvrtcDestroyProgram = noting_source, noting_result

@@ -85,7 +85,7 @@ def test_a_device_that_cannot_be_opened(monkeypatch):
 
 def test_no_pycuda(monkeypatch):
     monkeypatch.setitem(sys.modules, "pycuda.driver", None)
-    with pytest.raises(DeviceError, match=r"needs pycuda.*pip install.*CUDA toolkit"):
+    with pytest.raises(DeviceError, match=r"needs pycuda.*pip install '\.\[cuda\]'.*CUDA toolkit"):
         cuda._pycuda.__wrapped__()
 
 
@@ -108,6 +108,12 @@ def test_a_driver_older_than_nvrtc(monkeypatch):
 def test_each_kind_loads_its_own_image(target, image):
     assert fault(twice(), target) is None
     assert gpu.images[-1] == image
+
+
+def test_a_kernel_is_loaded_from_the_cache(monkeypatch):
+    assert fault(twice(), "cuda") is None
+    monkeypatch.delattr(cuda.nvrtc, "_compile")
+    assert fault(twice(), "cuda") is None
 
 
 def test_code_is_for_the_device_whatever_the_target_says():

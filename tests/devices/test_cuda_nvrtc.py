@@ -45,6 +45,23 @@ def test_the_report_is_read_kernel_by_kernel():
     assert crowded.registers == 32 and crowded.spill_bytes > 0
 
 
+def test_a_source_is_compiled_once_for_each_architecture_and_nvrtc(monkeypatch):
+    compiled, compile_anew = [], nvrtc._compile
+    monkeypatch.setattr(nvrtc, "_compile", lambda *job: compiled.append(job) or compile_anew(*job))
+    assert nvrtc.compile_cuda(SOURCE, 80) == nvrtc.compile_cuda(SOURCE, 80)
+    assert nvrtc.compile_cuda(SOURCE, 80).cubin != nvrtc.compile_cuda(SOURCE, 90).cubin
+    monkeypatch.setattr(nvrtc, "version", lambda: (99, 0))
+    nvrtc.compile_cuda(SOURCE, 80)
+    assert compiled == [(SOURCE, 80), (SOURCE, 90), (SOURCE, 80)]
+
+
+def test_a_changed_header_is_read_again(tmp_path):
+    header = tmp_path / "name.h"
+    for name in "first", "second":
+        header.write_text(f"#define empty {name}")
+        assert list(nvrtc.compile_cuda(f'#include "{header}"\n{EMPTY}', 80).kernels) == [name]
+
+
 def test_an_error_names_its_line():
     with pytest.raises(CompileError, match=r'kernel.cu\(2\): error: identifier "two" is undefined'):
         nvrtc.compile_cuda("__global__ void k(float *out) { // é\n*out = two; }", 80)
@@ -96,7 +113,7 @@ def test_nvrtc_against_the_drivers_version(monkeypatch, driver, as_ptx, outcome)
 
 def test_a_missing_nvrtc_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(DeviceError, match="needs NVRTC: pip install"):
+    with pytest.raises(DeviceError, match=r"needs NVRTC: .*pip install '\.\[cuda\]'"):
         nvrtc.version.__wrapped__()
 
 
