@@ -79,7 +79,7 @@ class LogIndex:
         rows = rows[np.isfinite(rows["seconds"])]
         here = np.array(likeness.position(workload), np.float16).astype(np.float32)
         distances = np.abs(rows["position"].astype(np.float32) - here).sum(axis=1)
-        found = []
+        found: list[tuple[float, str]] = []
         while len(found) < count and len(rows) and np.isfinite(distances.min()):
             row = distances.argmin()
             found += [(float(distances[row]), r.workload.key) for r in self._parsed(rows[[row]])]

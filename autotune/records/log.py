@@ -1,6 +1,7 @@
 """Reading a log. It is data: nothing in it is evaluated."""
 
 import json
+import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -49,7 +50,7 @@ def report(problems: list[str]) -> None:
 def log_files(given: PathLike | Iterable[PathLike] | None) -> list[Path]:
     """Each file, and the *.log files of each folder."""
     files = []
-    for each in [given] if isinstance(given, str | Path) else given or []:
+    for each in [given] if isinstance(given, str | os.PathLike) else given or []:
         path = Path(each).expanduser()
         if not path.exists():
             raise Error(f"there is no log {path}")

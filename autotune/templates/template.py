@@ -122,6 +122,10 @@ class Template(ABC, Generic[W]):
         )
 
 
+def ceil_div(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
 def require_at_most(what: str, used: int, limit: int) -> None:
     """Rule a config out in a way that tells `refit` how far off it is."""
     if used > limit:

@@ -43,8 +43,8 @@ class Conv2dNCHW(DirectConv2d):
 
         rows, columns = largest_divisor(s.kernel_height, 7), largest_divisor(s.kernel_width, 11)
         window = (
-            Span.under(y_threads * y_each, conv.stride[0], rows, conv.dilation[0]).count
-            * Span.under(x_threads * x_each, conv.stride[1], columns, conv.dilation[1]).count
+            Span.under(y_threads * y_each, conv.stride[0], rows, conv.dilation[0]).length
+            * Span.under(x_threads * x_each, conv.stride[1], columns, conv.dilation[1]).length
         )
         per_channel = window + f_threads * f_each * rows * columns
         # A thread has all its loads of a stage in flight at once, each in a register.

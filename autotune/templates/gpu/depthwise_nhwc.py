@@ -4,9 +4,8 @@ from autotune.ops.convolution import Conv2d
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.templates.gpu.direct import Span, largest_divisor
-from autotune.templates.gpu.sweep import ceil_div
 from autotune.templates.gpu.vector import vector_widths
-from autotune.templates.template import Template, require_at_most
+from autotune.templates.template import Template, ceil_div, require_at_most
 
 
 class DepthwiseNHWC(Template[Conv2d]):
@@ -40,7 +39,7 @@ class DepthwiseNHWC(Template[Conv2d]):
         threads, vector, pixels = config["threads"], config["vector"], config["pixels"]
         taps = largest_divisor(s.kernel_width, 11)
         columns = Span.under(pixels, conv.stride[1], taps, conv.dilation[1])
-        require_at_most("values in registers", (columns.count + pixels + taps) * vector, 128)
+        require_at_most("values in registers", (columns.length + pixels + taps) * vector, 128)
 
         strips = ceil_div(s.out_width, pixels)
         items = s.batch * s.out_height * strips * (s.filters // vector)
@@ -53,6 +52,6 @@ class DepthwiseNHWC(Template[Conv2d]):
             (Launch("depthwise", (*conv.inputs, "out"), grid, (threads, 1, 1)),),
             tile=threads * vector * pixels,
             registers=vector * pixels,
-            traffic=items * vector * (steps * columns.count + pixels) * conv.output.itemsize,
+            traffic=items * vector * (steps * columns.length + pixels) * conv.output.itemsize,
             flops=2 * items * vector * pixels * steps * taps,
         )

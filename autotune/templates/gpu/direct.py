@@ -41,9 +41,9 @@ class Stage(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The input rows, or columns, that a stage holds: `count` of them, `step` apart."""
+    """The input rows, or columns, that a stage holds: `length` of them, `step` apart."""
 
-    count: int
+    length: int
     step: int
 
     @staticmethod
@@ -84,7 +84,7 @@ class DirectConv2d(Template[Conv2d]):
         planes = self.planes(f.per_block, stage)
         rows = Span.under(y.per_block, conv.stride[0], stage.rows, conv.dilation[0])
         columns = Span.under(x.per_block, conv.stride[1], stage.columns, conv.dilation[1])
-        staged = planes * rows.count * columns.count + f.per_block * math.prod(stage)
+        staged = planes * rows.length * columns.length + f.per_block * math.prod(stage)
         stages = conv.group_channels * s.kernel_height * s.kernel_width // math.prod(stage)
 
         grid = (x.blocks, y.blocks, s.batch * f.blocks)

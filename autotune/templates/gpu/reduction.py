@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from autotune.ops.reductions import Reduce, Softmax
 from autotune.plan import Dim3
 from autotune.space import Config, Space
-from autotune.templates.gpu.sweep import Axes, Sweep, ceil_div
+from autotune.templates.gpu.sweep import Axes, Sweep
 from autotune.templates.gpu.vector import vector_widths
-from autotune.templates.template import Template, require_at_most
+from autotune.templates.template import Template, ceil_div, require_at_most
 from autotune.tensor import Tensor
 
 W = TypeVar("W", Reduce, Softmax)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from autotune.ops.reductions import Run
 from autotune.plan import Dim3, Launch
+from autotune.templates.template import ceil_div
 
 _FAN_IN = 8  # values that a thread combines between two barriers
 _CACHE_LINE = 32  # elements
@@ -82,7 +83,3 @@ class Sweep:
         grid = (ceil_div(self.groups, self.groups_per_block), self.splits, 1)
         states = self.threads * self.width if self.lanes > self.shuffled_lanes else 0
         return Launch(kernel, arguments, grid, self.block, states * state_bytes)
-
-
-def ceil_div(number: int, divisor: int) -> int:
-    return -(-number // divisor)

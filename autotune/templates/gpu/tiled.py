@@ -17,7 +17,7 @@ from autotune.ops.convolution import Conv2d
 from autotune.ops.products import Product, ProductSizes
 from autotune.plan import Launch, Plan
 from autotune.space import Config
-from autotune.templates.template import Template, require_at_most
+from autotune.templates.template import Template, ceil_div, require_at_most
 from autotune.tensor import Tensor
 
 W = TypeVar("W", bound=Product | Conv2d)
@@ -197,7 +197,3 @@ class Tiled(Template[W]):
 
 def up_to(limit: int, *values: int) -> list[int]:
     return [value for value in values if value <= limit]
-
-
-def ceil_div(number: int, divisor: int) -> int:
-    return -(-number // divisor)

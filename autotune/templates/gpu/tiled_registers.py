@@ -5,9 +5,9 @@ from itertools import product
 from typing import NamedTuple
 
 from autotune.space import Config, Space
-from autotune.templates.gpu.tiled import Operand, Tiled, Tiling, W, ceil_div, up_to
+from autotune.templates.gpu.tiled import Operand, Tiled, Tiling, W, up_to
 from autotune.templates.gpu.unroll import Unrolling
-from autotune.templates.template import require_at_most
+from autotune.templates.template import ceil_div, require_at_most
 
 # Threads, and outputs per thread, along one side of a tile: 128, 64, 32, 16 and 8 outputs long.
 SIDES = ((16, 8), (8, 8), (16, 4), (8, 4), (8, 2), (4, 4), (4, 2))

@@ -11,11 +11,11 @@ from autotune.ops.convolution import Conv2d
 from autotune.ops.products import ProductSizes
 from autotune.plan import Plan
 from autotune.space import Config, Space, Split
-from autotune.templates.gpu.tiled import Matrices, Operand, Tiling, ceil_div
+from autotune.templates.gpu.tiled import Matrices, Operand, Tiling
 from autotune.templates.gpu.tiled_registers import SIDES, RegisterTiled, Side
 from autotune.templates.gpu.unroll import Unrolling, unroll_knobs
 from autotune.templates.gpu.winograd_matrices import transforms
-from autotune.templates.template import MAX_ELEMENTS
+from autotune.templates.template import MAX_ELEMENTS, ceil_div
 from autotune.tensor import Tensor
 
 
