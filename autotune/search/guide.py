@@ -17,10 +17,10 @@ from autotune.tensor import Array
 # Counts of configs, which set what a batch costs: planning one takes some 100 µs.
 _FIRST_DRAWS, _DRAWS, _FAVOURITES = 500, 100, 48
 _CLIMBS, _CLIMB_WIDTH, _CLIMB_PLANS = 3, 5, 100
-_KEPT, _SHORTLIST = 600, 100
+_KEPT, _SHORTLIST, _MOST_ASSUMED = 600, 100, 128
 
 _DARING, _LAST_DARING = 3.0, 1.0
-_LAST_TRIALS = 8  # these descend, since no trials are left to use what exploring would teach
+LAST_TRIALS = 8  # these descend, since no trials are left to use what exploring would teach
 
 
 class Guide:
@@ -49,14 +49,14 @@ class Guide:
     def choose(
         self, count: int, remaining: float, tried: Mapping[Candidate, float | None]
     ) -> list[Candidate]:
-        """Up to `count` untried candidates. `tried` has None for those not yet measured."""
+        """Up to `count` untried candidates. `tried` has None for those of unknown time."""
         self._admit(tried)
         seconds = {each: time for each, time in tried.items() if time is not None}
         self._model.fit(self._stack(seconds), np.array(list(seconds.values())))
         if in_flight := [each for each in tried if each not in seconds]:
-            self._model.assume(self._stack(in_flight))
+            self._model.assume(self._stack(in_flight[-_MOST_ASSUMED:]))
 
-        is_ending = remaining <= _LAST_TRIALS
+        is_ending = remaining <= LAST_TRIALS
         daring = _LAST_DARING if is_ending else _DARING
         ranked = sorted(seconds, key=seconds.__getitem__)
         overdue = None if is_ending else self._overdue(tried)

@@ -1,0 +1,37 @@
+"""When to set history aside and search afresh.
+
+Weighing advice down is not enough to escape it: the trials that it led to crowd around its
+favourite, and a model fitted to them stays there too. So the fresh search is told where they were,
+which makes it look elsewhere, but not their times.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+
+from autotune.search.guide import LAST_TRIALS
+from autotune.search.landscape import Candidate
+
+Trials = Mapping[Candidate, float | None]  # in order; None for one that is being measured
+
+_GAIN = 1.03  # anything less is no progress
+_MISLED = 1.2  # times the best so far; history whose favourites are all slower has misled
+_PATIENCE_IF_MISLED, _PATIENCE = 8, 32  # trials without progress
+_LEAST_TRIALS, _MOST_TRIALS = 48, 64  # that a fresh search needs, and gets, to take the lead
+
+
+def is_due(tried: Trials, inherited: Collection[Candidate], remaining: int | None) -> bool:
+    """Whether the search has stalled, with trials enough left for another to do better."""
+    if remaining is not None and remaining < _LEAST_TRIALS:
+        return False
+    seconds = [each for each in tried.values() if each is not None]
+    best = min(seconds, default=math.inf)
+    has_misled = all((tried.get(each) or 0) > _MISLED * best for each in inherited)
+    # A run that may end at any moment has more to lose by starting again.
+    patience = _PATIENCE_IF_MISLED if has_misled and remaining else _PATIENCE
+    return min(seconds[:-patience], default=math.inf) < _GAIN * best
+
+
+def has_lost(tried: Trials, hidden: Collection[Candidate], remaining: int | None) -> bool:
+    """Whether the fresh search has had its chance, and the best is still among the `hidden`."""
+    is_over = len(tried) - len(hidden) >= _MOST_TRIALS or (remaining or math.inf) <= LAST_TRIALS
+    return is_over and min(tried, key=lambda each: tried[each] or math.inf) in hidden
