@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from autotune.space import Config, Space
 
 MAX_BYTES = 2**30  # once unpacked
 _TEMPLATE = "recorded"
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Recording(NamedTuple):
@@ -68,9 +70,12 @@ def read_recording(path: Path) -> Recording:
         for name in (*names, "time"):
             if not isinstance(entry, dict) or name not in entry:
                 raise Error(f"{path}: the entry {key!r} lacks {name!r}; mend or remove it")
-        if entry["time"] != "InvalidConfig":  # Kernel Tuner's mark for one it never compiled
+        # Read as a failure, a number in quotes would quietly change the optimum.
+        if isinstance(time := entry["time"], str) and re.match(r"\s*[-+.]?\d", time):
+            raise Error(f"{path}: the entry {key!r} has the time {time!r}; write a plain number")
+        if time != "InvalidConfig":  # Kernel Tuner's mark for one it never compiled
             candidate = Candidate(_TEMPLATE, {name: _knob_value(entry[name]) for name in names})
-            seconds[candidate], keys[candidate] = _seconds(entry["time"]), key
+            seconds[candidate], keys[candidate] = _seconds(time), key
     if not any(map(math.isfinite, seconds.values())):
         raise Error(f"{path} holds no config that ran; give a cache with times in it")
     return Recording(ListedLandscape(list(seconds)), seconds, keys)
@@ -78,11 +83,13 @@ def read_recording(path: Path) -> Recording:
 
 def _text(path: Path) -> str:
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            data = b"" if path.stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
-        if max(len(data), path.stat().st_size) > MAX_BYTES:
+        with path.open("rb") as file:
+            # By its contents, since browsers unpack a download and keep its name.
+            is_packed = file.peek(2).startswith(_GZIP_MAGIC)
+            data = (gzip.GzipFile(fileobj=file) if is_packed else file).read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
             raise Error(f"{path} is too large; a cache can have {MAX_BYTES >> 20} MiB unpacked")
-        return data.decode("utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
         raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
