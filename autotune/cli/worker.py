@@ -24,3 +24,4 @@ def worker(
     logging.getLogger("distributed").setLevel(logging.WARNING)
     info = devices.require_device(None, device)[1]
     serve(scheduler, Station(info), host, lambda at: tell(f"Offering {info.name} at {at}"))
+    tell("Stopped: the scheduler has gone, or this worker was told to leave.")

@@ -57,11 +57,11 @@ class ClusterPool:
 
     def next_outcome(self) -> tuple[Batch, int, Outcome]:
         while not self._outcomes:
-            with suppress(queue.Empty):
-                self._collect(self._finished.get(timeout=_POLL_SECONDS))
-            if not self._outcomes and time.monotonic() > self._polled + _POLL_SECONDS:
+            if time.monotonic() > self._polled + _POLL_SECONDS:
                 self._wait_for_a_device()
             self._hand_out()
+            with suppress(queue.Empty):
+                self._collect(self._finished.get(timeout=_POLL_SECONDS))
         return self._outcomes.popleft()
 
     def close(self) -> None:
@@ -75,7 +75,8 @@ class ClusterPool:
                 if (worker, id(case)) not in self._sent:
                     try:
                         self._sent[worker, id(case)] = self._connection.send(case, worker)
-                    except OSError:  # it has just gone, which the next poll will tell
+                    except Exception:  # Dask passes on whatever the scheduler met
+                        self._give_up_on(worker, "the scheduler cannot reach it; check its --host")
                         continue
                 sent = self._sent[worker, id(case)]
                 future = client.submit(offer.measure, batch, sent, workers=[worker], pure=False)
@@ -87,15 +88,17 @@ class ClusterPool:
             if running is future:
                 try:
                     outcomes = self._connection.result(future)
-                except (
-                    Exception
-                ) as error:  # whatever befell the worker, the configs are not to blame
+                except Exception as error:  # whatever befell it, the configs are not to blame
                     if future.status == "error":
-                        self._broken[worker] = str(error)
+                        self._give_up_on(worker, str(error))
                     self._take_back(worker)
                 else:
                     self._outcomes += [(batch, *each) for each in outcomes]
                     del self._running[worker]
+
+    def _give_up_on(self, worker: str, reason: str) -> None:
+        self._broken[worker] = reason
+        self._workers = [each for each in self._workers if each != worker]
 
     def _take_back(self, worker: str) -> None:
         batch, case, _ = self._running.pop(worker)
@@ -142,6 +145,7 @@ class _Connection:
 
     def __init__(self, address: str) -> None:
         self.address = address
+        offer.check_address(address)
         try:
             self.client = offer.distributed.Client(
                 address, timeout=REPLY_SECONDS, set_as_default=False

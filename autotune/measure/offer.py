@@ -1,6 +1,7 @@
 """Offering a device to a Dask cluster: the side that measures."""
 
 import asyncio
+import re
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -19,14 +20,24 @@ except ModuleNotFoundError:
 
 _TOPIC = "autotune"
 _CONNECT_SECONDS = 30
+_ADDRESS = re.compile(r"(\w+://)?[^\s/]+:\d{1,5}")
 
 
 def serve(scheduler: str, station: Station, host: str, on_ready: Callable[[str], None]) -> None:
     """Be a Dask worker for one device, until the scheduler goes or a signal ends it."""
     try:
+        check_address(scheduler)
+        if not host:  # to Dask, that means every interface
+            raise Error("--host takes the address by which the scheduler reaches this machine")
         asyncio.run(_serve(scheduler, station, host, on_ready))
     finally:
         station.close()
+
+
+def check_address(scheduler: str) -> None:
+    """Dask would guess at a missing host or port."""
+    if not isinstance(scheduler, str) or not _ADDRESS.fullmatch(scheduler):
+        raise Error(f"a scheduler's address is like tcp://127.0.0.1:8786, not {scheduler!r}")
 
 
 def offered(worker: dict[str, Any]) -> DeviceInfo | None:

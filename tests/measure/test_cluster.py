@@ -15,8 +15,6 @@ from tests.kernels import unruly
 from tests.logs import write_log
 from tests.support import ROOT, require, wait_until
 
-pytestmark = pytest.mark.slow
-
 
 class Cluster:
     def __init__(self, folder, *scheduler_flags):
@@ -63,6 +61,7 @@ def is_measuring(worker):
     return bool(psutil.Process(worker.pid).children())
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_worker_and_resumes_after_its_scheduler(start_cluster, tmp_path, cli):
     cluster, log = start_cluster(), tmp_path / "my.log"
     first = cluster.add_worker()
@@ -104,6 +103,7 @@ def test_a_run_outlives_a_worker_and_resumes_after_its_scheduler(start_cluster, 
     assert Counter(record.is_retiming for record in result.records)[False] == len(modes) + 1
 
 
+@pytest.mark.slow
 def test_over_tls_only_the_model_asked_for_is_used_and_a_case_is_sent_once(
     start_cluster, tmp_path, monkeypatch
 ):
@@ -136,3 +136,37 @@ def test_over_tls_only_the_model_asked_for_is_used_and_a_case_is_sent_once(
             autotune.tune(unruly(0), "opencl -model=other", scheduler=cluster.address)
         result = autotune.tune(unruly(0, *range(7, 12)), "opencl", scheduler=cluster.address)
     assert result.best.is_retiming and len(sent) == 1
+
+
+@pytest.mark.slow
+def test_a_worker_that_the_scheduler_cannot_reach_ends_the_run(start_cluster, monkeypatch):
+    from autotune.measure import cluster as pool
+
+    def refuse(*arguments):
+        raise TimeoutError
+
+    cluster = start_cluster()
+    worker = cluster.add_worker()
+    monkeypatch.setattr(pool._Connection, "send", refuse)
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 1)
+    with pytest.raises(Error, match="the scheduler cannot reach it; check its --host"):
+        autotune.tune(unruly(0), "opencl", scheduler=cluster.address)
+    worker.terminate()
+    assert worker.wait(30) == 0
+
+
+@pytest.mark.parametrize("address", ["", "tcp://", "127.0.0.1", ":8786", "tcp://127.0.0.1:port"])
+def test_an_incomplete_address_is_refused_before_dask_can_guess(address, cli, monkeypatch):
+    require(find_spec("distributed"), "Dask")
+    for name in "Client", "Worker":
+        monkeypatch.setattr(f"distributed.{name}", lambda *a, **k: pytest.fail("it connected"))
+    for command in ["worker", address], ["tune", "dense", "--scheduler", address]:
+        status, _, said = cli(*command)
+        assert status == 1 and "address is like tcp://127.0.0.1:8786" in said
+
+
+def test_an_empty_host_does_not_mean_every_interface(cli, monkeypatch):
+    require(find_spec("distributed"), "Dask")
+    monkeypatch.setattr("distributed.Worker", lambda *a, **k: pytest.fail("it listened"))
+    status, _, said = cli("worker", "tcp://127.0.0.1:8786", "--host", "")
+    assert status == 1 and "--host takes the address" in said
