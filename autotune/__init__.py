@@ -1,5 +1,8 @@
 """A schedule autotuner for CUDA and OpenCL kernels."""
 
+import importlib
+from types import ModuleType
+
 from autotune import ops
 from autotune.dispatch import build
 from autotune.errors import Error
@@ -8,3 +11,9 @@ from autotune.search.tuning import tune
 from autotune.target import Target, register_kind
 
 __all__ = ["Error", "Target", "build", "ops", "read_log", "register_kind", "tune"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "torch":  # slow to import, and optional
+        return importlib.import_module("autotune.torch")
+    raise AttributeError(f"module 'autotune' has no attribute {name!r}")

@@ -17,8 +17,8 @@ from autotune.tensor import Array, Tensor
 class Kernel:
     """Call it with the workload's inputs in order, and optionally `out=`.
 
-    NumPy arrays give a NumPy array. Device arrays give a device array, and the call returns as
-    soon as the work is queued.
+    NumPy arrays and host DLPack tensors give a NumPy array. Device arrays (on CUDA, anything with
+    `__cuda_array_interface__`) give a device array, and the call returns once the work is queued.
     """
 
     def __init__(
@@ -117,7 +117,7 @@ class Kernel:
 
 
 def _on_host(name: str, given: Any, tensor: Tensor) -> Array:
-    array = _checked(name, _as_numpy(name, given), tensor)
+    array: Array = _checked(name, _as_numpy(name, given), tensor)
     return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
 
 
@@ -125,6 +125,8 @@ def _as_numpy(name: str, given: Any) -> Array:
     if isinstance(given, np.ndarray):
         return given
     if not hasattr(given, "__dlpack__"):
+        if hasattr(given, "__cuda_array_interface__"):
+            raise Error(f"{name} is in CUDA memory; build the kernel for the target cuda")
         raise Error(f"{name} must be an array, not {type(given).__name__}")
     try:
         return np.from_dlpack(given)
@@ -133,9 +135,10 @@ def _as_numpy(name: str, given: Any) -> Array:
 
 
 def _checked(name: str, array: Any, tensor: Tensor) -> Any:
-    shape, dtype = array.shape, array.dtype
-    if not isinstance(dtype, np.dtype):  # another library's type; its interface names NumPy's
-        dtype = np.dtype(array.__cuda_array_interface__["typestr"])
+    shape, dtype = getattr(array, "shape", None), getattr(array, "dtype", None)
+    if shape is None or not isinstance(dtype, np.dtype):  # another library's array
+        interface = array.__cuda_array_interface__
+        shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     if shape != tensor.shape:
         raise Error(f"{name} must have the shape {tensor.shape}, not {tuple(shape)}")
     if dtype != tensor.dtype:

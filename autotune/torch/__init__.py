@@ -1,0 +1,12 @@
+"""The kernels from PyTorch. Importing this registers the operators under `torch.ops.autotune`."""
+
+import importlib.util
+
+from autotune.errors import Error
+
+if not importlib.util.find_spec("torch"):
+    raise Error("autotune.torch needs PyTorch: pip install '.[torch]'")
+
+from autotune.torch.optimizing import optimize
+
+__all__ = ["optimize"]

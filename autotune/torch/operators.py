@@ -1,0 +1,78 @@
+"""The custom operators and their shape functions. Exported programs hold these signatures.
+
+`logs` is a list of paths, joined as in AUTOTUNE_LOGS; `padding` is top, left, bottom, right.
+"""
+
+import torch
+from torch import Tensor
+
+from autotune import ops
+from autotune.torch.kernels import run
+
+
+@torch.library.custom_op("autotune::conv2d", mutates_args=())
+def conv2d(
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    groups: int,
+    relu: bool = False,
+    logs: str = "",
+) -> Tensor:
+    if not len(data):
+        return _conv2d_shape(data, weight, bias, stride, padding, dilation)
+    steps = {"stride": tuple(stride), "padding": tuple(padding), "dilation": tuple(dilation)}
+    return run(ops.conv2d, logs, data, weight, bias, groups=groups, **steps, **_fused(bias, relu))
+
+
+@torch.library.custom_op("autotune::dense", mutates_args=())
+def dense(
+    data: Tensor, weight: Tensor, bias: Tensor | None, relu: bool = False, logs: str = ""
+) -> Tensor:
+    if not len(data):
+        return _dense_shape(data, weight)
+    return run(ops.dense, logs, data, weight, bias, **_fused(bias, relu))
+
+
+@torch.library.custom_op("autotune::softmax", mutates_args=())
+def softmax(data: Tensor, axis: int, log: bool = False, logs: str = "") -> Tensor:
+    if not data.numel():
+        return _softmax_shape(data)
+    return run(ops.softmax, logs, data, axis=axis, log=log)
+
+
+def _fused(bias: Tensor | None, relu: bool) -> dict[str, object]:
+    return {"bias": bias is not None, "activation": "relu" if relu else None}
+
+
+def _conv2d_shape(
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    *others: object,
+) -> Tensor:
+    image = []
+    for axis in (0, 1):
+        padded = padding[axis] + data.shape[2 + axis] + padding[2 + axis]
+        window = (weight.shape[2 + axis] - 1) * dilation[axis] + 1
+        image.append((padded - window) // stride[axis] + 1)
+    return data.new_empty((data.shape[0], weight.shape[0], *image))
+
+
+def _dense_shape(data: Tensor, weight: Tensor, *others: object) -> Tensor:
+    return data.new_empty((data.shape[0], weight.shape[0]))
+
+
+def _softmax_shape(data: Tensor, *others: object) -> Tensor:
+    return data.new_empty(data.shape)
+
+
+conv2d.register_fake(_conv2d_shape)
+dense.register_fake(_dense_shape)
+softmax.register_fake(_softmax_shape)
