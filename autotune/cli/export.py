@@ -1,0 +1,69 @@
+"""`autotune export`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from autotune.cli import options
+from autotune.cli.app import app
+from autotune.cli.output import AsJson, show, show_json, show_table, tell
+from autotune.errors import Error
+from autotune.ops import catalogue
+from autotune.ops.workload import Workload
+
+
+@app.command()
+@options.workload_flags
+def export(
+    workload: Workload | None,
+    out: Annotated[Path | None, typer.Option(help="The folder to write.")] = None,
+    model: Annotated[str | None, typer.Option(help="An ONNX file or a built-in network.")] = None,
+    input_shape: Annotated[
+        list[str] | None, typer.Option(help="For --model: NAME=1,3,224,224.")
+    ] = None,
+    name: Annotated[str, typer.Option(help="What every C name starts with.")] = "tuned",
+    target: options.TargetOption = None,
+    device: options.DeviceOption = None,
+    template: options.TemplateOption = None,
+    logs: options.LogsOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write kernel source, launch sizes and a C library. It needs no device."""
+    from autotune.export import export as write_library
+    from autotune.models import workloads_of
+
+    if (workload is None) == (model is None):
+        raise Error("name one thing to export: an operator such as conv2d, or --model")
+    if out is None:
+        raise Error("name the folder to write with --out")
+    parts = [flag.rpartition("=") for flag in input_shape or []]
+    shapes = {key: options.numbers("input-shape", sizes) for key, _, sizes in parts}
+    workloads = [workload] if workload else workloads_of(str(model), shapes, on_left_out=tell)
+    manifest = write_library(
+        workloads, out, target, name=name, logs=logs, device=device, template=template
+    )
+    entries = manifest["entries"]
+    if untuned := sum(entry["origin"] in ("adapted", "default") for entry in entries):
+        tell(f"Untuned: {untuned} of {len(entries)}. Run `autotune tune` first, or give --logs.")
+    if as_json:
+        show_json(manifest)
+    else:
+        _show(manifest, out)
+
+
+def _show(manifest: dict[str, Any], folder: Path) -> None:
+    rows = [
+        [
+            f"{manifest['name']}_{entry['name']}",
+            str(catalogue.from_json(entry["workload"])).removeprefix("ops."),
+            entry["template"],
+            entry["origin"],
+        ]
+        for entry in manifest["entries"]
+    ]
+    show_table(["function", "workload", "template", "origin"], rows)
+    source, build = shlex.quote(str(folder)), shlex.quote(str(folder / "build"))
+    show(f"target    {manifest['target']}")
+    show(f"build it  cmake -S {source} -B {build} && cmake --build {build}")
