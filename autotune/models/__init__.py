@@ -23,7 +23,7 @@ def workloads_of(
     if not Path(model).is_file():
         raise Error(f"--model takes an ONNX file or one of {', '.join(NETWORKS)}, not {model!r}")
     if not importlib.util.find_spec("onnx"):
-        raise Error("reading a model needs onnx: pip install 'autotune-kernels[onnx]'")
+        raise Error("reading a model needs onnx: pip install '.[onnx]'")
     from autotune.models import graph, nodes
 
     workloads = nodes.workloads_in(graph.read(Path(model), input_shapes), on_left_out)
