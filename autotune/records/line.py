@@ -14,7 +14,7 @@ from autotune.records.record import ErrorNumber, Opaque, Record
 from autotune.space import Config, Space, Split
 from autotune.target import Target, syntax
 from autotune.target.kinds import OWN_OPTIONS
-from autotune.templates import template_classes
+from autotune.templates import Template, template_classes
 
 FORMAT = 1
 _FAILED_COST = 1e9
@@ -74,8 +74,11 @@ def _decode(document: dict[str, Any], place: str, text: str) -> Record:
     else:
         workload = autotvm.workload_of(_text(task), arguments)
     config = {_text(name): value for name, _, value in document["config"]["entity"]}
-    if space := _space(task, workload, target):
-        config = _completed(config, space)
+    if template := _template(task, workload, target):
+        if ours and config.keys() < template.space.knobs.keys():
+            # The template has gained a knob since. The record's hash tells whether it is stale.
+            config = template.space.nearest(template.preferred()) | config
+        config = _completed(config, template.space)
     error = ErrorNumber(error_number)
     if not error and not (
         costs and all(type(c) in (int, float) and 0 < c < math.inf for c in costs)
@@ -121,15 +124,15 @@ def _workload(text: str) -> Workload | Opaque:
 
 
 @lru_cache(maxsize=1024)
-def _space(task: str, workload: Workload | Opaque, target: Target) -> Space | None:
-    """The knobs that the record must have, if its template is one of ours."""
+def _template(task: str, workload: Workload | Opaque, target: Target) -> Template[Any] | None:
+    """The record's template, if it is one of ours."""
     template_class = template_classes().get(task)
     if not template_class or not isinstance(workload, template_class.computes):
         return None
     if not target.kind.attribute("dialect"):
         target = Target("opencl")  # the same knobs, under a kind that has rules
     template = template_class(workload, target)
-    return template.space if template.applies() else None
+    return template if template.applies() else None
 
 
 def _completed(config: Config, space: Space) -> Config:

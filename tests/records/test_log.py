@@ -37,6 +37,15 @@ def test_a_line_is_autotvms_with_ours_under_one_key(lines):
     assert document["result"][:2] == [[1e9], 4]
 
 
+def test_a_record_from_before_a_knob_was_added_takes_its_preferred_value(tmp_path):
+    template, valid = configs()
+    document = json.loads(log_line(1e-3, valid[0]))
+    added, *_ = document["config"]["entity"].pop()
+    [record] = read_log(write_log(tmp_path / "old.log", json.dumps(document)))
+    assert record.config == {**valid[0], added: template.default[added]}
+    assert record.config != template.default
+
+
 def test_format_1_stays_readable():
     """The file is as format 1 was written. Add a file for a new format; never change this one."""
     records = read_log(ROOT / "tests/records/format-1.log")
