@@ -71,6 +71,7 @@ function drawHistory() {
   const [first, day] = [Date.parse(`${x[0]}Z`), 86400e3];
   draw(one("#detail .chart"), traces, {
     hovermode: "x unified",
+    hoverdistance: -1, // the nearest run, however far apart they are
     shapes,
     xaxis: axis({ type: "date", anchor: "y2", showgrid: false, range: x.length > 1 ? null : [first - day, first + day] }),
     yaxis: axis({ domain: [0.3, 1], rangemode: "tozero", ticksuffix: unit, hoverformat: ".4~r" }),
