@@ -6,6 +6,7 @@ from autotune.templates import template_classes
 from tests.draws import draws, template_names
 from tests.support import CPU, GPU, fault
 
+WIDE_CPU = f"{CPU} -vector_width=16"
 NARROW_CPU = f"{CPU} -vector_width=8 -compute_units=6"
 NARROWEST_CPU = f"{CPU} -vector_width=4 -max_shared_memory_per_block=32768"
 
@@ -25,7 +26,7 @@ def test_a_few_draws(target, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("target", "name"), cases(CPU, NARROW_CPU, NARROWEST_CPU, GPU))
+@pytest.mark.parametrize(("target", "name"), cases(WIDE_CPU, NARROW_CPU, NARROWEST_CPU, GPU))
 def test_more_draws(target, name):
     assert_right(target, name, seed=f"more {target}", count=4)
 
