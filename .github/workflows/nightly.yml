@@ -1,5 +1,5 @@
 # Benchmarks every night, keeps the runs on the branch bench-history, publishes the dashboard on
-# GitHub Pages, and opens an issue on a regression. docs/dashboard.md describes the set-up.
+# GitHub Pages, and opens an issue on a regression. docs/nightly.md describes the set-up.
 name: Nightly benchmarks
 
 on:
