@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotune import disk_cache
-from autotune.devices import pocl_cache
+from autotune.devices import huge_pages, pocl_cache
 from autotune.devices.device import Buffer, Device, DeviceInfo, Launcher, model_slug
 from autotune.devices.environment import defaulted
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
@@ -56,7 +56,7 @@ class OpenCLDevice(Device):
 
     def to_device(self, array: Array) -> Any:
         with _translated():
-            return self._arrays.to_device(self.queue, np.asarray(array, order="C"))
+            return self._arrays.to_device(self.queue, np.asarray(array, order="C"), self.allocate)
 
     def synchronize(self) -> None:
         try:
@@ -66,7 +66,7 @@ class OpenCLDevice(Device):
 
     def empty(self, tensor: Tensor) -> Any:
         with _translated():
-            return self._arrays.empty(self.queue, tensor.shape, tensor.dtype)
+            return self._arrays.empty(self.queue, *tensor, allocator=self.allocate)
 
     def buffer_of(self, array: Any) -> Buffer | None:
         if isinstance(array, np.ndarray) or not isinstance(array, self._arrays.Array):
@@ -79,7 +79,14 @@ class OpenCLDevice(Device):
 
     def allocate(self, nbytes: int) -> Buffer:
         with _translated():
-            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+            if self.info.target.is_cpu and huge_pages.AVAILABLE and nbytes >= huge_pages.SMALLEST:
+                memory, _ = cl.enqueue_map_buffer(
+                    self.queue, buffer, cl.map_flags.READ, 0, nbytes, np.uint8
+                )
+                huge_pages.request(memory)
+                memory.base.release()
+        return buffer
 
     def slice(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
         return buffer.get_sub_region(offset, nbytes)
@@ -113,7 +120,7 @@ class OpenCLDevice(Device):
     def _build(self, source: str) -> Any:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             try:
-                return cl.Program(self.context, source).build()
+                return cl.Program(self.context, source).build("-w")  # PoCL would print warnings
             except cl.Error as error:
                 raise CompileError(_diagnostics(str(error))) from None
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from autotune.ops.convolution import Conv2d, ConvSizes
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import PAUSE, Region, Blocked, ceil_div, evenly, pieces, spread
+from autotune.templates.cpu.core import Block, Blocked, Runs
+from autotune.templates.cpu.sizes import evenly, pieces, spread, up_to
+from autotune.templates.template import ceil_div
 
 
 class Axis(NamedTuple):
@@ -54,6 +56,7 @@ class Steps(NamedTuple):
 class DirectConv2d(Blocked[Conv2d]):
     name = "conv2d_direct.cpu"
     computes = Conv2d
+    file = "cpu/conv2d_direct.cl.j2"
 
     def applies(self) -> bool:
         return super().applies() and not self.workload.is_depthwise
@@ -68,69 +71,50 @@ class DirectConv2d(Blocked[Conv2d]):
         width = s.batch * s.height * s.width // batch
         return s._replace(batch=batch, height=1, width=width, out_height=1, out_width=width)
 
+    @property
+    def columns(self) -> int:
+        return self.sizes.filters // self.workload.groups
+
     def knobs(self) -> Space:
-        return Space(
-            tile_rows=[2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14],
-            tile_vectors=[1, 2, 3, 4, 5],
-            block=[32, 64, 128, 256, 512],
-            depth=[64, 128, 256, 1024],
-            shares=[1, 2, 4, 8],
-        )
+        s = self.sizes
+        pixels = s.out_height * s.out_width
+        depth = self.workload.group_channels * s.kernel_height * s.kernel_width
+        return self.shared_knobs(pixels, depth, block=up_to(pixels, [32, 64, 128, 256, 512]))
 
     def preferred(self) -> Config:
-        return {"tile_rows": 6, "tile_vectors": 4, "block": 128, "depth": 256, "shares": 2}
+        return self.shared_preferences() | {"block": 128}
 
     def lay_out(self, config: Config) -> Plan:
         conv, s, lanes, tile = self.workload, self.sizes, self.lanes, self.tile(config)
-        channels, filters = conv.group_channels, s.filters // conv.groups
-        taps = s.kernel_height * s.kernel_width
-        block = config["block"]
-        across = Axis.of(s.out_width, block, s.kernel_width, conv.stride[1], conv.dilation[1])
-        rows = block // s.out_width
+        channels, taps = conv.group_channels, s.kernel_height * s.kernel_width
+        pixels, depth = config["block"], evenly(channels, config["depth"] // taps)
+        across = Axis.of(s.out_width, pixels, s.kernel_width, conv.stride[1], conv.dilation[1])
+        rows = pixels // s.out_width
         down = Axis.of(s.out_height, rows, s.kernel_height, conv.stride[0], conv.dilation[0])
-        if conv.layout == "NCHW":
-            steps = Steps(spread(down.size * across.size), across.size, 1)
-            patch = channels * steps.channel
+        # The inputs that the next block reads and this one does not, and how far on they start.
+        if across.blocks == 1:
+            fresh = down.outputs * conv.stride[0] * s.width
         else:
-            steps = Steps(1, across.size * spread(channels), spread(channels))
-            patch = down.size * steps.row
-        panels = ceil_div(filters, tile.vectors * lanes)
-        shares = min(config["shares"], panels)
-        sums = (down.outputs * across.outputs + max(tile.rows, lanes)) * tile.vectors
-        counts = [
-            h * w
-            for h in pieces(s.out_height, down.outputs)
-            for w in pieces(s.out_width, across.outputs)
-        ]
-        pause = max(PAUSE // taps, 1)
-        pauses = ceil_div(counts[0], tile.rows) * ceil_div(channels, pause)
-        fresh = (
-            down.outputs * conv.stride[0] * s.width
-            if across.blocks == 1
-            else across.outputs * conv.stride[1]
-        )
+            fresh = across.outputs * conv.stride[1]
         advance = fresh + max(s.kernel_height - conv.stride[0], 0) * s.width
         if conv.layout == "NCHW":
-            reads = Region.of(channels, fresh, s.height * s.width, pauses * (panels // shares))
-            writes = Region.of(tile.vectors * lanes, counts[0], s.out_height * s.out_width, pauses)
+            steps = Steps(spread(down.size * across.size), across.size, 1)
+            patch, next_reads = channels * steps.channel, Runs(channels, fresh, s.height * s.width)
         else:
-            reads = Region.of(1, fresh * s.channels, 0, pauses * (panels // shares))
-            writes = Region.of(counts[0], tile.vectors * lanes, s.filters, pauses)
-        constants = {
-            "pause": pause,
-            "reads": reads,
-            "writes": writes,
-            "advance": advance,
-            "counts": counts,
-            **{"sizes": s, "channels": channels, "filters": filters, "panels": panels},
-            **{"down": down, "across": across, "steps": steps, "tile": tile, "sums": sums},
-            **{"shares": shares, "depth": evenly(channels, config["depth"] // taps)},
-        }
-        return self.assemble(
-            "conv2d",
-            constants,
-            tasks=conv.groups * shares * s.batch * down.blocks * across.blocks,
+            steps = Steps(1, across.size * spread(channels), spread(channels))
+            patch, next_reads = down.size * steps.row, Runs(1, fresh * s.channels)
+        sums = (down.outputs * across.outputs + lanes) * tile.vectors
+        heights, widths = pieces(s.out_height, down.outputs), pieces(s.out_width, across.outputs)
+        block = Block(
+            counts=[height * width for height in heights for width in widths],
+            depth=channels * taps,
+            slabs=ceil_div(channels, depth),
             work=sums + ceil_div(patch, lanes) + 1,
-            packed=conv.groups * panels * channels * taps * tile.vectors,
-            packers=conv.groups * panels,
+            next_reads=next_reads,
         )
+        constants = {
+            **{"sizes": s, "channels": channels, "filters": self.columns, "depth": depth},
+            **{"down": down, "across": across, "steps": steps, "sums": sums, "advance": advance},
+        }
+        blocks = conv.groups * s.batch * down.blocks * across.blocks
+        return self.assemble(config, block, blocks, constants, conv.groups * self.panels(tile))

@@ -1,74 +1,89 @@
-"""Winograd's F(2,3) and F(4,3) on a CPU: a task transforms, multiplies and transforms back."""
+"""Winograd's 3×3 convolution on a CPU, at stride 1 or 2.
+
+A task transforms a block of squares, multiplies them point by point and transforms them back, all
+in its core's cache.
+"""
 
 from autotune.ops.convolution import Conv2d
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import PAUSE, Region, Blocked, ceil_div, evenly, pieces
+from autotune.templates.cpu.core import Block, Blocked, Runs
+from autotune.templates.cpu.sizes import evenly, pieces, up_to
+from autotune.templates.template import ceil_div
+
+_SIDES = (2, 4)  # of a square of outputs
+_TRANSFORMS = 12  # what a point's transform costs, in multiplications, for each channel or filter
+_FEWEST_SQUARES = 12  # with fewer, the product waits for the weights
 
 
 class WinogradConv2d(Blocked[Conv2d]):
     name = "conv2d_winograd.cpu"
     computes = Conv2d
+    file = "cpu/conv2d_winograd.cl.j2"
 
     def applies(self) -> bool:
         conv, s = self.workload, self.workload.sizes
-        plain = conv.stride == conv.dilation == (1, 1) and conv.groups == 1
+        plain = conv.stride in ((1, 1), (2, 2)) and conv.dilation == (1, 1) and conv.groups == 1
         return super().applies() and plain and s.kernel_height == s.kernel_width == 3
 
     @property
+    def columns(self) -> int:
+        return self.workload.sizes.filters
+
+    @property
     def priority(self) -> int:
-        return 5
+        return 20 if min(map(self._cost, _SIDES)) < self.workload.flops / 2 else 5
 
     def knobs(self) -> Space:
-        return Space(
-            side=[2, 4],
-            tile_rows=[2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14],
-            tile_vectors=[1, 2, 3, 4, 5],
-            block=[8, 16, 32, 64, 128],
-            depth=[64, 128, 256, 1024],
-            shares=[1, 2, 4, 8],
+        rows, columns = self._squares(min(_SIDES))
+        blocks = up_to(rows * columns, [8, 16, 32, 64, 128])
+        return self.shared_knobs(
+            rows * columns, self.workload.sizes.channels, side=_SIDES, block=blocks
         )
 
     def preferred(self) -> Config:
-        return {"side": 4, "tile_rows": 6, "tile_vectors": 4, "block": 32, "depth": 64, "shares": 1}
+        return self.shared_preferences() | {"side": min(_SIDES, key=self._cost), "block": 32}
+
+    def _squares(self, side: int) -> tuple[int, int]:
+        s = self.workload.sizes
+        return ceil_div(s.out_height, side), ceil_div(s.out_width, side)
+
+    def _span(self, outputs: int) -> int:
+        """The inputs that so many outputs read along an axis. A square has as many points."""
+        return (outputs - 1) * self.workload.stride[0] + 3
+
+    def _cost(self, side: int) -> int:
+        """Roughly, in multiplications."""
+        s, (rows, columns) = self.workload.sizes, self._squares(side)
+        product = max(rows * columns, _FEWEST_SQUARES) * s.channels * s.filters
+        transforms = rows * columns * _TRANSFORMS * (max(s.channels, self.lanes) + s.filters)
+        return s.batch * self._span(side) ** 2 * (product + transforms)
 
     def lay_out(self, config: Config) -> Plan:
         s, lanes, tile, side = self.workload.sizes, self.lanes, self.tile(config), config["side"]
-        rows, columns = ceil_div(s.out_height, side), ceil_div(s.out_width, side)
+        rows, columns = self._squares(side)
         down, across = evenly(rows, config["block"] // columns), evenly(columns, config["block"])
         blocks = ceil_div(rows, down), ceil_div(columns, across)
-        points, panels = (side + 2) ** 2, ceil_div(s.filters, tile.vectors * lanes)
-        shares = min(config["shares"], panels)
+        points, depth = self._span(side) ** 2, evenly(s.channels, config["depth"])
         # Odd strides, in vectors, spread over the cache's sets.
         square_step = ceil_div(s.channels, lanes)
         input_step, sum_step = (down * across * square_step) | 1, (down * across * tile.vectors) | 1
-        pitch = (ceil_div(across * side + 2, lanes) * lanes) | 1
-        pauses = points * ceil_div(down * across, tile.rows) * ceil_div(s.channels, PAUSE)
-        fresh = down * side * s.width
-        if self.workload.layout == "NCHW":
-            reads = Region.of(s.channels, fresh, s.height * s.width, pauses * (panels // shares))
-            writes = Region.of(
-                tile.vectors * lanes, down * side * s.out_width, s.out_height * s.out_width, pauses
-            )
-        else:
-            reads = Region.of(1, fresh * s.channels, 0, pauses * (panels // shares))
-            writes = Region.of(down * side * s.out_width, tile.vectors * lanes, s.filters, pauses)
+        pitch = (ceil_div(self._span(across * side), lanes) * lanes) | 1
+        fresh = down * side * self.workload.stride[0] * s.width
+        is_nchw = self.workload.layout == "NCHW"
+        block = Block(
+            counts=[height * across for height in pieces(rows, down)],
+            depth=points * s.channels,
+            slabs=points * ceil_div(s.channels, depth),
+            work=points * (input_step + sum_step) + self._span(down * side) * pitch,
+            next_reads=Runs(s.channels, fresh, s.height * s.width)
+            if is_nchw
+            else Runs(1, fresh * s.channels),
+        )
         constants = {
-            "pause": PAUSE,
-            "reads": reads,
-            "writes": writes,
-            "advance": fresh,
             **{"side": side, "down": down, "across": across, "blocks": blocks, "pitch": pitch},
             **{"square_step": square_step, "input_step": input_step, "sum_step": sum_step},
-            **{"tile": tile, "panels": panels, "shares": shares},
-            "counts": [height * across for height in pieces(rows, down)],
-            "depth": evenly(s.channels, config["depth"]),
+            **{"depth": depth, "advance": fresh},
         }
-        return self.assemble(
-            "conv2d",
-            constants,
-            tasks=shares * s.batch * blocks[0] * blocks[1],
-            work=points * (input_step + sum_step) + (down * side + 2) * pitch,
-            packed=panels * points * s.channels * tile.vectors,
-            packers=panels * tile.vectors,
-        )
+        tasks = s.batch * blocks[0] * blocks[1]
+        return self.assemble(config, block, tasks, constants, packers=self.panels(tile))

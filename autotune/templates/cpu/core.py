@@ -1,17 +1,30 @@
-"""What the CPU's products share: a tile of sums in registers, and a workspace for each core."""
+"""What the CPU's products share: a tile of sums in registers, and a workspace for each core.
 
-from typing import Any, NamedTuple, TypeVar
+The shared knobs mean the same on every CPU, so that a record from one serves on another:
+
+  tile_rows   rows of the data in a tile
+  tile_width  vectors along the weights' outputs in a tile, for every 16 registers
+  block       rows that a task takes through its panels of the weights
+  depth       steps of one slab of a panel, which stays in cache for all those rows
+  tasks       for each core, at least; a block's panels are shared out to make so many
+  prefetch    nothing, the next slab, or the next task's data as well
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from autotune.ops.workload import Fusable
 from autotune.plan import Launch, Plan
-from autotune.space import Config
-from autotune.templates.template import Template, require_at_most
+from autotune.space import Config, Space
+from autotune.templates.cpu.sizes import LINE, evenly, up_to
+from autotune.templates.template import Template, ceil_div, require_at_most
 from autotune.tensor import Tensor
 
 F = TypeVar("F", bound=Fusable)
 
-LINE = 16  # floats in a cache line
-PAUSE = 8  # steps of the product between bursts of fetches
+_LONGEST_BURST = 48  # cache lines; a core cannot wait for more at once
+_PREPARATION = 0.5  # what getting a block ready costs a task, in panels
 
 
 class Tile(NamedTuple):
@@ -25,6 +38,41 @@ class Tile(NamedTuple):
         """The sums, one step's weights and a broadcast value."""
         return (self.rows + 1) * self.vectors + 1
 
+    def heights(self, count: int) -> set[int]:
+        """Of the tiles that share `count` rows evenly. A short last one would run at half speed."""
+        tiles = ceil_div(count, self.rows)
+        return {count // tiles, ceil_div(count, tiles)}
+
+
+class Fetch(NamedTuple):
+    """How the tiles of a task prefetch runs of memory."""
+
+    lines: int  # of a run
+    stride: int
+    burst: int  # lines that each tile asks for
+
+
+class Runs(NamedTuple):
+    """`count` runs of `length` floats, which start `stride` apart."""
+
+    count: int
+    length: int
+    stride: int = 0
+
+    def fetched_by(self, tiles: int) -> Fetch:
+        lines = ceil_div(self.length, LINE) + 1  # a run may start anywhere in a line
+        return Fetch(lines, self.stride, min(ceil_div(self.count * lines, tiles), _LONGEST_BURST))
+
+
+class Block(NamedTuple):
+    """The rows that one task takes through its share of the panels."""
+
+    counts: Sequence[int]  # how many rows there can be, a whole block's first
+    depth: int  # multiplications behind each row's sums
+    slabs: int  # that those are cut into
+    work: int  # vectors of working memory
+    next_reads: Runs  # the data that the next block adds
+
 
 class Workspace(NamedTuple):
     """One work-group's working memory: local where that fits, else a slice of a buffer."""
@@ -34,83 +82,104 @@ class Workspace(NamedTuple):
     is_local: bool
 
 
-class Region(NamedTuple):
-    """Runs of floats to fetch ahead of their use, `burst` at each pause of the product."""
-
-    length: int
-    stride: int
-    burst: int
-
-    @staticmethod
-    def of(runs: int, length: int, stride: int, pauses: int) -> "Region":
-        lines = ceil_div(length, LINE) + 1  # a run may start anywhere in a line
-        return Region(
-            length + LINE - 1, stride, LINE * min(ceil_div(lines, max(pauses // runs, 1)), 32)
-        )
-
-
 class Blocked(Template[F]):
     """A template around kernels/cpu/core.j2."""
 
     key = "cpu"
+    file: ClassVar[str]
 
     def applies(self) -> bool:
         return self.workload.output.dtype == "float32"
 
     @property
+    @abstractmethod
+    def columns(self) -> int:
+        """The outputs of one row, which the panels divide among them."""
+
+    @property
     def lanes(self) -> int:
-        return self.target.vector_width
+        return max(self.target.vector_width, 4)
 
-    def tile(self, config: Config) -> Tile:
-        tile = Tile(config["tile_rows"], config["tile_vectors"])
-        require_at_most("vector registers", tile.registers, 32 if self.lanes == 16 else 16)
-        return tile
+    @property
+    def _banks(self) -> int:
+        """Of 16 vector registers. AVX-512 has two."""
+        return 2 if self.lanes == 16 else 1
 
-    def assemble(
-        self,
-        kernel: str,
-        constants: dict[str, Any],
-        *,
-        tasks: int,
-        work: int,
-        packed: int,
-        packers: int,
-    ) -> Plan:
-        """The plan of one launch of `tasks` tasks, each needing `work` vectors of memory."""
-        work_bytes = 4 * self.lanes * work
-        workspace = Workspace(work, tasks, work_bytes <= self.target.max_shared_bytes)
-        scratch = {"packed": Tensor((packed, self.lanes), "float32")} if packed else {}
-        bias = ["bias"] if self.workload.bias else []
-        arguments = ("data", "packed" if packed else "weight", *bias, "out")
-        if workspace.is_local:
-            launch = Launch(kernel, arguments, (tasks, 1, 1), shared_bytes=work_bytes)
-        else:
-            groups = min(tasks, self.target.compute_units)
-            scratch["workspace"] = Tensor((groups, work, self.lanes), "float32")
-            launch = Launch(kernel, (*arguments, "workspace"), (groups, 1, 1))
-        return Plan(
-            f"cpu/{type(self).__module__.rpartition('.')[2]}.cl.j2",
-            {**constants, "workload": self.workload, "lanes": self.lanes, "workspace": workspace},
-            (launch,),
-            scratch,
-            (Launch("pack", ("weight", "packed"), (packers, 1, 1)),) if packed else (),
+    def shared_knobs(self, rows: int, depth: int, /, **own: Sequence[int]) -> Space:
+        """For a product of so many rows and so deep."""
+        return Space(
+            **own,
+            tile_rows=up_to(rows, [1, 2, 3, 4, 5, 6, 7, 10, 14]),
+            tile_width=up_to(ceil_div(self.columns, self.lanes * self._banks), [1, 2, 3, 4]),
+            depth=up_to(depth, [128, 256, 512, 1024]),
+            tasks=[1, 4, 16],
+            prefetch=[0, 1, 2],
         )
 
+    def shared_preferences(self) -> Config:
+        rows = 6 if self.columns > self.lanes else 14
+        return {"tile_rows": rows, "tile_width": 2, "depth": 512, "tasks": 1, "prefetch": 2}
 
-def ceil_div(amount: int, unit: int) -> int:
-    return -(-amount // unit)
+    def tile(self, config: Config) -> Tile:
+        vectors = evenly(ceil_div(self.columns, self.lanes), config["tile_width"] * self._banks)
+        tile = Tile(config["tile_rows"], vectors)
+        require_at_most("vector registers", tile.registers, 16 * self._banks)
+        return tile
 
+    def panels(self, tile: Tile) -> int:
+        return ceil_div(self.columns, tile.vectors * self.lanes)
 
-def evenly(amount: int, most: int) -> int:
-    """The size of the fewest equal pieces, of at most `most`, that cover `amount`."""
-    return ceil_div(amount, ceil_div(amount, max(most, 1)))
+    def assemble(
+        self, config: Config, block: Block, blocks: int, constants: dict[str, Any], packers: int
+    ) -> Plan:
+        """One launch that takes every block through every panel.
 
+        Unless `packers` is 0, so many tasks first pack the weights, one panel each.
+        """
+        tile, lanes = self.tile(config), self.lanes
+        panels, panel, rows = self.panels(tile), tile.vectors * lanes, block.counts[0]
+        shares = self._shares(blocks, panels, config["tasks"])
+        tasks, work_bytes = blocks * shares, 4 * lanes * block.work
+        workspace = Workspace(block.work, tasks, work_bytes <= self.target.max_shared_bytes)
 
-def pieces(amount: int, size: int) -> list[int]:
-    """The size of a whole piece of `amount`, and of the last."""
-    return [min(size, amount), (amount - 1) % size + 1]
+        scratch = {"packed": Tensor((packers, block.depth, panel), "float32")} if packers else {}
+        packing = (Launch("pack", ("weight", "packed"), (packers, 1, 1)),) if packers else ()
+        bias = ["bias"] if self.workload.bias else []
+        arguments = ("data", "packed" if packers else "weight", *bias, "out")
+        if workspace.is_local:
+            launch = Launch(self.workload.op, arguments, (tasks, 1, 1), shared_bytes=work_bytes)
+        else:
+            groups = min(tasks, self.target.compute_units)
+            scratch["workspace"] = Tensor((groups, block.work, lanes), "float32")
+            launch = Launch(self.workload.op, (*arguments, "workspace"), (groups, 1, 1))
 
+        tiles = ceil_div(rows, tile.rows)
+        fetch = block.next_reads.fetched_by(tiles * block.slabs * (panels // shares))
+        shared = {
+            **{"workload": self.workload, "lanes": lanes, "workspace": workspace, "tile": tile},
+            **{"panels": panels, "shares": shares},
+            "heights": sorted(set().union(*map(tile.heights, block.counts))),
+            "lookahead": ceil_div(panel, tiles) if config["prefetch"] else 0,
+            "fetch": fetch if config["prefetch"] == 2 else None,
+        }
+        return Plan(
+            self.file,
+            shared | constants,
+            (launch,),
+            scratch,
+            packing,
+            tile=rows * panel * ceil_div(panels, shares),
+            registers=ceil_div(rows, tiles) * panel,
+            traffic=4 * blocks * block.depth * (shares * rows + panels * panel),
+            flops=2 * blocks * rows * block.depth * panels * panel,
+        )
 
-def spread(floats: int) -> int:
-    """An odd number of cache lines, so that a walk with this stride uses every cache set."""
-    return floats if floats < 16 else (ceil_div(floats, 16) | 1) * 16
+    def _shares(self, blocks: int, panels: int, tasks_per_core: int) -> int:
+        """Into how many tasks to cut a block's panels, so that the cores finish together."""
+        cores = self.target.compute_units
+
+        def duration(shares: int) -> float:
+            return ceil_div(blocks * shares, cores) * (ceil_div(panels, shares) + _PREPARATION)
+
+        fewest = min(ceil_div(tasks_per_core * cores, blocks), panels)
+        return min(range(fewest, min(fewest + cores, panels) + 1), key=duration)

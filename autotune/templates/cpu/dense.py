@@ -3,48 +3,50 @@
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import PAUSE, Region, Blocked, ceil_div, evenly, pieces
+from autotune.templates.cpu.core import Block, Blocked, Runs
+from autotune.templates.cpu.sizes import evenly, pieces, up_to
+from autotune.templates.template import ceil_div
 
 
 class PanelProduct(Blocked[Product]):
+    file = "cpu/dense.cl.j2"
+
+    @property
+    def columns(self) -> int:
+        return self.workload.sizes.columns
+
     def knobs(self) -> Space:
-        return Space(
-            tile_rows=[2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14],
-            tile_vectors=[1, 2, 3, 4, 5],
-            block=[32, 64, 128, 256, 512],
-            depth=[64, 128, 256, 512, 1024],
-            shares=[1, 2, 4, 8],
-        )
+        s = self.workload.sizes
+        return self.shared_knobs(s.rows, s.depth, block=up_to(s.rows, [32, 64, 128, 256, 512]))
 
     def preferred(self) -> Config:
-        return {"tile_rows": 6, "tile_vectors": 4, "block": 128, "depth": 256, "shares": 2}
+        return self.shared_preferences() | {"block": 64 if self._is_prepacked else 256}
+
+    @property
+    def _is_prepacked(self) -> bool:
+        """A layer's weights are packed once. A batch's differ in each call, so tasks pack them."""
+        return isinstance(self.workload, Dense)
 
     def lay_out(self, config: Config) -> Plan:
-        s, tile, lanes = self.workload.sizes, self.tile(config), self.lanes
-        # A layer's weights are packed once. A batch's change with every call, so tasks pack them.
-        prepacked = isinstance(self.workload, Dense)
-        block = evenly(s.rows, config["block"])
-        depth = min(ceil_div(evenly(s.depth, config["depth"]), lanes) * lanes, s.depth)
-        blocks, panels = ceil_div(s.rows, block), ceil_div(s.columns, tile.vectors * lanes)
-        shares = min(config["shares"], panels)
-        pauses = ceil_div(block, tile.rows) * ceil_div(s.depth, PAUSE)
-        reads = Region.of(1, block * s.depth, 0, pauses * (panels // shares))
-        writes = Region.of(block, tile.vectors * lanes, s.columns, pauses)
-        constants = {
-            "pause": PAUSE,
-            "reads": reads,
-            "writes": writes,
-            **{"tile": tile, "block": block, "blocks": blocks, "counts": pieces(s.rows, block)},
-            **{"depth": depth, "panels": panels, "shares": shares, "prepacked": prepacked},
-        }
-        return self.assemble(
-            "product",
-            constants,
-            tasks=s.batch * shares * blocks,
-            work=(block if prepacked else block + depth) * tile.vectors,
-            packed=panels * s.depth * tile.vectors if prepacked else 0,
-            packers=panels,
+        s, tile, lanes, prepacked = (
+            self.workload.sizes,
+            self.tile(config),
+            self.lanes,
+            self._is_prepacked,
         )
+        rows = evenly(s.rows, config["block"])
+        depth = min(ceil_div(evenly(s.depth, config["depth"]), lanes) * lanes, s.depth)
+        blocks = ceil_div(s.rows, rows)
+        block = Block(
+            counts=pieces(s.rows, rows),
+            depth=s.depth,
+            slabs=ceil_div(s.depth, depth),
+            work=(rows if prepacked else rows + depth) * tile.vectors,
+            next_reads=Runs(1, rows * s.depth),
+        )
+        constants = {"block": rows, "blocks": blocks, "depth": depth, "prepacked": prepacked}
+        packers = self.panels(tile) if prepacked else 0
+        return self.assemble(config, block, s.batch * blocks, constants, packers)
 
 
 class CpuDense(PanelProduct):

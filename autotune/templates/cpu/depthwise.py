@@ -7,9 +7,9 @@ from functools import cached_property
 from autotune.ops.convolution import Conv2d
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import ceil_div, evenly
+from autotune.templates.cpu.sizes import evenly
 from autotune.templates.cpu.vector import PREFETCH_DISTANCES, lanes_within, launch_tasks
-from autotune.templates.template import Template
+from autotune.templates.template import Template, ceil_div
 
 _MOST_UNROLLED_TAPS = 32
 
