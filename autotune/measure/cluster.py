@@ -13,6 +13,7 @@ from autotune.errors import DeviceError
 from autotune.measure import offer
 from autotune.measure.batch import Batch, Outcome
 from autotune.measure.check import Case
+from autotune.measure.offer import distributed
 from autotune.target import TargetLike
 
 REPLY_SECONDS = 15  # for the scheduler to answer
@@ -93,7 +94,7 @@ class ClusterPool:
                         self._give_up_on(worker, str(error))
                     self._take_back(worker)
                 else:
-                    self._outcomes += [(batch, *each) for each in outcomes]
+                    self._outcomes += [(batch, place, outcome) for place, outcome in outcomes]
                     del self._running[worker]
 
     def _give_up_on(self, worker: str, reason: str) -> None:
@@ -147,9 +148,7 @@ class _Connection:
         self.address = address
         offer.check_address(address)
         try:
-            self.client = offer.distributed.Client(
-                address, timeout=REPLY_SECONDS, set_as_default=False
-            )
+            self.client = distributed.Client(address, timeout=REPLY_SECONDS, set_as_default=False)
         except (OSError, RuntimeError, ValueError, TypeError) as error:
             raise DeviceError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 

@@ -14,7 +14,7 @@ from autotune.measure.station import Station
 from autotune.target import Target
 
 try:
-    import distributed
+    import distributed as distributed  # cluster.py takes it from here, with this error
 except ModuleNotFoundError:
     raise Error("a cluster needs Dask: in the clone, pip install '.[dask]'") from None
 

@@ -117,9 +117,17 @@ class Job:
         now, lines = time.time(), []
         for candidate, program, outcome in measured:
             record = Record(
-                *(self.workload, self._target, candidate.template, candidate.config),
-                *(outcome.seconds, outcome.error, outcome.message[:1000], now, is_retiming),
-                *(program.digest, self._info.runtime),
+                self.workload,
+                self._target,
+                candidate.template,
+                candidate.config,
+                seconds=outcome.seconds,
+                error=outcome.error,
+                message=outcome.message[:1000],
+                timestamp=now,
+                is_retiming=is_retiming,
+                digest=program.digest,
+                runtime=self._info.runtime,
             )
             space = self._ladder.templates[candidate.template].space
             lines.append(line.encode(record, space, self._info, outcome.spent))

@@ -56,15 +56,17 @@ class ListedLandscape(Landscape):
 
 def read_recording(path: Path) -> Recording:
     """Read a `.json` or `.json.gz` cache, even one that an interrupted run left open."""
-    document = _parse(path, _text(path))
-    names, entries = (
-        (document.get("tune_params_keys"), document.get("cache"))
-        if isinstance(document, dict)
-        else (None, None)
-    )
-    has_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
-    if not has_names or not isinstance(entries, dict):
-        raise Error(f'{path} is no Kernel Tuner cache: it needs "tune_params_keys" and "cache"')
+    match _parse(path, _text(path)):
+        case {"tune_params_keys": list(names), "cache": dict(entries)} if _are_words(names):
+            return _recording(path, names, entries)
+    raise Error(f'{path} is no Kernel Tuner cache: it needs "tune_params_keys" and "cache"')
+
+
+def _are_words(names: list[Any]) -> bool:
+    return all(isinstance(name, str) for name in names)
+
+
+def _recording(path: Path, names: list[str], entries: dict[str, Any]) -> Recording:
     seconds, keys = {}, {}
     for key, entry in entries.items():
         for name in (*names, "time"):

@@ -72,7 +72,7 @@ def scores(seconds: Array) -> Array:
         return np.zeros(len(seconds))
     seconds = np.maximum(seconds, 1e-12)
     rank = 1 - np.searchsorted(np.sort(seconds), seconds) / len(seconds)
-    return np.asarray(ran * rank**2 + seconds.min() / seconds) / 2
+    return np.asarray((ran * rank**2 + seconds.min() / seconds) / 2)
 
 
 def thinned(merits: Array, count: int) -> Array:

@@ -62,7 +62,8 @@ def tune(  # type: ignore[misc]
     is_list = isinstance(workload, Iterable) and not isinstance(workload, str)
     workloads: list[Any] = list(workload) if is_list else [workload]  # type: ignore[arg-type]
     limits = {"trials": trials, "time": time, "timeout": timeout, "early_stopping": early_stopping}
-    options = {**limits, "seed": seed, "tuner": tuner, "template": template, "retune": retune}
+    choices = {"seed": seed, "tuner": tuner, "template": template, "retune": retune}
+    options: dict[str, Any] = {**limits, **choices}
     run = tune_all(workloads, open_pool(target, device, scheduler), log, logs, **options)
     jobs = [run.jobs[each.key] for each in workloads]
     results = [Result(w, job.best, job.records) for w, job in zip(workloads, jobs, strict=True)]
