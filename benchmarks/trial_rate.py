@@ -1,0 +1,143 @@
+"""Trials per second on one user kernel, beside Kernel Tuner. Run it on an idle machine.
+
+    python benchmarks/trial_rate.py
+
+Each tuner compiles, checks and times every config of the same OpenCL kernel, with its own default
+settings, in a new process with empty caches. The clock covers the whole call, so ours includes
+starting the workers, fitting the model and timing the finalists again.
+"""
+
+import argparse
+import importlib.util
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from autotune.cli.output import show, show_table
+
+SIZE, MUST_REACH = 256, 1.3
+SOURCE = """
+__kernel void product(__global const float *a, __global const float *b, __global float *c) {
+    const int column = get_global_id(0) * COLUMNS, row = get_global_id(1) * ROWS;
+    float sums[ROWS][COLUMNS] = {{0}};
+    for (int k = 0; k < SIZE; k++)
+        for (int i = 0; i < ROWS; i++)
+            for (int j = 0; j < COLUMNS; j++)
+                sums[i][j] += a[(row + i) * SIZE + k] * b[k * SIZE + column + j];
+    for (int i = 0; i < ROWS; i++)
+        for (int j = 0; j < COLUMNS; j++)
+            c[(row + i) * SIZE + column + j] = sums[i][j];
+}
+""".replace("SIZE", str(SIZE))
+
+Knobs = dict[str, list[int]]
+Tuning = Callable[[], int]  # gives the number of configs that ran and were right
+
+
+def ours(knobs: Knobs) -> Tuning:
+    from autotune import ops, tune
+
+    matrix = ((SIZE, SIZE), "float32")
+    workload = ops.custom(
+        name="product",
+        source=SOURCE,
+        inputs={"a": matrix, "b": matrix},
+        output=matrix,
+        knobs=knobs,
+        reference=np.matmul,
+        launch=lambda k: (
+            (SIZE // k["COLUMNS"] // k["block_size_x"], SIZE // k["ROWS"]),
+            (k["block_size_x"], 1),
+        ),
+    )
+
+    def tuning() -> int:
+        # Kernel Tuner takes the first device of the first platform.
+        records = tune(workload, "opencl", device="opencl:0", trials=1000).records
+        return sum(not (record.error or record.is_retiming) for record in records)
+
+    return tuning
+
+
+def theirs(knobs: Knobs) -> Tuning:
+    from kernel_tuner import tune_kernel
+
+    def tuning() -> int:
+        a, b = np.random.default_rng(0).random((2, SIZE, SIZE), np.float32)
+        results, _ = tune_kernel(
+            *("product", SOURCE, (SIZE, SIZE), [a, b, np.zeros_like(a)], knobs),
+            grid_div_x=["block_size_x", "COLUMNS"],
+            grid_div_y=["ROWS"],
+            answer=[None, None, a @ b],
+            atol=1e-2,
+            lang="OpenCL",
+            quiet=True,
+        )
+        return sum(isinstance(result.get("time"), float) for result in results)
+
+    return tuning
+
+
+TUNERS = {"autotune": ours, "Kernel Tuner": theirs}
+
+
+def seconds_taken(tuner: str, values: int) -> float:
+    """By a process of its own, whose caches are all in a new folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = ("AUTOTUNE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
+        environment = {**os.environ, **dict.fromkeys(caches, folder), "PYOPENCL_NO_CACHE": "1"}
+        command = [sys.executable, __file__, "--only", tuner, "--values", str(values)]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{tuner} failed: {done.stderr}")
+    return float(done.stdout.split()[-1])
+
+
+def time_here(tuner: str, values: int) -> float:
+    powers = [2**power for power in range(values)]
+    tuning = TUNERS[tuner](dict.fromkeys(("block_size_x", "ROWS", "COLUMNS"), powers))
+    started = time.monotonic()
+    if (trials := tuning()) != values**3:
+        sys.exit(f"only {trials} of {values**3} configs ran")
+    return time.monotonic() - started
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--values", type=int, default=4, choices=range(1, 6), help="of each knob")
+    parser.add_argument("--rounds", type=int, default=1, help="of both tuners in turn")
+    parser.add_argument("--only", choices=TUNERS, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.only:
+        print(time_here(options.only, options.values))
+        return 0
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not importlib.util.find_spec("kernel_tuner"):
+        parser.error("the peer is missing: pip install kernel_tuner")
+
+    rounds = [
+        [seconds_taken(name, options.values) for name in TUNERS] for _ in range(options.rounds)
+    ]
+    seconds, trials = (
+        [statistics.median(each) for each in zip(*rounds, strict=True)],
+        options.values**3,
+    )
+    rows = [
+        [name, trials, f"{taken:.1f}", f"{trials / taken:.2f}"]
+        for name, taken in zip(TUNERS, seconds, strict=True)
+    ]
+    show_table(["tuner", "trials", "seconds", "trials per second"], rows)
+    ratio = seconds[1] / seconds[0]
+    show(f"{ratio:.2f}× Kernel Tuner's rate on {os.cpu_count()} cores; it must reach {MUST_REACH}×")
+    return 0 if ratio >= MUST_REACH else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
