@@ -148,7 +148,9 @@ class _Connection:
         self.address = address
         offer.check_address(address)
         try:
-            self.client = distributed.Client(address, timeout=REPLY_SECONDS, set_as_default=False)
+            self.client: Any = distributed.Client(
+                address, timeout=REPLY_SECONDS, set_as_default=False
+            )
         except (OSError, RuntimeError, ValueError, TypeError) as error:
             raise DeviceError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
