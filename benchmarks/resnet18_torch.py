@@ -22,6 +22,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import autotune.torch
+from autotune.torch.openmp import LINGER_SECONDS
 
 PHOTOGRAPHS = ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"]
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
@@ -87,11 +88,11 @@ def agrees(model, optimized, name):
 
 
 def median_seconds(models, image, rounds, calls=10):
-    """The models take turns, with a pause for the other's threads to stop spinning."""
+    """The models take turns, with a pause in which the other's effect on the threads wears off."""
     times = [[] for _ in models]
     for _ in range(rounds):
         for model, own in zip(models, times, strict=True):
-            time.sleep(0.05)
+            time.sleep(2 * LINGER_SECONDS)
             model(image)
             for _ in range(calls):
                 start = time.perf_counter()

@@ -1,12 +1,10 @@
 """Running a kernel on PyTorch's tensors."""
 
-import ctypes
 import os
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache, lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +14,11 @@ from torch import Tensor
 from autotune.dispatch import Kernel, build_from, log_sources
 from autotune.errors import Error
 from autotune.ops.workload import Workload
+from autotune.torch.openmp import no_spinning
 
 _KERNELS_KEPT = 512
 _BINDINGS_KEPT = 4  # for each weight; every input shape packs its own copy
 _SAMPLES = 61  # a prime, so that they do not all fall on one tap of the filters
-_OMP_PAUSE_SOFT = 1
 
 # While this holds a list, every kernel that runs is added to it.
 witness: ContextVar[list[Kernel] | None] = ContextVar("witness", default=None)
@@ -45,8 +43,8 @@ def run(
 
     out = data.new_empty(kernel.workload.output.shape)
     if data.is_cpu:
-        _release_openmp_threads()
-        _launch(kernel, data, given, out)
+        with no_spinning():
+            _launch(kernel, data, given, out)
     else:
         device: Any = kernel.device
         with device.on_stream(torch.cuda.current_stream(data.device).cuda_stream):
@@ -126,16 +124,3 @@ def _stamp(tensor: Tensor) -> object:
         values = tensor.numpy(force=True)
         sample = values.flat[:: values.size // _SAMPLES + 1].tobytes()
     return tensor._version, tensor.data_ptr(), tensor.stride(), sample
-
-
-def _release_openmp_threads() -> None:
-    """After an operator, PyTorch's threads spin for milliseconds on the cores that we need."""
-    if pause := _openmp_pause():
-        pause()
-
-
-@cache
-def _openmp_pause() -> Callable[[], object] | None:
-    with suppress(OSError, AttributeError):  # a build of PyTorch without OpenMP 5
-        return partial(ctypes.CDLL(torch._C.__file__).omp_pause_resource_all, _OMP_PAUSE_SOFT)
-    return None

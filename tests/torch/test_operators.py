@@ -1,3 +1,6 @@
+import threading
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +10,7 @@ import autotune
 from autotune import Error, ops
 from autotune.torch import optimize
 from tests import cuda_standin
-from tests.support import CPU
+from tests.support import CPU, wait_until
 from tests.torch.networks import Classifier, assert_same, conv, image
 
 operators = torch.ops.autotune
@@ -58,14 +61,17 @@ def test_a_weight_that_changes_is_noticed():
             torch.testing.assert_close(operators.dense(x, weight, bias), x @ weight.T + bias)
 
 
-def test_pytorch_keeps_its_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(3)
-    try:
+def test_pytorchs_threads_do_not_spin_between_kernels():
+    x, spun = torch.ones(1 << 18), []
+    for _ in range(5):
         operators.softmax(torch.randn(2, 5), -1)
-        assert torch.get_num_threads() == 3 and torch.ones(1 << 18).sum() == 1 << 18
-    finally:
-        torch.set_num_threads(before)
+        time.sleep(0.01)
+        start = time.process_time()
+        x.add_(1)
+        time.sleep(0.01)
+        spun.append(time.process_time() - start)
+    assert np.median(spun) < 1.5e-3  # spinning takes 4 ms or more
+    wait_until(lambda: "autotune.torch.openmp" not in [t.name for t in threading.enumerate()], 10)
 
 
 def test_a_kernel_takes_dlpack_tensors():
