@@ -60,7 +60,7 @@ class Contest:
         result.source_hash = hashlib.sha256(kernel.source.encode()).hexdigest()[:16]
 
         case = Case.of(entry.workload)
-        self._contenders = {_OURS: _ours(entry, kernel, case)}
+        self._contenders = {_OURS: contender(kernel, case)}
         result.error = _fault(self._contenders[_OURS], case)
         if result.error:
             return
@@ -86,9 +86,10 @@ class Contest:
         return self.result.samples[-1]
 
 
-def _ours(entry: Entry, kernel: Kernel, case: Case) -> Contender:
+def contender(kernel: Kernel, case: Case) -> Contender:
+    """A kernel as it is timed: on device arrays, with a layer's weights bound."""
     device, varying = kernel.device, dict(case.inputs)
-    is_layer = isinstance(entry.workload, Conv2d | Dense)
+    is_layer = isinstance(kernel.workload, Conv2d | Dense)
     constants = {name: varying.pop(name) for name in case.inputs if is_layer and name != "data"}
     layer = kernel.bind(**constants)
     out = device.empty(case.output)
@@ -103,7 +104,7 @@ def _ours(entry: Entry, kernel: Kernel, case: Case) -> Contender:
     return Contender("", result, partial(device.time, enqueue))
 
 
-def _fault(contender: Contender, case: Case) -> str | None:
-    result = np.reshape(contender.result(), case.output.shape)
+def _fault(entrant: Contender, case: Case) -> str | None:
+    result = np.reshape(entrant.result(), case.output.shape)
     fault = mismatch(result, case.expected, case.tolerance)
     return fault and f"wrong result: {fault}"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotune import disk_cache
-from autotune.devices import huge_pages, pocl_cache
+from autotune.devices import huge_pages, pocl_cache, pocl_threads
 from autotune.devices.device import Buffer, Device, DeviceInfo, Launcher, model_slug
 from autotune.devices.environment import defaulted
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
@@ -172,7 +172,8 @@ class OpenCLDevice(Device):
         return time.perf_counter() - start
 
     def _event_time(self, enqueue: Callable[[], object]) -> float:
-        self._events = events = []
+        events: list[Any] = []
+        self._events = events
         try:
             enqueue()
         finally:
@@ -186,7 +187,8 @@ class OpenCLDevice(Device):
 def _native_devices() -> list[Any]:
     """GPUs first; of CPUs, a vendor's runtime, then the system's PoCL, then the bundled one."""
     devices = []
-    with pocl_cache.redirected(), suppress(cl.Error):  # OpenCL reports "none" as an error
+    # OpenCL reports "none" as an error.
+    with pocl_cache.redirected(), pocl_threads.pinned(), suppress(cl.Error):
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 devices += platform.get_devices()

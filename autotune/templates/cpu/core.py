@@ -53,15 +53,15 @@ class Fetch(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """`count` runs of `length` floats, which start `stride` apart."""
+    """So many runs of `length` floats, which start `stride` apart."""
 
-    count: int
+    runs: int
     length: int
     stride: int = 0
 
     def fetched_by(self, tiles: int) -> Fetch:
         lines = ceil_div(self.length, LINE) + 1  # a run may start anywhere in a line
-        return Fetch(lines, self.stride, min(ceil_div(self.count * lines, tiles), _LONGEST_BURST))
+        return Fetch(lines, self.stride, min(ceil_div(self.runs * lines, tiles), _LONGEST_BURST))
 
 
 class Block(NamedTuple):

@@ -1,0 +1,37 @@
+"""How the CPU device sits on the machine."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from autotune import devices
+from tests.support import CPU
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+THREADS = """
+import json, os, sys
+os.sched_setaffinity(0, json.loads(sys.argv[1]))
+from autotune import devices
+devices.open_device(devices.require_device("opencl -device=cpu")[1])
+assert "POCL_AFFINITY" not in os.environ
+print(json.dumps([sorted(os.sched_getaffinity(int(t))) for t in os.listdir("/proc/self/task")]))
+"""
+
+
+def affinities_given(cpus):
+    command = [sys.executable, "-c", THREADS, json.dumps(cpus)]
+    return json.loads(subprocess.check_output(command))
+
+
+def test_pocl_gets_a_thread_on_each_core_but_stays_within_a_mask():
+    cpus = sorted(os.sched_getaffinity(0))
+    if len(cpus) != os.cpu_count() or "Portable" not in devices.require_device(CPU)[1].runtime:
+        pytest.skip("needs PoCL on a whole machine")
+    main, *others = affinities_given(cpus)
+    assert main == cpus
+    assert all([cpu] in others for cpu in cpus)
+    assert all(allowed == cpus[-1:] for allowed in affinities_given(cpus[-1:]))
