@@ -14,6 +14,8 @@ from autotune.bench.trend import RUNS_TO_JUDGE
 from autotune.errors import Error
 from autotune.records import Record
 
+_SIGNATURE = b'<meta name="generator" content="autotune">'
+
 
 def write_site(
     overview: Overview, records: Iterable[Record], folder: Path, duration: Callable[[float], str]
@@ -24,13 +26,16 @@ def write_site(
         ".nojekyll": "",  # GitHub Pages then serves the files as they are
         "index.html": _page(overview, records, duration),
     }
+    page = folder / "index.html"
     try:
+        if page.exists() and _SIGNATURE not in page.read_bytes():
+            raise Error(f"{page} is not a dashboard, and would be lost; choose another folder")
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
             (folder / name).write_text(text, "utf-8", errors="replace")
     except OSError as error:
         raise Error(f"cannot write the site to {folder}: {error.strerror}") from None
-    return folder / "index.html"
+    return page
 
 
 def _page(overview: Overview, records: Iterable[Record], duration: Callable[[float], str]) -> str:

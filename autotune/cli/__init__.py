@@ -22,6 +22,9 @@ def main() -> None:
         if message := error.format_message():
             tell(f"error: {message}")
         sys.exit(2)
+    except MemoryError as error:
+        tell(f"error: this machine has too little memory; try a smaller shape. {error}")
+        sys.exit(1)
     except Error as error:
         tell(f"error: {error}")
         sys.exit(1)

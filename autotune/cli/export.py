@@ -8,6 +8,7 @@ import typer
 
 from autotune.cli import options
 from autotune.cli.app import app
+from autotune.cli.model import layers
 from autotune.cli.output import AsJson, show, show_json, show_table, tell
 from autotune.errors import Error
 from autotune.ops import catalogue
@@ -32,15 +33,16 @@ def export(
 ) -> None:
     """Write kernel source, launch sizes and a C library. It needs no device."""
     from autotune.export import export as write_library
-    from autotune.models import workloads_of
+    from autotune.export.project import placement
 
     if (workload is None) == (model is None):
         raise Error("name one thing to export: an operator such as conv2d, or --model")
     if out is None:
         raise Error("name the folder to write with --out")
-    parts = [flag.rpartition("=") for flag in input_shape or []]
-    shapes = {key: options.numbers("input-shape", sizes) for key, _, sizes in parts}
-    workloads = [workload] if workload else workloads_of(str(model), shapes, on_left_out=tell)
+    if workload:
+        workloads = [workload]
+    else:
+        workloads = layers(str(model), input_shape, placement(target, device).target)
     manifest = write_library(
         workloads, out, target, name=name, logs=logs, device=device, template=template
     )

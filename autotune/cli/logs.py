@@ -45,9 +45,14 @@ def best(
     if out is None:
         _print(best_of_each(_records(files)), as_csv, as_json)
     else:
-        _write(
-            out, files, lambda: [r.text.encode() for r in best_of_each(_records(files))], as_json
-        )
+        _write(out, files, lambda: _best_lines(files, out), as_json)
+
+
+def _best_lines(files: list[Path], out: Path) -> list[bytes]:
+    """What cannot be read may be a later release's best, so thinning in place keeps it."""
+    lines = writing.merged_lines(filter(out.samefile, files))
+    unreadable = [line for line in lines if line.startswith(writing.UNREADABLE)]
+    return unreadable + [record.text.encode() for record in best_of_each(_records(files))]
 
 
 @logs.command()

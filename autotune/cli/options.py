@@ -89,7 +89,11 @@ def _workload(given: dict[str, Any]) -> Workload:
         given["log"] = given.pop("log_softmax")
     if "data" in given or "weight" in given:
         return catalogue.from_json(given)
-    workload = catalogue.from_json({**operator.example, **given})
+    example = dict(operator.example)
+    if given.get("layout") == "NHWC" and given["operator"] == "conv2d":
+        (n, c, h, w), (f, _, kh, kw) = example["data"], example["weight"]
+        example |= {"data": (n, h, w, c), "weight": (kh, kw, c, f)}
+    workload = catalogue.from_json(example | given)
     tell(f"No shape given: using {operator.example_name}, {workload}")
     return workload
 

@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ import typer
 
 from autotune.cli import options
 from autotune.cli.app import app
+from autotune.cli.model import layers
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.cli.progress import TuningProgress, speed
 from autotune.errors import Error, unknown
@@ -49,35 +51,34 @@ def tune(
     """Find the fastest config of an operator, of your own kernel, or of each layer of a model."""
     if sum(each is not None for each in (workload, model, custom)) != 1:
         raise Error("name one thing to tune: an operator such as conv2d, --model or --custom")
+    pool = open_pool(target, device, scheduler)
     if model is not None:
-        from autotune.models import workloads_of
-
-        workloads = workloads_of(model, _input_shapes(input_shape or []), on_left_out=tell)
+        workloads = layers(model, input_shape, pool.target)
     else:
         workloads = [workload] if workload else _loaded(str(custom))
     limits = {"trials": trials, "time": time, "timeout": timeout, "early_stopping": early_stopping}
     chosen = {**limits, "seed": seed, "tuner": tuner, "template": template, "retune": retune}
-    pool = open_pool(target, device, scheduler)
     try:
-        with TuningProgress() as progress:
+        # A user's reference function may print, and stdout is for the result.
+        with TuningProgress() as progress, redirect_stdout(sys.stderr):
             run = tune_all(workloads, pool, log, logs, progress, **chosen)
     except KeyboardInterrupt:
-        tell("Interrupted. The trials so far are in the log; the same command resumes.")
+        again = "the same command without --retune" if retune else "the same command"
+        tell(f"Interrupted. The trials so far are in the log; {again} resumes.")
         raise typer.Exit(130) from None
     if not run.new_trials:
-        why = (
-            "The budget is already spent"
-            if run.trials >= (trials or 0)
-            else "Nothing is left to try"
-        )
-        tell(f"{why}: the log holds {run.trials} trials. Raise --trials, or use --retune.")
+        held = f"the log holds {run.trials} trials"
+        if run.budget and run.trials >= run.budget:
+            tell(f"The budget is already spent: {held}. Raise --trials, or use --retune.")
+        else:
+            tell(f"Nothing is left to try: {held}. Use --retune to start afresh.")
     if as_json:
         results = [_described(job) for job in run.jobs.values()]
         show_json({"results": results, "log": str(run.settings.log)})
     elif len(run.jobs) > 1:
         _show_layers(run)
     else:
-        _show_one(run, _python_line(workloads[0], custom, run, target, log))
+        _show_one(run, _python_line(workloads[0], custom, run, target, device, log))
 
 
 def _loaded(reference: str) -> list[Workload]:
@@ -86,18 +87,16 @@ def _loaded(reference: str) -> list[Workload]:
         raise Error(f"--custom takes FILE.py:NAME, and there is no file {file or reference}")
     sys.path.insert(0, str(Path(file).parent.resolve()))  # as when the file is run as a script
     try:
-        defined = runpy.run_path(file)
+        with redirect_stdout(sys.stderr):
+            defined = runpy.run_path(file)
     except Exception as error:
         raise Error(f"{file} raised {type(error).__name__}: {error}") from error
     if name not in defined:
         raise unknown(f"name in {file}", name, (n for n in defined if not n.startswith("_")))
-    return list(defined[name]) if isinstance(defined[name], list | tuple) else [defined[name]]
-
-
-def _input_shapes(flags: list[str]) -> dict[str, list[int]]:
-    """By input name; "" is the name of a shape that was given without one."""
-    parts = [flag.rpartition("=") for flag in flags]
-    return {name: options.numbers("input-shape", sizes) for name, _, sizes in parts}
+    workloads = list(defined[name]) if isinstance(defined[name], list | tuple) else [defined[name]]
+    if not workloads:
+        raise Error(f"{name} in {file} holds no workload")
+    return workloads
 
 
 def _seconds(record: Record | None) -> float | None:
@@ -133,11 +132,17 @@ def _show_one(run: Run, python_line: str) -> None:
 
 
 def _python_line(
-    workload: Workload, custom: str | None, run: Run, target: str | None, log: Path | None
+    workload: Workload,
+    custom: str | None,
+    run: Run,
+    target: str | None,
+    device: str | None,
+    log: Path | None,
 ) -> str:
     expression = custom.rpartition(":")[2] if custom else f"autotune.{workload}"
-    logs = f", logs=[{str(log.absolute())!r}]" if log else ""
-    return f"autotune.build({expression}, target={target or run.pool.target.kind.name!r}{logs})"
+    more = f", device={device!r}" if device not in (None, "all") else ""
+    more += f", logs=[{str(log.absolute())!r}]" if log else ""
+    return f"autotune.build({expression}, target={target or run.pool.target.kind.name!r}{more})"
 
 
 def _show_layers(run: Run) -> None:

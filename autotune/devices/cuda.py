@@ -13,7 +13,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
@@ -56,7 +56,7 @@ def open_device(info: DeviceInfo) -> Device:
 @dataclass(frozen=True)
 class _Memory:
     pointer: int
-    owner: object = None  # kept alive for as long as the pointer is in use
+    owner: object = field(default=None, compare=False)  # kept alive while the pointer is in use
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,10 @@ def build_from(
             wanted = "tuned" if require == "tuned" else "tuned or reference"
             cure = tune_command(workload, target)
             raise Error(f"{workload} has no {wanted} record for {target.model}; run: {cure}")
+        if pick.origin in ("adapted", "default") and (wrong := ladder.refutation(pick)):
+            cause = f"{wrong.place} records a wrong answer from {workload} ({wrong.message})"
+            failure = failure or Error(f"{cause}; correct it and tune again with retune")
+            continue
         try:
             # A target with a model is taken as written, so the device may yet be smaller.
             for launch in pick.program.packing + pick.program.launches:

@@ -73,6 +73,8 @@ class Kernel:
             out = self.device.empty(self._output)
         if out is None or (buffer := self._on_device("out", out, self._output)) is None:
             return self._run_to_host(buffers, hosts, out)
+        if buffer in buffers.values():
+            raise Error("out must not share its memory with an input")
         buffers["out"] = buffer
         self._run(buffers)
         if hosts:  # the device may be reading them in place

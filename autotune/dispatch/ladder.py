@@ -10,7 +10,7 @@ from autotune.dispatch.sources import Source, Sources, nearest_workloads
 from autotune.errors import InvalidConfig
 from autotune.ops.workload import Workload
 from autotune.plan import Program
-from autotune.records import DeviceKey, Record
+from autotune.records import DeviceKey, ErrorNumber, Record
 from autotune.records.index import LogIndex
 from autotune.records.ranking import grouped, standings
 from autotune.space import Config
@@ -78,6 +78,16 @@ class Ladder:
         for pick in self:
             return pick
         raise InvalidConfig(self.passed_over[-1])
+
+    def refutation(self, pick: Pick) -> Record | None:
+        """The record of a wrong answer that this very program gave on this device."""
+        for file in dict.fromkeys(file for source in self._sources for file in source.files):
+            for record in LogIndex(file).failures(self._workload.key):
+                is_here = record.device_key.could_be(self._here)
+                is_wrong = record.error == ErrorNumber.WRONG_ANSWER
+                if is_here and is_wrong and record.digest == pick.program.digest:
+                    return record
+        return None
 
     def _exact(self, source: Source) -> Iterator[Pick]:
         found = [r for file in source.files for r in LogIndex(file).leaders(self._workload.key)]

@@ -44,7 +44,7 @@ def export(
         raise Error(f"export takes workloads of {', '.join(catalogue.OPERATORS)}")
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise Error(f"a library's name is small letters, digits and underscores, not {name!r}")
-    placed, sources = devices.place(target, device), log_sources(logs)
+    placed, sources = placement(target, device), log_sources(logs)
     if not placed.target.kind.attribute("backend"):
         raise Error(f"there is no C library for {placed.target.kind.name}; use cuda or opencl")
 
@@ -63,6 +63,14 @@ def export(
     files |= _library(name, list(entries.values()), placed.target)
     _write(files, Path(folder).expanduser())
     return dict(json.loads(files[_MANIFEST]))
+
+
+def placement(target: TargetLike | None, device: str | None) -> devices.Placement:
+    """A CPU can stand in for a GPU here, but its limits must not go into a GPU's library."""
+    placed = devices.place(target, device)
+    if placed.info and not device and placed.info.target.is_cpu != placed.target.is_cpu:
+        return devices.Placement(devices.wanted_target(target) or placed.target, None)
+    return placed
 
 
 def _library(name: str, entries: list[Entry], target: Target) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import warnings
 
 from autotune import devices
 from autotune.measure.batch import Batch, Outcome
@@ -15,6 +16,9 @@ class LocalPool:
 
     def __init__(self, target: TargetLike | None, device: str | None) -> None:
         self.target, self.info = devices.require_device(target, None if device == "all" else device)
+        if self.target.model != self.info.target.model:
+            times = f"the times of {self.info.id} ({self.info.target.model})"
+            warnings.warn(f"{times} will be logged as -model={self.target.model}", stacklevel=1)
         present = devices.discover(self.info.id.partition(":")[0])[0]
         twins = [info for info in present if info.is_like(self.info)]
         self._stations = [Station(info) for info in (twins if device == "all" else [self.info])]

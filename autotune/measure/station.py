@@ -17,7 +17,7 @@ from autotune.measure.seat import Seat
 
 _MAX_WORKERS = 4
 _TRIAL_SECONDS = 0.04  # how long a candidate is timed for
-_TURNS, _TURN_SECONDS = 9, 0.02  # and a finalist
+_TURNS, _TURN_SECONDS = 15, 0.02  # and a finalist
 
 Prepared = list[tuple[Seat, Outcome]]  # for each program, where it is and how its check went
 

@@ -20,7 +20,7 @@ from autotune.tensor import Array
 
 _ROW = np.dtype(
     [
-        *((name, "u8") for name in ("workload", "family", "device", "config", "offset")),
+        *((name, "u8") for name in ("workload", "family", "contest", "config", "offset")),
         *(("line", "u4"), ("retiming", "?"), ("seconds", "f8"), ("timestamp", "f8")),
         ("position", "f2", likeness.DIMENSIONS),
     ]
@@ -60,12 +60,17 @@ class LogIndex:
         """All the records of the workload with this key."""
         return self._parsed(self._rows[self._rows["workload"] == _number(key)], key)
 
+    def failures(self, key: str) -> list[Record]:
+        """Those that have no time."""
+        rows = self._rows[self._rows["workload"] == _number(key)]
+        return self._parsed(rows[np.isinf(rows["seconds"])], key)
+
     def leaders(self, key: str) -> list[Record]:
-        """Enough of them to tell the best few on each device."""
+        """Enough of them to tell the best few of each template on each device."""
         rows = self._rows[self._rows["workload"] == _number(key)]
         kept = [rows[:0]]
-        for device in set(rows["device"].tolist()):
-            own = np.sort(rows[rows["device"] == device], order=["timestamp", "line"])[::-1]
+        for contest in set(rows["contest"].tolist()):
+            own = np.sort(rows[rows["contest"] == contest], order=["timestamp", "line"])[::-1]
             fastest = own[np.argsort(own["seconds"], kind="stable")[:_LEADERS]]
             finalists = own[own["retiming"]][:_LEADERS]
             for config in {*fastest["config"].tolist(), *finalists["config"].tolist()}:
@@ -146,7 +151,8 @@ def _rows_of(line: Line) -> list[tuple[object, ...]]:
     rows: list[tuple[object, ...]] = []
     for record in line.records:
         workload, family, position = _described(record.workload, record.target.is_cpu)
-        keys = workload, family, _number(str(record.device_key)), _number(record.config_key)
+        contest = _number(f"{record.device_key} {record.template}")
+        keys = workload, family, contest, _number(record.config_key)
         times = record.is_retiming, record.seconds, record.timestamp
         rows.append((*keys, line.offset, line.number, *times, position))
     return rows

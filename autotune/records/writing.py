@@ -12,6 +12,8 @@ from typing import BinaryIO
 from autotune.errors import Error
 from autotune.records.log import MAX_LINE_BYTES, opened, parse_line, report, scan
 
+UNREADABLE = b"# unreadable: "
+
 
 def append(path: Path, lines: Iterable[str]) -> None:
     """Add lines in one write. With none, this only proves that the log can be written."""
@@ -57,7 +59,7 @@ def merged_lines(paths: Iterable[Path]) -> list[bytes]:
                 text = line.data.removeprefix(b"\xef\xbb\xbf").strip()
                 if line.problem:
                     problems.append(line.problem)
-                    lines[b"# unreadable: " + text] = None
+                    lines[UNREADABLE + text] = None
                 elif text.startswith(b"#"):
                     lines[text] = None
         report(problems)

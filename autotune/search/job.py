@@ -5,6 +5,7 @@ import re
 import time
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from autotune.devices import DeviceInfo
@@ -102,9 +103,10 @@ class Job:
         close = [
             r for r in ranked[:_FINALISTS] if r.seconds <= _FINALIST_MARGIN * ranked[0].seconds
         ]
-        # What `build` chose before is always among them, so tuning cannot make it slower.
-        before = _candidate(self._untuned)
-        incumbents = [r for r in ranked if r == self.baseline or _candidate(r) == before]
+        # What `build` chose before is always among them, so tuning cannot make it slower. So is
+        # the default, which a busy moment may have kept from the top.
+        known = [_candidate(pick) for pick in (self._untuned, *islice(self._ladder.defaults(), 1))]
+        incumbents = [r for r in ranked if r == self.baseline or _candidate(r) in known]
         return list(dict.fromkeys(map(_candidate, close + incumbents)))
 
     def program(self, candidate: Candidate) -> Program:

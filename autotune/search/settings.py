@@ -27,10 +27,13 @@ class Settings:
         if self.tuner not in TUNERS:
             raise unknown("tuner", self.tuner, TUNERS)
         for name, least in ("trials", 1), ("early_stopping", 1), ("seed", 0):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+            if (value := getattr(self, name)) is None and name != "seed":
+                continue
+            if not (isinstance(value, Integral) and int(value) >= least):
                 raise Error(f"{name} takes a whole number of at least {least}, not {value!r}")
+            object.__setattr__(self, name, int(value))  # NumPy's integers cannot seed Random
         for name in "time", "timeout":
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+            if (value := getattr(self, name)) is None and name == "time":
+                continue
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise Error(f"{name} takes a positive number of seconds, not {value!r}")

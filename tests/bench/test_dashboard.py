@@ -195,3 +195,13 @@ def test_no_run_one_run_and_a_failed_run_each_give_a_page(visit):
 
     fail(run, "it did not finish")
     assert "it did not finish" in visit(History([run])).inner_text("#detail")
+
+
+def test_only_a_dashboard_is_overwritten(tmp_path):
+    overview = Overview.of(History())
+    for _ in range(2):
+        page = write_site(overview, [], tmp_path, duration)
+    page.write_text("<p>mine")
+    with pytest.raises(Error, match="would be lost"):
+        write_site(overview, [], tmp_path, duration)
+    assert page.read_text() == "<p>mine"

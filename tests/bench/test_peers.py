@@ -37,7 +37,7 @@ FUSED = {"bias": True, "activation": "relu"}
         (ops.reduce((5, 7, 3), op="prod", axis=(0, 2)), {ORT, NUMPY}),
         (ops.reduce((5, 7), op="mean", axis=1, dtype="int32"), {NUMPY}),
     ],
-    ids=repr,
+    ids=lambda value: "peers" if isinstance(value, set) else repr(value),
 )
 def test_each_peer_computes_the_same_workload(workload, expected):
     device = devices.open_device(devices.require_device(CPU)[1])

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from autotune import devices, read_log
+from autotune import Target, devices, read_log
 from tests.logs import V100, log_line, write_log
 from tests.records.test_autotvm import format_2
 
@@ -96,3 +96,32 @@ def test_a_logs_text_stays_text(cli, tmp_path):
     assert "=cmd|[bold]\\x1b[2J" in cli("logs", "show", log)[1]
     [row] = csv.DictReader(io.StringIO(cli("logs", "show", log, "--csv")[1]))
     assert (row["template"], float(row["seconds"])) == ("'=cmd|[bold]\\x1b[2J", pytest.approx(2e-5))
+
+
+def test_thinning_in_place_keeps_what_it_cannot_read(cli, tmp_path):
+    later = log_line(0.5, 2).replace('"format": 1', '"format": 2')
+    log = write_log(tmp_path / "a.log", log_line(2.0), later, log_line(1.0, 1))
+    cli("logs", "best", log, "--out", log)
+    assert log.read_text().splitlines() == [f"# unreadable: {later}", log_line(1.0, 1)]
+
+
+def test_the_example_follows_the_layout(cli):
+    status, _, err = cli("space", "conv2d", "--layout", "NHWC", "--target", "cuda")
+    assert status == 0 and "(1, 56, 56, 64), (3, 3, 64, 64)" in err
+
+
+def test_a_users_file_may_print_and_a_spent_space_says_so(cli, tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text(
+        "from tests.kernels import scale\nprint('hello')\nk, none = scale({'V': [1]}), []"
+    )
+    assert "device='opencl:0'" in cli("tune", "--custom", f"{file}:k", "--device", "opencl:0")[1]
+    _, out, err = cli("tune", "--custom", f"{file}:k", "--device", "opencl:0", "--json")
+    assert json.loads(out)["results"][0]["trials"] == 1
+    assert "hello" in err and "Nothing is left to try" in err
+    assert "holds no workload" in cli("tune", "--custom", f"{file}:none")[2]
+
+
+def test_a_gpu_library_does_not_take_a_cpus_limits(cli, tmp_path):
+    out = cli("export", "softmax", "--target", "mali", "--out", tmp_path / "lib", "--json")[1]
+    assert json.loads(out)["target"] == str(Target("mali"))

@@ -133,3 +133,17 @@ def test_compiled_kernels_are_cached_and_damage_to_the_cache_is_survived(home, t
     for entry in (home / "cache/entries").iterdir():
         entry.write_bytes(entry.read_bytes()[:-9] + b"corrupted")
     run_script(AUTOTUNE_HOME=str(home))
+
+
+def test_a_config_on_record_as_wrong_is_not_built():
+    with pytest.raises(Error, match="wrong answer"):
+        autotune.tune(unruly(2), CPU)
+    with pytest.raises(Error, match=r"tuned\.log:1 records a wrong answer"):
+        autotune.build(unruly(2), CPU)
+
+
+def test_out_cannot_be_a_view_of_an_input():
+    kernel = autotune.build(ops.softmax((4, 4)), CPU)
+    data = kernel.device.to_device(np.ones((4, 4), np.float32))
+    with pytest.raises(Error, match="must not share"):
+        kernel(data, out=data.view())

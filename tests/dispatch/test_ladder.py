@@ -72,3 +72,10 @@ def test_a_stale_record_is_used_until_there_is_a_fresh_one(tmp_path):
     assert (pick.origin, pick.is_stale) == ("tuned", True)
     pick = ladder(write_log(tmp_path / "a.log", stale, log_line(2.0, 1))).first()
     assert (pick.record.seconds, pick.is_stale) == (2.0, False)
+
+
+def test_a_pinned_template_finds_its_record_behind_many_faster_ones(tmp_path):
+    name = "conv2d_nchw_winograd.cuda"
+    faster = [log_line(1.0, n, name="conv2d_nchw.cuda") for n in range(14)]
+    log = write_log(tmp_path / "a.log", *faster, log_line(2.0, name=name))
+    assert Ladder(CONV, Target(V100), None, log_sources(log), name).first().origin == "tuned"

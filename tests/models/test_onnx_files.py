@@ -174,3 +174,14 @@ def test_the_command_tunes_a_file_and_counts_repeats(save):
     counts = [(each["workload"]["operator"], each["count"]) for each in results]
     assert counts == [("dense", 2), ("softmax", 1)]
     assert all(each["seconds"] > 0 for each in results)
+
+
+def test_a_layer_that_the_target_lacks_is_left_out(save, cli, tmp_path):
+    nodes = [
+        node("Softmax", ["x"], ["y"]),
+        node("Cast", ["y"], ["half"], to=TensorProto.FLOAT16),
+        node("Softmax", ["half"], ["z"]),
+    ]
+    model, flags = save(nodes, {"x": [4, 8]}), ["--target", "opencl -device=cpu", "--json"]
+    _, out, err = cli("export", "--model", model, "--out", tmp_path / "lib", *flags)
+    assert len(json.loads(out)["entries"]) == 1 and "float16 needs a GPU" in err

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -197,3 +198,15 @@ def test_a_run_that_cannot_work_fails_before_it_measures(options, cause, monkeyp
     monkeypatch.setitem(vars(LocalPool(CPU, None).info), "max_buffer_bytes", 2**30)
     with pytest.raises(Error, match=cause):
         autotune.tune(**{"workload": CONV, "target": CPU} | options)
+
+
+def test_a_numpy_integer_is_a_seed_and_none_is_no_timeout(log):
+    [job] = scripted([numbered(9)], log, seed=np.int64(1), trials=np.int32(5))
+    assert len(job.trials) == 5
+    with pytest.raises(Error, match="timeout takes a positive number"):
+        scripted([numbered(9)], log, timeout=None)
+
+
+def test_times_logged_under_another_model_get_a_warning():
+    with pytest.warns(match="will be logged as -model=other"):
+        LocalPool(f"{CPU} -model=other", None).close()
