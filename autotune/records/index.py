@@ -158,7 +158,7 @@ def _rows_of(line: Line) -> list[tuple[object, ...]]:
     return rows
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)
 def _described(workload: Workload | Opaque, is_cpu: bool) -> tuple[int, int, list[float]]:
     family = _number(f"{likeness.family(workload)}{is_cpu}")
     return _number(workload.key), family, likeness.position(workload)

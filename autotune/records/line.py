@@ -115,7 +115,7 @@ def _target(text: str, own: tuple[tuple[str, int], ...]) -> Target:
     return Target(options | dict(own))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)
 def _workload(text: str) -> Workload | Opaque:
     described = json.loads(text)
     if described["operator"] == "custom":
@@ -123,7 +123,7 @@ def _workload(text: str) -> Workload | Opaque:
     return catalogue.from_json(described)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)
 def _template(task: str, workload: Workload | Opaque, target: Target) -> Template[Any] | None:
     """The record's template, if it is one of ours."""
     template_class = template_classes().get(task)

@@ -1,0 +1,47 @@
+"""The shipped logs."""
+
+import pytest
+
+from autotune import Target, paths, read_log
+from autotune.bench import suite
+from autotune.bench.networks import NETWORKS
+from autotune.dispatch import Ladder, log_sources
+from autotune.records.log import log_files
+from tests.support import fault
+
+RECORDS = [record for log in log_files(paths.REFERENCE_LOGS) for record in read_log(log)]
+ON_CPUS = [record for record in RECORDS if record.target.is_cpu]
+
+
+def name(record):
+    return f"{suite.label(record.workload)} on {record.target.model}"
+
+
+def test_the_suite_and_the_networks_have_cpu_records():
+    wanted = {entry.workload.key for entry in suite.load(["all", *NETWORKS])}
+    assert wanted <= {record.workload.key for record in ON_CPUS}
+
+
+def test_a_workload_has_one_record_for_each_device():
+    assert len({(r.workload.key, r.device_key) for r in RECORDS}) == len(RECORDS)
+
+
+def test_each_record_is_what_its_own_device_is_given():
+    for record in RECORDS:
+        pick = Ladder(record.workload, record.target, None, log_sources()).first()
+        assert (pick.origin, pick.config) == ("reference", record.config), name(record)
+
+
+@pytest.mark.parametrize("options", ["-vector_width=16 -compute_units=48", "-vector_width=4"])
+def test_another_cpu_adapts_them(options):
+    target = Target(f"opencl -device=cpu -model=other {options}")
+    for record in ON_CPUS:
+        pick = Ladder(record.workload, target, None, log_sources()).first()
+        assert (pick.origin, pick.record.workload) == ("adapted", record.workload), name(record)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("record", ON_CPUS, ids=name)
+def test_each_cpu_record_builds_and_is_right(record):
+    lanes = f"opencl -device=cpu -vector_width={record.target.vector_width}"
+    assert fault(record.workload, lanes, record.template, record.config) is None
