@@ -17,7 +17,7 @@ from autotune.space import Config
 from autotune.target import Target
 from autotune.templates import Template, templates_for
 
-_NEIGHBOURS = 4
+_NEIGHBOURS = (4, 32)  # more are read only if the nearest all use templates that do not apply
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,15 @@ class Ladder:
             yield from stale
 
     def _adapted(self) -> Iterator[Pick]:
+        candidates = next(filter(None, map(self._usable_neighbours, _NEIGHBOURS)), [])
+        for _, record in sorted(candidates, key=lambda candidate: candidate[0]):
+            if pick := self._pick("adapted", record):
+                yield pick
+
+    def _usable_neighbours(self, count: int) -> list[tuple[float, Record]]:
+        """With each record, how far its workload and device are from ours."""
         candidates = []
-        likest = nearest_workloads(self._sources, self._workload, self._here.is_cpu, _NEIGHBOURS)
+        likest = nearest_workloads(self._sources, self._workload, self._here.is_cpu, count)
         for distance, index, key in likest:
             for group in grouped(index.leaders(key)):
                 there = group[0].device_key
@@ -114,9 +121,7 @@ class Ladder:
                 if usable and there.is_cpu == self._here.is_cpu:
                     differences = sum(a != b for a, b in zip(there, self._here, strict=True))
                     candidates.append((distance + differences / 8, usable[0]))
-        for _, record in sorted(candidates, key=lambda candidate: candidate[0]):
-            if pick := self._pick("adapted", record):
-                yield pick
+        return candidates
 
     def _pick(self, origin: str, record: Record) -> Pick | None:
         if record.error:

@@ -79,3 +79,14 @@ def test_a_pinned_template_finds_its_record_behind_many_faster_ones(tmp_path):
     faster = [log_line(1.0, n, name="conv2d_nchw.cuda") for n in range(14)]
     log = write_log(tmp_path / "a.log", *faster, log_line(2.0, name=name))
     assert Ladder(CONV, Target(V100), None, log_sources(log), name).first().origin == "tuned"
+
+
+def test_nearer_records_of_a_template_that_does_not_apply_hide_no_other(tmp_path):
+    def conv(channels, taps, **options):
+        return ops.conv2d((1, channels, 12, 12), (16, channels, taps, taps), **options)
+
+    name = "conv2d_nchw_winograd.cuda"
+    near = [log_line(1.0, workload=conv(n, 3), name=name) for n in (14, 15, 16, 17, 18)]
+    log = write_log(tmp_path / "a.log", *near, log_line(1.0, workload=conv(512, 1)))
+    pick = ladder(log, conv(16, 3, dilation=2)).first()
+    assert (pick.origin, pick.record.workload) == ("adapted", conv(512, 1))

@@ -17,7 +17,7 @@ slow = pytest.mark.slow
 def fault_with(workload, name, lanes=8, arrays=None, **knobs):
     target = f"{CPU} -vector_width={lanes}"
     template = templates_for(workload, devices.require_device(target)[0], name)[0]
-    return fault(workload, target, name, template.refit({**template.default, **knobs}), arrays)
+    return fault(workload, target, name, template.space.nearest(template.default | knobs), arrays)
 
 
 def first(workload, cores=2, lanes=8):
@@ -73,6 +73,13 @@ def test_a_thin_product_counts_an_infinity_in_its_tail_once():
 )
 def test_the_default_template_suits_the_shape(workload, name):
     assert first(workload).name == name
+
+
+def test_large_squares_are_not_adapted_to_a_small_image():
+    large, small = (ops.conv2d((1, 256, n, n), (256, 256, 3, 3), stride=2) for n in (57, 15))
+    wanted = first(large).default
+    [template] = templates_for(small, first(large).target, "conv2d_winograd.cpu")
+    assert (wanted["side"], template.refit(wanted)["side"]) == (4, 2)
 
 
 @pytest.mark.parametrize("cores", [2, 6, 16])

@@ -4,6 +4,9 @@ A task transforms a block of squares, multiplies them point by point and transfo
 in its core's cache.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 from autotune.ops.convolution import Conv2d
 from autotune.plan import Plan
 from autotune.space import Config, Space
@@ -43,6 +46,13 @@ class WinogradConv2d(Blocked[Conv2d]):
 
     def preferred(self) -> Config:
         return self.shared_preferences() | {"side": min(_SIDES, key=self._cost), "block": 32}
+
+    def refit(self, wanted: Mapping[str, Any]) -> Config:
+        """The side that suits a large image can be several times slower on a small one."""
+        config, cheapest = self.space.nearest(wanted), min(_SIDES, key=self._cost)
+        if self._cost(config["side"]) > 1.5 * self._cost(cheapest):
+            config["side"] = cheapest
+        return super().refit(config)
 
     def _squares(self, side: int) -> tuple[int, int]:
         s = self.workload.sizes
