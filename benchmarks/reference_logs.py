@@ -23,7 +23,7 @@ def main(
     out: Annotated[Path, typer.Option(help="The reference log.")],
     target: str = "opencl",
     trials: Annotated[int, typer.Option(help="For each workload of the suite.")] = 72,
-    network_trials: Annotated[int, typer.Option(help="For each other layer.")] = 20,
+    network_trials: Annotated[int, typer.Option(help="For each other layer.")] = 32,
 ) -> None:
     is_gpu = not devices.require_device(target)[0].is_cpu
     budgets = {entry.workload: trials for entry in suite.load(["all"], gpu=is_gpu)}

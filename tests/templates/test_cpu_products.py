@@ -49,6 +49,8 @@ def test_several_slabs_blocks_and_panels_with_tails(lanes):
     knobs = {"block": 32, "depth": 128, "tasks": 4, "tile_width": 1}
     conv = ops.conv2d((2, 17, 9, 11), (37, 17, 3, 3), padding=1, bias=True)
     assert fault_with(conv, "conv2d_direct.cpu", lanes, **knobs) is None
+    pointwise = ops.conv2d((2, 131, 15, 13), (37, 131, 1, 1), bias=True, activation="relu")
+    assert fault_with(pointwise, "conv2d_pointwise.cpu", lanes, **knobs, prefetch=1) is None
     product = ops.batch_matmul((2, 37, 131), (2, 39, 131))
     assert fault_with(product, "batch_matmul.cpu", lanes, **knobs) is None
 
@@ -66,6 +68,8 @@ def test_a_thin_product_counts_an_infinity_in_its_tail_once():
         (ops.conv2d((1, 96, 40, 40), (96, 96, 3, 3)), "conv2d_winograd.cpu"),
         (ops.conv2d((1, 3, 200, 200), (32, 3, 3, 3), stride=2), "conv2d_direct.cpu"),
         (ops.conv2d((1, 512, 3, 3), (512, 512, 3, 3)), "conv2d_direct.cpu"),
+        (ops.conv2d((1, 40, 30, 30), (80, 40, 1, 1)), "conv2d_pointwise.cpu"),
+        (ops.conv2d((1, 40, 5, 5), (80, 40, 1, 1)), "conv2d_direct.cpu"),
         (ops.dense((1, 2000), (1000, 2000)), "dense_thin.cpu"),
         (ops.dense((1, 8), (1000, 8)), "dense.cpu"),
     ],
