@@ -2,8 +2,8 @@
 
     python benchmarks/reference_logs.py --trials-log trials.log --out logs/opencl_v0.01.log
 
-Run it on an idle machine. It resumes from the log of trials, and other devices' records stay in
-the reference log.
+Run it on an idle machine. It resumes from the log of trials. Other devices' records stay in the
+reference log, as do those of workloads given 0 trials.
 """
 
 from pathlib import Path
@@ -29,6 +29,7 @@ def main(
     budgets = {entry.workload: trials for entry in suite.load(["all"], gpu=is_gpu)}
     for entry in suite.load(NETWORKS):
         budgets.setdefault(entry.workload, network_trials)
+    budgets = {workload: budget for workload, budget in budgets.items() if budget}
 
     winners = {}
     for number, (workload, budget) in enumerate(budgets.items(), start=1):

@@ -27,6 +27,7 @@ _ROW = np.dtype(
 )
 _WORTH_CACHING_BYTES = 32768
 _LEADERS = 12
+_TIE_BREAK = 1 / 64  # a position leaves out padding, the reducer and more, so workloads share one
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class LogIndex:
         rows = rows[np.isfinite(rows["seconds"])]
         here = np.array(likeness.position(workload), np.float16).astype(np.float32)
         distances = np.abs(rows["position"].astype(np.float32) - here).sum(axis=1)
+        distances += _TIE_BREAK * (rows["workload"] != _number(workload.key))
         found: list[tuple[float, str]] = []
         while len(found) < count and len(rows) and np.isfinite(distances.min()):
             row = distances.argmin()
