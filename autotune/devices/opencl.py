@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotune import disk_cache
-from autotune.devices import huge_pages, pocl_cache, pocl_threads
+from autotune.devices import huge_pages, pocl_cache, pocl_threads, pocl_wheel
 from autotune.devices.device import Buffer, Device, DeviceInfo, Launcher, model_slug
 from autotune.devices.environment import defaulted
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
@@ -43,6 +43,8 @@ def open_device(info: DeviceInfo) -> Device:
 class OpenCLDevice(Device):
     def __init__(self, info: DeviceInfo, native: Any) -> None:
         self.info, self._native = info, native
+        if pocl_wheel.provides(native):
+            pocl_wheel.correct_processor(native)
         with _translated():
             self.context = cl.Context([native])
             # Profiling slows each launch a little, and a CPU is timed by the wall clock.
@@ -107,7 +109,8 @@ class OpenCLDevice(Device):
             cl.enqueue_copy(self.queue, array, buffer)
 
     def compile(self, source: str, target: Target) -> Any:
-        key = f"{self.info.name} {self.info.runtime} {self.info.driver} {source}"
+        # Virtual CPUs of several generations share a name; the target tells them apart.
+        key = f"{self.info.target} {self.info.runtime} {self.info.driver} {source}"
         if self.info.runtime == _POCL:
             return pocl_cache.cached(key, lambda: self._build(source))
         if binary := disk_cache.get(key):
@@ -185,22 +188,25 @@ class OpenCLDevice(Device):
 
 @cache
 def _native_devices() -> list[Any]:
-    """GPUs first; of CPUs, a vendor's runtime, then the system's PoCL, then the bundled one."""
     devices = []
     # OpenCL reports "none" as an error.
     with pocl_cache.redirected(), pocl_threads.pinned(), suppress(cl.Error):
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 devices += platform.get_devices()
-    return sorted(devices, key=lambda d: (_is_cpu(d), d.platform.name == _POCL, _is_bundled(d)))
+    return sorted(devices, key=_rank)
+
+
+def _rank(device: Any) -> tuple[bool, ...]:
+    """GPUs first; of CPUs, a vendor's runtime, then the system's PoCL, then the wheel's."""
+    from_wheel = pocl_wheel.provides(device)
+    # A PoCL older than the processor compiles nothing, so it comes last.
+    too_old = not from_wheel and device.version.endswith("-generic")
+    return _is_cpu(device), device.platform.name == _POCL, too_old, from_wheel
 
 
 def _is_cpu(device: Any) -> bool:
     return bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
-
-
-def _is_bundled(device: Any) -> bool:
-    return bool(device.driver_version == "3.0-rc2")  # the build in pocl-binary-distribution
 
 
 def _describe(index: int, device: Any) -> DeviceInfo:
