@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from autotune import devices
+from autotune.devices import opencl, pocl_wheel
 from autotune.devices.executable import Executable
 from autotune.measure.check import Case, Rig
 from autotune.templates import templates_for
@@ -22,6 +23,11 @@ def require(present, what):
     """Skip for want of a tool, but never in CI, which installs them all."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def wheel_device():
+    """pyopencl's device for the PoCL that pip installs, or None."""
+    return next(filter(pocl_wheel.provides, opencl._native_devices()), None)
 
 
 def outside_data(name):

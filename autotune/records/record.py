@@ -36,11 +36,12 @@ class DeviceKey(NamedTuple):
     model: str
     runtime: str | None
     compute_units: int | None
+    vector_width: int | None  # virtual CPUs of several generations share a model name
 
     @staticmethod
     def of(target: Target, runtime: str | None) -> "DeviceKey":
-        units = target.options.get("compute_units")
-        return DeviceKey(target.kind.name, target.is_cpu, target.model, runtime, units)
+        units, lanes = map(target.options.get, ("compute_units", "vector_width"))
+        return DeviceKey(target.kind.name, target.is_cpu, target.model, runtime, units, lanes)
 
     def could_be(self, other: "DeviceKey") -> bool:
         return self.model != "unknown" and all(

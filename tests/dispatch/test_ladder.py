@@ -4,6 +4,7 @@ import pytest
 
 from autotune import Target, ops
 from autotune.dispatch import Ladder, log_sources
+from autotune.records import DeviceKey
 from tests.logs import CONV, V100, configs, log_line, write_log
 
 pytestmark = pytest.mark.usefixtures("no_reference_logs")
@@ -47,6 +48,14 @@ def test_times_from_another_number_of_compute_units_are_only_adapted(tmp_path):
     log = write_log(tmp_path / "a.log", log_line(1.0))
     assert ladder(log, target=V100.replace("80", "40")).first().origin == "adapted"
     assert ladder(log, target="opencl -device=cpu -model=v100").first().origin == "default"
+
+
+def test_cpus_of_one_name_differ_by_their_vector_width():
+    keys = [
+        DeviceKey.of(Target(f"opencl -device=cpu -model=amd-epyc -vector_width={lanes}"), None)
+        for lanes in (8, 16)
+    ]
+    assert keys[0].could_be(keys[0]) and not keys[0].could_be(keys[1])
 
 
 def test_the_nearest_shape_is_refitted_to_this_one_and_to_its_limits(tmp_path):

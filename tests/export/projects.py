@@ -1,23 +1,26 @@
 """Building and running exported projects."""
 
+import atexit
 import importlib.util
 import os
 import shutil
 import subprocess
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from autotune.devices import pocl_wheel
 from autotune.measure.check import mismatch
-from tests.support import require
+from tests.support import require, wheel_device
 
 STRICT = "-Wall -Wextra -Werror"
 
 
 def run(*command):
-    return subprocess.run(
-        list(map(str, command)), env=_environment(), capture_output=True, text=True
-    )
+    environment = os.environ | _wheel_variables()
+    return subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
 
 
 def succeeds(*command):
@@ -52,8 +55,16 @@ def require_opencl_headers():
     require(Path("/usr/include/CL/cl.h").exists(), "OpenCL's headers and loader")
 
 
-def _environment():
-    """Show the system's OpenCL loader the PoCL that came with pyopencl, if there is one."""
+@cache
+def _wheel_variables():
+    """What shows the system's OpenCL loader the PoCL that came with pyopencl, if there is one."""
+    if not (device := wheel_device()) or not Path("/usr/include/CL/cl.h").exists():
+        return {}
     package = Path(importlib.util.find_spec("pyopencl").origin).parent
-    bundled = next(package.glob(".libs/libpocl*.so"), None)
-    return {"OCL_ICD_VENDORS": str(bundled), **os.environ} if bundled else None
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    source, shim = Path(__file__).with_name("name_the_processor.c"), f"{folder}/shim.so"
+    name, offset = pocl_wheel.processor(device), pocl_wheel.PROCESSOR_OFFSET
+    macros = f'-DPROCESSOR="{name}"', f"-DPROCESSOR_OFFSET={offset}"
+    subprocess.run(["gcc", "-shared", "-fPIC", *macros, source, "-o", shim], check=True)
+    return {"OCL_ICD_VENDORS": str(next(package.glob(".libs/libpocl*.so"))), "LD_PRELOAD": shim}

@@ -193,6 +193,7 @@ def test_a_list_gives_results_in_order_and_waits_for_its_turn(log):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*-model=x")
 def test_a_run_that_cannot_work_fails_before_it_measures(options, cause, monkeypatch):
     monkeypatch.setattr(LocalPool, "submit", lambda *_: pytest.fail("it measured"))
     monkeypatch.setitem(vars(LocalPool(CPU, None).info), "max_buffer_bytes", 2**30)
