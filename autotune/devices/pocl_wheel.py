@@ -18,7 +18,7 @@ PROCESSOR_OFFSET = 0x280  # of `llvm_cpu` in `struct _cl_device_id`
 _SUBSTITUTES = (
     ("skylake-avx512", {"avx512f", "avx512bw", "avx512dq", "avx512vl"}, {"generic", "znver3"}),
     ("haswell", {"avx2", "fma", "bmi2"}, {"generic", "goldmont"}),
-    ("x86-64", set(), {"generic"}),
+    ("x86-64", {"sse2"}, {"generic"}),
 )
 
 

@@ -27,7 +27,7 @@ device._build("#ifndef __nocona__\\n#error another processor\\n#endif\\nkernel v
     [
         ("generic", AVX512, "skylake-avx512"),  # Zen 5
         ("generic", AVX2, "haswell"),  # Zen 5 in a virtual machine that hides AVX-512
-        ("generic", {"avx"}, "x86-64"),
+        ("generic", {"sse2", "avx"}, "x86-64"),
         ("znver3", AVX512, "skylake-avx512"),  # Zen 4
         ("znver3", AVX2, "znver3"),
         ("goldmont", AVX2, "haswell"),
@@ -51,4 +51,5 @@ def test_a_system_pocl_goes_before_the_wheel_unless_it_is_older_than_the_process
         return SimpleNamespace(platform=platform, version=version, type=opencl.cl.device_type.CPU)
 
     ranked = [pocl("3.1", "znver3"), pocl(pocl_wheel._BUILD, "generic"), pocl("3.1", "generic")]
-    assert sorted(reversed(ranked), key=opencl._rank) == ranked
+    newer, wheel, older = map(opencl._rank, ranked)
+    assert newer < wheel < older
