@@ -129,8 +129,9 @@ def test_the_store_is_read_only_when_asked(flags):
 
 
 @pytest.mark.slow
-def test_pytest_benchmarks_json_is_a_run_of_the_same_series(tmp_path, flags):
+def test_pytest_benchmarks_json_is_a_run_of_the_same_series(tmp_path, flags, monkeypatch):
     require(find_spec("pytest_benchmark"), "pytest-benchmark")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # under xdist it times nothing
     saving = ["--benchmark-autosave", f"--benchmark-storage={tmp_path / 'h'}"]
     python("pytest", "benchmarks/test_suite.py", *flags, *saving)
     [run] = history.read(tmp_path / "h").runs
