@@ -151,8 +151,9 @@ def _entry(item: Any, path: Path, number: int) -> Entry:
         if not isinstance(item, dict):
             raise Error('it must be an object with an "operator" and its arguments')
         name, group = item.pop("name", ""), item.pop("group", path.stem)
-        if not all(isinstance(text, str) and text.isprintable() for text in (name, group)):
-            raise Error("name and group take text on one line")
+        for text in (name, group):
+            if not (isinstance(text, str) and text.isprintable()):
+                raise Error(f"name and group take printable text on one line, not {text!r}")
         workload = catalogue.from_json(item)
     except Error as error:
         raise Error(f"{path}, workload {number}: {error}") from None

@@ -75,7 +75,7 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
         ("[]", "must hold a list"),
         ("[3]", "workload 1: it must be an object"),
         (json.dumps([{"operator": "sofmax"}]), "workload 1: .* did you mean 'softmax'"),
-        (json.dumps([{"operator": "softmax", "data": [2], "name": 1}]), "take text"),
+        (json.dumps([{"operator": "softmax", "data": [2], "name": 1}]), "text .* not 1"),
         pytest.param(" " * (1 << 20) + "[]", "too large", id="huge"),
     ],
 )
