@@ -54,14 +54,21 @@ def log(tmp_path):
     return tmp_path / "my.log"
 
 
-def test_each_way_to_fail_becomes_a_record_and_the_run_goes_on(log):
+@pytest.fixture
+def new_children():
+    # An earlier test in this process may have started multiprocessing's resource tracker.
+    before = set(psutil.Process().children())
+    return lambda: set(psutil.Process().children()) - before
+
+
+def test_each_way_to_fail_becomes_a_record_and_the_run_goes_on(log, new_children):
     result = autotune.tune(unruly(6, 1, 2, 3, 4, 5, 0), CPU, log=log, timeout=3, tuner="grid")
     trials = {r.config["MODE"]: r for r in read_log(log) if not r.is_retiming}
     assert [trials[mode].error for mode in range(7)] == [0, 3, 5, 5, 4, 7, 5]
     causes = ["", "undeclared", "out[0] is 0", "outside out", "Segmentation", "stopped", "input x"]
     assert all(cause in trials[mode].message for mode, cause in enumerate(causes))
     assert result.best.config["MODE"] == 0 and result.best.is_retiming
-    assert not psutil.Process().children()
+    assert not new_children()
 
 
 def test_what_was_tuned_is_what_another_process_builds(cli, home):
@@ -165,14 +172,12 @@ def test_first_trials_that_fail_alike_stop_the_run_and_show_why(log):
     assert Counter(record.error for record in read_log(log)) == {ErrorNumber.DEVICE_COMPILE: 8}
 
 
-def test_a_list_gives_results_in_order_and_waits_for_its_turn(log):
+def test_a_list_gives_results_in_order_and_waits_for_its_turn(log, new_children):
     good, bad = scale({"V": [1]}), unruly(1)
     turn = Path(tempfile.gettempdir(), f"autotune-{os.getuid()}-cpu.lock").open("a")  # noqa: SIM115
     fcntl.flock(turn, fcntl.LOCK_EX)
     started_early = []
-    threading.Timer(
-        1, lambda: (started_early.extend(psutil.Process().children()), turn.close())
-    ).start()
+    threading.Timer(1, lambda: (started_early.extend(new_children()), turn.close())).start()
     with pytest.warns(match="all 1 configs tried"):
         results = autotune.tune([good, bad, good], CPU, log=log, device="all")
     assert [bool(result.best) for result in results] == [True, False, True]
