@@ -20,6 +20,7 @@ from collections.abc import Callable
 import numpy as np
 
 from autotune.cli.output import show, show_table
+from autotune.devices import pocl_wheel
 
 SIZE, MUST_REACH = 256, 1.3
 SOURCE = """
@@ -66,9 +67,11 @@ def ours(knobs: Knobs) -> Tuning:
 
 
 def theirs(knobs: Knobs) -> Tuning:
+    import pyopencl
     from kernel_tuner import tune_kernel
 
     def tuning() -> int:
+        pocl_wheel.correct_processor(pyopencl.get_platforms()[0].get_devices()[0])
         a, b = np.random.default_rng(0).random((2, SIZE, SIZE), np.float32)
         results, _ = tune_kernel(
             *("product", SOURCE, (SIZE, SIZE), [a, b, np.zeros_like(a)], knobs),

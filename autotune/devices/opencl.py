@@ -43,8 +43,7 @@ def open_device(info: DeviceInfo) -> Device:
 class OpenCLDevice(Device):
     def __init__(self, info: DeviceInfo, native: Any) -> None:
         self.info, self._native = info, native
-        if pocl_wheel.provides(native):
-            pocl_wheel.correct_processor(native)
+        pocl_wheel.correct_processor(native)
         with _translated():
             self.context = cl.Context([native])
             # Profiling slows each launch a little, and a CPU is timed by the wall clock.

@@ -27,8 +27,8 @@ def provides(device: Any) -> bool:
 
 
 def correct_processor(device: Any) -> None:
-    """Call it before the device's first build."""
-    if (name := processor(device)) != _guess(device):
+    """Call it before the device's first build. Other runtimes are left alone."""
+    if provides(device) and (name := processor(device)) != _guess(device):
         duplicate = ctypes.CDLL(None).strdup  # PoCL owns the text
         duplicate.restype = ctypes.c_void_p
         field = ctypes.c_void_p.from_address(device.int_ptr + PROCESSOR_OFFSET)
