@@ -5,7 +5,9 @@ runs on that core alone.
 """
 
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
 
 from autotune.devices.environment import defaulted
 
@@ -20,3 +22,27 @@ def pinned() -> AbstractContextManager[None]:
     if has_every_cpu and not any(name in os.environ for name in _THREAD_LIMITS):
         return defaulted("POCL_AFFINITY", "1")
     return nullcontext()
+
+
+@contextmanager
+def roaming() -> Iterator[None]:
+    """Let this process's threads use any of its cores for a while.
+
+    PoCL compiles at the first launch, on a pinned thread. Processes that compile side by side
+    would queue for one core while another stood idle.
+    """
+    pins = {}
+    for task in Path("/proc/self/task").glob("*"):
+        with suppress(ProcessLookupError):  # the thread has ended
+            pins[int(task.name)] = os.sched_getaffinity(int(task.name))
+    _pin(dict.fromkeys(pins, set().union(*pins.values())))
+    try:
+        yield
+    finally:
+        _pin(pins)
+
+
+def _pin(cores_by_thread: dict[int, set[int]]) -> None:
+    for thread, cores in cores_by_thread.items():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, cores)

@@ -15,6 +15,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 
 from autotune import devices
+from autotune.devices import pocl_threads
 from autotune.devices.executable import Executable
 from autotune.errors import CompileError, Error, InvalidConfig
 from autotune.measure.batch import Outcome
@@ -49,7 +50,8 @@ class Requests:
 
     def check(self, slot: int) -> Outcome:
         assert self._rig
-        buffers, fault = self._rig.check(self._executables[slot])
+        with pocl_threads.roaming():
+            buffers, fault = self._rig.check(self._executables[slot])
         self._runs[slot] = partial(self._executables[slot].run, buffers)
         return Outcome(error=ErrorNumber.WRONG_ANSWER, message=fault) if fault else Outcome()
 
