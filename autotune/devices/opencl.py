@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autotune import disk_cache
-from autotune.devices import huge_pages, pocl_cache, pocl_threads, pocl_wheel
+from autotune.devices import huge_pages, pocl_cache, pocl_header, pocl_threads, pocl_wheel
 from autotune.devices.device import Buffer, Device, DeviceInfo, Launcher, model_slug
 from autotune.devices.environment import defaulted
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
@@ -120,9 +120,13 @@ class OpenCLDevice(Device):
         return program
 
     def _build(self, source: str) -> Any:
+        options = ["-w"]  # PoCL would print warnings
+        if pocl_wheel.provides(self._native):
+            source, switches = pocl_header.abridged(source)
+            options += switches
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             try:
-                return cl.Program(self.context, source).build("-w")  # PoCL would print warnings
+                return cl.Program(self.context, source).build(options)
             except cl.Error as error:
                 raise CompileError(_diagnostics(str(error))) from None
 

@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from autotune import devices
+from autotune.devices import pocl_threads
 from tests.support import CPU
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -35,3 +37,14 @@ def test_pocl_gets_a_thread_on_each_core_but_stays_within_a_mask():
     assert main == cpus
     assert all([cpu] in others for cpu in cpus)
     assert all(allowed == cpus[-1:] for allowed in affinities_given(cpus[-1:]))
+
+
+def test_a_pinned_thread_roams_for_a_while_and_is_pinned_again():
+    cpus, done = os.sched_getaffinity(0), threading.Event()
+    thread = threading.Thread(target=done.wait, daemon=True)
+    thread.start()
+    os.sched_setaffinity(thread.native_id, {min(cpus)})
+    with pocl_threads.roaming():
+        assert os.sched_getaffinity(thread.native_id) == cpus
+    assert os.sched_getaffinity(thread.native_id) == {min(cpus)}
+    done.set()
