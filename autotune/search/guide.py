@@ -19,7 +19,7 @@ _FIRST_DRAWS, _DRAWS, _FAVOURITES = 500, 100, 48
 _CLIMBS, _CLIMB_WIDTH, _CLIMB_PLANS = 3, 5, 100
 _KEPT, _SHORTLIST, _MOST_ASSUMED = 600, 100, 128
 
-_DARING, _LAST_DARING = 3.0, 1.0
+_DARING, _STUCK_DARING, _LAST_DARING = 3.0, 7.0, 1.0
 LAST_TRIALS = 8  # these descend, since no trials are left to use what exploring would teach
 
 
@@ -47,7 +47,7 @@ class Guide:
         self._climbed: set[Candidate] = set()
 
     def choose(
-        self, count: int, remaining: float, tried: Mapping[Candidate, float | None]
+        self, count: int, remaining: float, tried: Mapping[Candidate, float | None], is_stuck: bool
     ) -> list[Candidate]:
         """Up to `count` untried candidates. `tried` has None for those of unknown time."""
         self._admit(tried)
@@ -57,7 +57,7 @@ class Guide:
             self._model.assume(self._stack(in_flight[-_MOST_ASSUMED:]))
 
         is_ending = remaining <= LAST_TRIALS
-        daring = _LAST_DARING if is_ending else _DARING
+        daring = _LAST_DARING if is_ending else _STUCK_DARING if is_stuck else _DARING
         ranked = sorted(seconds, key=seconds.__getitem__)
         overdue = None if is_ending else self._overdue(tried)
         leaders = [ranked[0], *islice((each for each in ranked if each.template == overdue), 1)]

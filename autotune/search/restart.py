@@ -28,10 +28,21 @@ def is_due(tried: Trials, inherited: Collection[Candidate], remaining: int | Non
     has_misled = all((tried.get(each) or 0) > _MISLED * best for each in inherited)
     # A run that may end at any moment has more to lose by starting again.
     patience = _PATIENCE_IF_MISLED if has_misled and remaining else _PATIENCE
-    return min(seconds[:-patience], default=math.inf) < _GAIN * best
+    return _has_stalled(seconds, patience)
+
+
+def is_stuck(tried: Trials, hidden: Collection[Candidate]) -> bool:
+    """Whether the fresh search has stalled below the first, where going on can gain nothing."""
+    fresh = [seconds for each, seconds in tried.items() if seconds and each not in hidden]
+    to_beat = min((tried[each] or math.inf for each in hidden), default=math.inf)
+    return _has_stalled(fresh, _PATIENCE_IF_MISLED) and to_beat < min(fresh)
 
 
 def has_lost(tried: Trials, hidden: Collection[Candidate], remaining: int | None) -> bool:
     """Whether the fresh search has had its chance, and the best is still among the `hidden`."""
     is_over = len(tried) - len(hidden) >= _MOST_TRIALS or (remaining or math.inf) <= LAST_TRIALS
     return is_over and min(tried, key=lambda each: tried[each] or math.inf) in hidden
+
+
+def _has_stalled(seconds: list[float], patience: int) -> bool:
+    return min(seconds[:-patience], default=math.inf) < _GAIN * min(seconds, default=math.inf)

@@ -93,7 +93,8 @@ class Search:
                 history = () if is_fresh else self._history
                 self._guides[is_fresh] = Guide(self._landscape, history, list(shown), self._random)
             guide = self._guides[is_fresh]
-            return iter(guide.choose(count, remaining or math.inf, shown))
+            is_stuck = restart.is_stuck(self._tried, self._hidden)
+            return iter(guide.choose(count, remaining or math.inf, shown, is_stuck))
 
     def _take(self, stream: Iterator[Candidate], count: int) -> list[Candidate]:
         taken: list[Candidate] = []

@@ -131,7 +131,6 @@ def test_a_space_measured_on_a_gpu():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a known miss: see docs/search.md")
 def test_history_that_points_to_the_wrong_basin_of_a_real_space():
     recording, *history = (
         read_recording(outside_data(f"recorded-spaces/convolution-{device}.json.gz"))

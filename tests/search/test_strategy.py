@@ -141,6 +141,22 @@ def test_a_fresh_search_ends_only_if_it_fails_to_take_the_lead(fresh, remaining,
     assert restart.has_lost(tried, list(tried)[:1], remaining) == has_lost
 
 
+@pytest.mark.parametrize(
+    ("fresh", "is_stuck"),
+    [
+        ([], False),
+        ([1.2] * 9, True),
+        ([1.2] * 8, False),
+        ([1.5] * 8 + [1.2], False),  # it is still gaining
+        ([0.9] * 9, False),  # a plateau in the lead may hide the optimum
+    ],
+)
+def test_a_fresh_search_is_stuck_on_a_plateau_below_the_first(fresh, is_stuck):
+    tried = trials_of(1, *fresh)
+    assert restart.is_stuck(tried, list(tried)[:1]) == is_stuck
+    assert not restart.is_stuck(tried, [])
+
+
 def landscape_of(channels, size):
     workload = ops.conv2d((1, channels, size, size), (channels, channels, 3, 3), padding=1)
     return TemplateLandscape(templates_for(workload, Target(V100), "conv2d_nchw.cuda"))
