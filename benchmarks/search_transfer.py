@@ -25,11 +25,13 @@ from autotune.cli.output import duration, show, show_table, tell
 from autotune.measure.batch import Batch
 from autotune.measure.check import Case
 from autotune.measure.local import LocalPool
+from autotune.measure.timing import steadied
 from autotune.ops.workload import Workload
 from autotune.records import ErrorNumber, Record
 from autotune.templates import templates_for
 
 FIRST_LAYERS, MARGIN, MUST_REACH = 4, 1.05, 0.5
+ROUNDS = 5  # of timing in turns; after one, copies of a kernel can still differ by the margin
 
 
 def trials_of(records: list[Record]) -> list[Record]:
@@ -52,9 +54,13 @@ def timed_in_turns(layer: Workload, records: list[Record], target: str) -> dict[
     with closing(LocalPool(target, None)) as pool:
         templates = {each.name: each for each in templates_for(layer, pool.target)}
         programs = [templates[record.template].program(record.config) for record in distinct]
-        pool.submit(Batch(pool.target, programs, timeout=10, alternate=True), Case.of(layer))
-        outcomes = [pool.next_outcome() for _ in programs]
-    return {distinct[position].config_key: outcome.seconds for _, position, outcome in outcomes}
+        case, samples = Case.of(layer), [[] for _ in programs]
+        for _ in range(ROUNDS):
+            pool.submit(Batch(pool.target, programs, timeout=10, alternate=True), case)
+            for _, position, outcome in (pool.next_outcome() for _ in programs):
+                samples[position].append(outcome.seconds)
+    keys = [record.config_key for record in distinct]
+    return dict(zip(keys, steadied(samples), strict=True))
 
 
 def trials_needed(records: list[Record], seconds: dict[str, float]) -> int | None:

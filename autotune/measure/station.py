@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import statistics
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +13,11 @@ from autotune.devices import DeviceInfo
 from autotune.measure.batch import Batch, Outcome
 from autotune.measure.check import Case
 from autotune.measure.seat import Seat
+from autotune.measure.timing import is_decided, steadied
 
 _MAX_WORKERS = 4
 _TRIAL_SECONDS = 0.04  # how long a candidate is timed for
-_TURNS, _TURN_SECONDS = 15, 0.02  # and a finalist
+_TURNS, _TURN_SECONDS = 15, 0.02  # and a finalist, at most
 
 Prepared = list[tuple[Seat, Outcome]]  # for each program, where it is and how its check went
 
@@ -62,14 +62,19 @@ def _time_each(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[i
 
 
 def _time_in_turns(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[int, Outcome]]:
-    outcomes = [[checked] for _, checked in prepared]
+    outcomes = [checked for _, checked in prepared]
+    samples: dict[int, list[float]] = {slot: [] for slot, o in enumerate(outcomes) if not o.error}
     for _turn in range(_TURNS):
-        for slot, (seat, _) in enumerate(prepared):
-            if not outcomes[slot][-1].error:
-                outcomes[slot].append(seat.time(batch, case, slot, _TURN_SECONDS, batch.best))
-    for slot, (*earlier, last) in enumerate(outcomes):
-        samples = [outcome.seconds for outcome in (*earlier[1:], last)]
-        yield slot, last if last.error else replace(last, seconds=statistics.median(samples))
+        for slot in list(samples):
+            outcomes[slot] = prepared[slot][0].time(batch, case, slot, _TURN_SECONDS, batch.best)
+            samples[slot].append(outcomes[slot].seconds)
+            if outcomes[slot].error:
+                del samples[slot]
+        if is_decided(list(samples.values())):
+            break
+    for slot, seconds in zip(samples, steadied(list(samples.values())), strict=True):
+        outcomes[slot] = replace(outcomes[slot], seconds=seconds)
+    yield from enumerate(outcomes)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 It is started as `python -m autotune.measure.worker DEVICE SOCKET FOLDER`.
 """
 
-import math
 import os
 import resource
 import shutil
@@ -20,12 +19,10 @@ from autotune.devices.executable import Executable
 from autotune.errors import CompileError, Error, InvalidConfig
 from autotune.measure.batch import Outcome
 from autotune.measure.check import Case, Rig
+from autotune.measure.timing import timed
 from autotune.plan import Program
 from autotune.records import ErrorNumber
 from autotune.target import Target
-
-_MAX_CALLS = 200
-_HOPELESS = 2.0  # times the best so far
 
 
 class Requests:
@@ -56,14 +53,7 @@ class Requests:
         return Outcome(error=ErrorNumber.WRONG_ANSWER, message=fault) if fault else Outcome()
 
     def time(self, slot: int, duration: float, best: float) -> Outcome:
-        """Time calls for about `duration` seconds, or only briefly if they are far from `best`."""
-        time = partial(self._device.time, self._runs[slot])
-        seconds = time(1)
-        if seconds < duration:  # short enough for cold caches to have mattered
-            seconds = time(3)
-        if seconds < _HOPELESS * best and seconds < 20 * duration:
-            seconds = time(min(_MAX_CALLS, max(3, math.ceil(duration / max(seconds, 1e-9)))))
-        return Outcome(max(seconds, 1e-9))
+        return Outcome(timed(partial(self._device.time, self._runs[slot]), duration, best))
 
 
 def _serve(requests: Requests, connection: Connection) -> None:

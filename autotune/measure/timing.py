@@ -1,0 +1,50 @@
+"""How long to time for: until the answer is precise, or plainly does not matter."""
+
+import math
+import operator
+import statistics
+from collections.abc import Callable, Sequence
+
+_MAX_CALLS = 200
+# Times the best so far. The first margin is wide, since a kernel's first calls are its slowest.
+_HOPELESS, _BEHIND = 2.0, 1.3
+_CLEAR_LEAD = 6  # turns; one of two equals wins so many in a row once in 64 times
+
+
+def timed(median_of: Callable[[int], float], duration: float, best: float) -> float:
+    """Seconds a call, from about `duration` seconds of calls, or fewer if `best` is out of reach.
+
+    `median_of` makes so many calls and times them.
+    """
+
+    def calls_in(share: float) -> int:
+        return min(math.ceil(share * duration / seconds), int(share * _MAX_CALLS))
+
+    def time(calls: int) -> float:
+        return max(median_of(calls), 1e-9)
+
+    seconds = time(1)
+    if seconds < duration:  # short enough for cold caches to have mattered
+        seconds = min(seconds, time(3 if seconds < duration / 10 else 1))
+    if seconds < _HOPELESS * best and calls_in(0.25) > 3:
+        seconds = time(calls_in(0.25))
+        if seconds > _BEHIND * best:
+            return seconds
+    if seconds < _HOPELESS * best and seconds < 20 * duration:
+        seconds = time(max(3, calls_in(0.75)))
+    return seconds
+
+
+def is_decided(samples: Sequence[Sequence[float]]) -> bool:
+    """Whether one of the programs, timed in turns, has been the fastest in every turn."""
+    winners = [turn.index(min(turn)) for turn in zip(*samples, strict=True)]
+    return len(winners) >= _CLEAR_LEAD and len(set(winners)) == 1
+
+
+def steadied(samples: Sequence[Sequence[float]]) -> list[float]:
+    """Each program's median, as if the machine had kept its usual speed in every turn."""
+    levels = [statistics.median(turn) for turn in zip(*samples, strict=True)]
+    return [
+        statistics.median(levels) * statistics.median(map(operator.truediv, each, levels))
+        for each in samples
+    ]
