@@ -10,6 +10,8 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
+from autotune import disk_cache
+
 _PATH = "pocl_binary_distribution/.libs/share/pocl/include/opencl-c.h"
 _GUARD = "_OPENCL_H_"
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
@@ -21,9 +23,12 @@ def abridged(source: str) -> tuple[str, list[str]]:
     """A source and build options that mean what `source` does."""
     if _HIDES_NAMES.search(source):
         return source, []
-    words = set(re.findall(r"\w+", source))
-    header = "".join(text for name, text in _pieces() if name is None or name in words)
-    return f"#undef {_GUARD}\n{header}\n#line 1\n{source}", [f"-D{_GUARD}"]
+    key = f"the short header of {source}"  # cutting it takes longer than a cached build
+    if not (header := disk_cache.get(key)):
+        words = set(re.findall(r"\w+", source))
+        header = "".join(text for name, text in _pieces() if name is None or name in words).encode()
+        disk_cache.put(key, header)
+    return f"#undef {_GUARD}\n{header.decode()}\n#line 1\n{source}", [f"-D{_GUARD}"]
 
 
 @cache
