@@ -57,9 +57,9 @@ def dtype(given: Any, choices: Collection[str] = FLOATS) -> str:
     return name
 
 
-def precision(given: Any, dtype: str) -> str | None:
+def precision(given: Any, dtype: str, choices: Collection[str] = ("tf32",)) -> str | None:
     """With "tf32", the factors of a float32 product may be rounded to 10 bits of fraction."""
-    if given is not None and one_of("precision", given, ["tf32"]) and dtype != "float32":
+    if given is not None and one_of("precision", given, choices) == "tf32" and dtype != "float32":
         raise Error(f'precision="tf32" is for float32, not {dtype}')
     return None if given is None else str(given)
 

@@ -1,7 +1,7 @@
 """Two-dimensional convolution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from autotune.errors import Error
 from autotune.ops import arguments
 from autotune.ops.epilogue import ChainLike, Fusable, checked
 from autotune.tensor import Array, Shape, Tensor
+
+PRECISIONS = ("exact", "tf32")
 
 
 class ConvSizes(NamedTuple):
@@ -100,6 +102,11 @@ class Conv2d(Fusable):
     def tolerance(self) -> float:
         return 1e-2 if self.precision == "tf32" else super().tolerance
 
+    @property
+    def former_keys(self) -> list[str]:
+        """An exact convolution also uses the plain one's records, where their templates apply."""
+        return [replace(self, precision=None).key] if self.precision == "exact" else []
+
     def main_reference(self, *arrays: Array) -> Array:
         data, weight = arrays
         if self.layout == "NHWC":
@@ -136,6 +143,7 @@ def conv2d(
 
     With layout "NHWC" they are (N, H, W, C) and (KH, KW, C/groups, F).
     `padding` is n, (h, w) or (top, left, bottom, right). The sums of int8 are int32.
+    With `precision="exact"` an output depends on its own window alone: Winograd is ruled out.
     """
     nchw = arguments.one_of("layout", layout, ["NCHW", "NHWC"]) == "NCHW"
     workload = Conv2d(
@@ -147,7 +155,7 @@ def conv2d(
         arguments.integer("groups", groups, minimum=1),
         layout,
         dtype := arguments.dtype(dtype, (*arguments.FACTORS, "int8")),
-        arguments.precision(precision, dtype),
+        arguments.precision(precision, dtype, PRECISIONS),
         **checked(bias, activation, epilogue, dtype),
     )
     s = workload.sizes

@@ -1,13 +1,13 @@
 """Convolutions of one and three dimensions, and transposed ones of one to three."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from autotune.errors import Error
 from autotune.ops import arguments
-from autotune.ops.convolution import LARGEST_STEP, Conv2d, conv2d
+from autotune.ops.convolution import LARGEST_STEP, PRECISIONS, Conv2d, conv2d
 from autotune.ops.epilogue import ChainLike, Fusable, checked
 from autotune.ops.geometry import Dimension, Geometry
 from autotune.tensor import Array, Shape, Tensor
@@ -81,6 +81,11 @@ class Convolution(Fusable):
     def tolerance(self) -> float:
         return 1e-2 if self.precision == "tf32" else super().tolerance
 
+    @property
+    def former_keys(self) -> list[str]:
+        """An exact convolution also uses the plain one's records, where their templates apply."""
+        return [replace(self, precision=None).key] if self.precision == "exact" else []
+
     def main_reference(self, *arrays: Array) -> Array:
         return self.geometry.convolved(*arrays).reshape(self.output.shape)
 
@@ -109,7 +114,7 @@ class Convolution(Fusable):
             groups=arguments.integer("groups", groups, minimum=1),
             layout=None if layout == first else layout,
             dtype=(dtype := arguments.dtype(dtype, arguments.FACTORS)),
-            precision=arguments.precision(precision, dtype),
+            precision=arguments.precision(precision, dtype, PRECISIONS),
             **fused,
         )
         workload.check()

@@ -87,6 +87,8 @@ class Conv2dCudnn(Vendor[Conv2d]):
     def knobs(self) -> Space:
         """Those that cuDNN refuses for a shape cost no trial."""
         products = "implicit_precomp_gemm", "implicit_gemm", "gemm"
+        if self.workload.precision == "exact":
+            return Space(algorithm=products)
         return Space(algorithm=[*products, "winograd_nonfused", "winograd", "fft_tiling", "fft"])
 
     def preferred(self) -> Config:

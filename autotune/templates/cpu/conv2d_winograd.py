@@ -35,7 +35,8 @@ class Winograd(Blocked[F]):
     def applies(self) -> bool:
         conv, s = self.conv, self.conv.sizes
         plain = conv.stride in ((1, 1), (2, 2)) and conv.dilation == (1, 1) and conv.groups == 1
-        return super().applies() and plain and s.kernel_height == s.kernel_width == 3
+        is_served = plain and s.kernel_height == s.kernel_width == 3 and conv.precision != "exact"
+        return super().applies() and is_served
 
     @property
     def n(self) -> int:
@@ -128,7 +129,8 @@ class WinogradConv1d(Blocked[Conv2d]):
         conv, s = self.workload, self.workload.sizes
         is_signal = s.height == s.out_height == s.kernel_height == 1 and not conv.padding[0]
         is_plain = conv.stride[1] <= 2 and conv.dilation[1] == conv.groups == 1
-        return super().applies() and is_signal and is_plain and s.kernel_width == 3
+        is_served = is_signal and is_plain and s.kernel_width == 3 and conv.precision != "exact"
+        return super().applies() and is_served
 
     @property
     def n(self) -> int:
@@ -211,4 +213,5 @@ class WinogradConv3d(Winograd[Conv3d]):
             padding=(top, left, bottom, right),
             dilation=(y.dilation, x.dilation),
             layout="NHWC" if g.is_channels_last else "NCHW",
+            precision=self.workload.precision,
         )

@@ -33,6 +33,7 @@ class Winograd(RegisterTiled[Conv2d]):
         conv, s = self.workload, self.workload.sizes
         return (
             (conv.layout, conv.dtype, conv.groups) == ("NCHW", "float32", 1)
+            and conv.precision != "exact"
             and conv.stride == conv.dilation == (1, 1)
             and 3 <= s.kernel_height == s.kernel_width <= 5  # larger ones lose too many digits
             and all(tensor.size <= MAX_ELEMENTS for tensor in self._scratch.values())

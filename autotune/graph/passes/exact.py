@@ -1,0 +1,110 @@
+"""Gives precision="exact" to the convolutions where Winograd's errors would show.
+
+Winograd's algorithm, like the FFT, mixes a whole tile of inputs. So an output whose window holds
+only zeros is not quite zero, and a NaN or a huge pixel reaches outputs whose windows miss it.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from autotune.graph.network import Call, Network
+from autotune.ops.convolution import Conv2d
+from autotune.ops.convolution_nd import Convolution
+from autotune.ops.elementwise import Elementwise
+from autotune.ops.epilogue import Fusable
+from autotune.ops.functions import ACTIVATIONS, Step
+from autotune.ops.movement import Take
+from autotune.ops.normalization import LayerNorm
+from autotune.ops.reductions import Reduce
+from autotune.ops.workload import Workload
+from autotune.target import Target
+from autotune.templates import templates_for
+
+# A small error in an operand of these stays small. Any other function is taken to magnify it.
+_STABLE = {*ACTIVATIONS, *"add sub mul max min neg abs exp erf sin cos where".split()}
+
+
+def choose_exact(network: Network, target: Target, precision: str | None = None) -> None:
+    """Without a `precision`, choose those that read raw input or have a sensitive reader."""
+    if precision == "exact":
+        _make_exact(network.calls, target)
+    else:
+        _make_exact(_reading_raw_input(network), target)
+        protect(network, target, ())
+
+
+def protect(network: Network, target: Target, buffers: Collection[str]) -> None:
+    """Keep Winograd's errors out of `buffers`, and out of all that sensitive functions read.
+
+    Those are comparisons, roots, logarithms, divisors and roundings. The search for a convolution
+    goes backwards from each, and ends at the first product.
+    """
+    sensitive, found = set(buffers), []
+    for call in reversed(network.calls):
+        workload, is_sensitive = call.workload, call.output in sensitive
+        if isinstance(workload, Elementwise):
+            names = _sensitive_names(workload.steps, "a0", is_sensitive=is_sensitive)
+        elif isinstance(workload, Fusable):
+            names = _sensitive_names(workload.steps, "x", is_sensitive=is_sensitive)
+            if "x" in names:
+                found.append(call)
+            if not _is_product(workload):  # it divides by a root
+                names.update(workload.main_inputs)
+        elif is_sensitive or (isinstance(workload, Reduce) and workload.finds_index):
+            names = set(workload.inputs)
+        else:
+            names = set()
+        given = zip(workload.inputs, call.arguments, strict=True)
+        sensitive.update(buffer for name, buffer in given if name in names)
+    _make_exact(found, target)
+
+
+def _sensitive_names(steps: Sequence[Step], first: str, *, is_sensitive: bool) -> set[str]:
+    """Return the values whose errors a step magnifies, or that a sensitive result is made of."""
+    names = {f"v{len(steps) - 1}" if steps else first} if is_sensitive else set()
+    for number, step in reversed(list(enumerate(steps))):
+        operands = step.operands if f"v{number}" in names else _magnified(step)
+        names.update(each for each in operands if isinstance(each, str))
+    return names
+
+
+def _magnified(step: Step) -> Sequence[str | float]:
+    if step.function in _STABLE or (step.function == "cast" and "float" in step.dtype):
+        return ()
+    return step.operands[1:] if step.function == "div" else step.operands
+
+
+def _reading_raw_input(network: Network) -> list[Call]:
+    """Return the products that no other product separates from the network's inputs."""
+    raw, found = {view.buffer for view in network.inputs.values()}, []
+    for call in network.calls:
+        workload, arguments = call.workload, call.arguments
+        if isinstance(workload, Fusable) and _is_product(workload):
+            count = len(workload.main_inputs)
+            if raw.intersection(arguments[:count]):
+                found.append(call)
+            arguments = arguments[count:]  # the epilogue's operands are not multiplied
+        elif isinstance(workload, Take):
+            arguments = arguments[:1]  # the indices only choose among its values
+        if raw.intersection(arguments):
+            raw.add(call.output)
+    return found
+
+
+def _is_product(workload: Fusable) -> bool:
+    return not isinstance(workload, LayerNorm)
+
+
+def _make_exact(calls: Sequence[Call], target: Target) -> None:
+    """A convolution that has only exact kernels anyway keeps its key, and so its records."""
+    for call in calls:
+        if isinstance(conv := call.workload, Conv2d | Convolution) and conv.precision is None:
+            exact = replace(conv, precision="exact")
+            if _choices(exact, target) != _choices(conv, target):
+                call.workload = exact
+
+
+def _choices(workload: Workload, target: Target) -> list[tuple[str, int]]:
+    """A library's algorithms are the values of a knob."""
+    templates = templates_for(workload, target)
+    return [(each.name, each.space.size if each.library else 0) for each in templates]
