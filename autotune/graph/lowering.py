@@ -18,6 +18,7 @@ from autotune.graph.passes.constants import fold_constants
 from autotune.graph.passes.dequantized import recognise_dequantized
 from autotune.graph.passes.elementwise import fuse_elementwise
 from autotune.graph.passes.epilogues import fuse_epilogues
+from autotune.graph.passes.exact import choose_exact
 from autotune.graph.passes.layer_norms import recognise_layer_norms
 from autotune.graph.passes.separable import fuse_separable
 from autotune.graph.reading import MissingWeights, constant
@@ -34,7 +35,7 @@ class Unsupported(Error):
     """A model has nodes that cannot be compiled."""
 
 
-def lower(graph: ir.Graph, target: Target) -> Network:
+def lower(graph: ir.Graph, target: Target, precision: str | None = None) -> Network:
     fold_constants(graph)
     recognise_dequantized(graph)
     fold_batch_norms(graph)
@@ -48,6 +49,7 @@ def lower(graph: ir.Graph, target: Target) -> Network:
     if target.is_cpu:
         fuse_separable(builder)
         network.prune()
+    choose_exact(network, target, precision)
     return network
 
 
