@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Rows(NamedTuple):
 class StridedAttention(Fusable):
     """The output is (batch, queries, heads, value_size), as the next projection reads it.
 
-    A query whose every key is masked gives zeros.
+    Weights of zero still multiply the values, so a NaN among those reaches the result.
     """
 
     op = "strided_attention"
@@ -47,11 +47,16 @@ class StridedAttention(Fusable):
     sizes: AttentionSizes
     rows: tuple[Rows, ...]  # of the query, the key, the value and, if there is one, the mask
     scale: float = 1.0
-    zeroes_nan: bool = False  # so does a query that has a NaN among its scores
+    zeroes_nan: bool = False  # a query's weights are zeros wherever the softmax gives NaN
     causal: bool = False  # query i sees the keys up to i
     group: int = 1  # consecutive heads that share their keys and values
     heads_first: bool = False  # the output is (batch, heads, queries, value_size) instead
     dtype: str = "float32"
+    zeroes_masked: bool = True  # a query whose every score is -inf has weights of zero, not NaN
+
+    def bare(self) -> Self:
+        """What becomes of a masked query has no bearing on the best config."""
+        return replace(super().bare(), zeroes_masked=True)
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
@@ -99,7 +104,9 @@ class StridedAttention(Fusable):
                 scores[..., np.arange(s.keys) > np.arange(s.queries)[rows, None]] = -np.inf
             with np.errstate(invalid="ignore"):
                 powers = np.exp(scores - (top := scores.max(axis=-1, keepdims=True)))
-                weights = np.where(top == -np.inf, 0, powers / powers.sum(axis=-1, keepdims=True))
+                weights = powers / powers.sum(axis=-1, keepdims=True)
+            if self.zeroes_masked:
+                weights = np.where(top == -np.inf, 0, weights)
             pieces.append((np.nan_to_num(weights) if self.zeroes_nan else weights) @ value)
         result = np.concatenate(pieces, axis=-2).reshape(*s[:3], s.value_size)
         return result if self.heads_first else result.transpose(0, 2, 1, 3)
@@ -115,6 +122,7 @@ def strided_attention(
     *,
     scale: float = 1.0,
     zeroes_nan: bool = False,
+    zeroes_masked: bool = True,
     causal: bool = False,
     group: int = 1,
     heads_first: bool = False,
@@ -133,6 +141,7 @@ def strided_attention(
         arguments.integer("group", group, minimum=1),
         arguments.flag("heads_first", heads_first),
         arguments.dtype(dtype, arguments.FACTORS),
+        arguments.flag("zeroes_masked", zeroes_masked),
         **checked(activation=activation, epilogue=epilogue),
     )
     if workload.sizes.heads % workload.group:

@@ -21,7 +21,8 @@ from autotune.target import Target
 from autotune.templates import templates_for
 
 # A small error in an operand of these stays small. Any other function is taken to magnify it.
-_STABLE = {*ACTIVATIONS, *"add sub mul max min neg abs exp erf sin cos where".split()}
+_STABLE = {*ACTIVATIONS, "add", "sub", "mul", "max", "min", "neg", "abs", "where"}
+_STABLE |= {"exp", "erf", "sin", "cos"}
 
 
 def choose_exact(network: Network, target: Target, precision: str | None = None) -> None:
