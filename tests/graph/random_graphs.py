@@ -1,0 +1,96 @@
+"""Random graphs that are aimed at the passes, and are judged by ONNX Runtime.
+
+    python -m tests.graph.random_graphs 0 1000                # each call's NumPy reference is run
+    python -m tests.graph.random_graphs 0 50 --target llvm    # the kernels are run
+
+Each seed that fails is printed. `--show` also prints its graph.
+"""
+
+import argparse
+import sys
+
+import numpy as np
+import onnx
+
+import autotune
+from autotune.measure.check import disagreement
+from tests.graph import patterns
+from tests.graph.drafts import Draft, run_in_onnx_runtime
+from tests.graph.networks import compiler
+
+# The number of cores decides what is fused, so a seed's calls do not depend on the machine.
+CPU, GPU = "llvm -model=any -compute_units=2", "cuda -model=any -arch=sm_90"
+_OLDEST_OPSET = 11  # an older graph may be refused, but must not be wrong
+
+
+def random_graph(seed):
+    """Return a model and its inputs."""
+    g = Draft(seed)
+    chosen = [g.pick(*patterns.FUSED, patterns.window) for _ in range(g.pick(1, 1, 2, 3))]
+    if g.opset >= 10 and not g.allows_nan and g.chance(0.15):
+        chosen[0] = patterns.quantized
+    image = g.normal(g.pick(1, 1, 2), g.pick(3, 8, 16, 16), g.pick(7, 8, 12), g.pick(5, 8, 12))
+    image = g.with_nan(image) if g.allows_nan and g.chance(0.5) else image
+    x = g.constant(image) if g.chance(0.12) else g.input(image)
+    for pattern in chosen:
+        x = pattern(g, x)
+    g.output(g.node("Add", x, g.input(g.normal())) if g.chance(0.3) or not g.feeds else x)
+    return g.model(), g.feeds
+
+
+def fault_in_calls(seed, target):
+    """Lower the graph, and run each call's NumPy reference. This needs no compiler."""
+
+    def run(proto, feeds):
+        network = compiler(proto, target).network({})
+        held = network.weights | {network.inputs[name].buffer: x for name, x in feeds.items()}
+        for call in network.calls:
+            given = zip(call.arguments, call.workload.inputs.values(), strict=True)
+            arrays = [held[name].ravel()[: each.size].reshape(each.shape) for name, each in given]
+            written, room = call.workload.output, network.buffers[call.output]
+            assert written.size == room.size, f"{call.nodes} write {written} into {room}"
+            with np.errstate(all="ignore"):
+                held[call.output] = call.workload.reference(*arrays).astype(written.dtype)
+        return [view.read(held[view.buffer]) for view in network.outputs.values()]
+
+    return _fault(seed, run)
+
+
+def fault_in_kernels(seed, target):
+    return _fault(seed, lambda proto, feeds: autotune.compile(proto, target)(**feeds))
+
+
+def _fault(seed, run):
+    proto, feeds = random_graph(seed)
+    names = [each.name for each in proto.graph.output]
+    expected = dict(zip(names, run_in_onnx_runtime(proto, feeds), strict=True))
+    try:
+        return disagreement(expected, run(proto, feeds))
+    except Exception as error:  # so that every failing seed is reported
+        if isinstance(error, autotune.Error) and proto.opset_import[0].version < _OLDEST_OPSET:
+            return None
+        return f"{type(error).__name__}: {error}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("start", type=int)
+    parser.add_argument("stop", type=int)
+    parser.add_argument("--target", help="compile and run the kernels for this target")
+    parser.add_argument("--show", action="store_true", help="print each graph that fails")
+    flags, failures = parser.parse_args(), 0
+    for seed in range(flags.start, flags.stop):
+        if flags.target:
+            fault = fault_in_kernels(seed, flags.target)
+        else:
+            fault = fault_in_calls(seed, CPU) or fault_in_calls(seed, GPU)
+        if fault:
+            failures += 1
+            print(f"seed {seed}: {fault}", flush=True)
+            if flags.show:
+                print(onnx.printer.to_text(random_graph(seed)[0]))
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
