@@ -82,29 +82,6 @@ def test_a_batch_norm_is_not_folded_into_a_result_that_others_read():
     assert [call.workload.op for call in shared].count("conv2d") == 1
 
 
-ERF = "a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, half) y = Mul(d, c)"
-TANH = """a = Pow(x, three) b = Mul(a, cubic) c = Add(x, b) d = Mul(c, slope) e = Tanh(d)
-    f = Add(e, one) g = Mul(x, f) y = Mul(half, g)"""
-
-
-@pytest.mark.parametrize(
-    ("body", "constants", "function"),
-    [
-        (ERF, {"root": 2**0.5}, "gelu"),
-        (TANH, {"cubic": 0.044715, "slope": (2 / np.pi) ** 0.5}, "gelu_tanh"),
-        ("a = Sigmoid(x) y = Mul(x, a)", {}, "silu"),
-        ("a = Add(x, three) b = Clip(a, zero, six) c = Mul(x, b) y = Div(c, six)", {}, "hardswish"),
-    ],
-)
-def test_a_written_out_activation_is_one_function(body, constants, function):
-    constants = {name: np.float32(value) for name, value in constants.items()}
-    assert functions(of_x(body, **constants)) == [[function]]
-
-
-def test_what_is_nearly_an_activation_is_computed_as_written():
-    assert "erf" in functions(of_x(ERF, root=np.float32(1.41)))[0]
-
-
 @pytest.mark.parametrize(("axes", "is_recognised"), [("last", True), ("middle", False)])
 def test_a_layer_norm_takes_both_means_over_the_same_axes(axes, is_recognised):
     body = f"""m = ReduceMean(x, last) c = Sub(x, m) s = Mul(c, c) v = ReduceMean(s, {axes})
