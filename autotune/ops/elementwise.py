@@ -14,7 +14,7 @@ from autotune.ops.functions import FUNCTIONS, Step
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
 
-_WANT_POSITIVE = {"div", "pow", "log", "sqrt"}
+_WANT_POSITIVE = {"div", "pow", "log", "log1p", "sqrt"}
 
 
 class Operand(NamedTuple):

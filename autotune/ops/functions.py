@@ -77,7 +77,7 @@ ARITHMETIC = ACTIVATIONS | {
     "max": Function(np.maximum, "(x < y) | (y != y) ? y : x"),
     "min": Function(np.minimum, "(x > y) | (y != y) ? y : x"),
     "neg": Function(operator.neg, "-x"),
-    "abs": Function(np.abs, "x < 0 ? -x : x"),
+    "abs": Function(np.abs, "x <= 0 ? 0 - x : x"),  # which makes -0.0 positive
     "exp": Function(np.exp, "exp(x)"),
     "log": Function(np.log, "log(x)"),
     "sqrt": Function(np.sqrt, "sqrt(x)"),
@@ -100,6 +100,8 @@ RESCALING = {
 FUNCTIONS = {
     **ARITHMETIC,
     **RESCALING,
+    "log1p": Function(np.log1p, "log_of_one_plus(x)"),
+    "expm1": Function(np.expm1, "exp_less_one(x)"),
     "floor": Function(np.floor, "floor(x)"),
     "ceil": Function(np.ceil, "ceil(x)"),
     "round": Function(np.rint, "rint(x)"),

@@ -39,8 +39,9 @@ def _is_inf(b: Builder, node: Node, x: View) -> View:
 
 @lowers("Sign")
 def _sign(b: Builder, node: Node, x: View) -> View:
-    negative = b.apply("where", b.apply("less", x, 0, dtype="bool"), -1, x)
-    return b.apply("where", b.apply("less", 0, x, dtype="bool"), 1, negative)
+    if not x.dtype.startswith("uint"):
+        x = b.apply("where", b.apply("less", x, 0, dtype="bool"), -1, x)
+    return b.apply("where", b.apply("less", 0, x, dtype="bool"), 1, x)
 
 
 @lowers("Sum", "Mean", "Max", "Min")
@@ -107,8 +108,9 @@ def _gelu(b: Builder, node: Node, x: View) -> View:
 @lowers("Elu", "Selu", "Celu")
 def _elu(b: Builder, node: Node, x: View) -> View:
     alpha = node.attribute("alpha", 1.6732632423543772 if node.kind == "Selu" else 1)
-    below = b.apply("min", b.apply("div", x, alpha) if node.kind == "Celu" else x, 0)
-    curve = b.apply("mul", b.apply("sub", b.apply("exp", below), 1), alpha)
+    below = b.apply("min", x, 0)
+    below = b.apply("div", below, alpha) if node.kind == "Celu" else below
+    curve = b.apply("mul", b.apply("expm1", below), alpha)
     result = b.apply("add", b.apply("relu", x), curve)
     gamma = node.attribute("gamma", 1.0507009873554805)
     return b.apply("mul", result, gamma) if node.kind == "Selu" else result
@@ -116,9 +118,9 @@ def _elu(b: Builder, node: Node, x: View) -> View:
 
 @lowers("Softplus")
 def _softplus(b: Builder, node: Node, x: View) -> View:
-    """In the form that does not overflow."""
+    """This form neither overflows nor loses small results."""
     small = b.apply("exp", b.apply("neg", b.apply("abs", x)))
-    return b.apply("add", b.apply("relu", x), b.apply("log", b.apply("add", small, 1)))
+    return b.apply("add", b.apply("relu", x), b.apply("log1p", small))
 
 
 @lowers("Mish")

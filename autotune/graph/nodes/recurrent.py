@@ -38,7 +38,9 @@ def _gru(
         recalled = product(b, b.apply("mul", reset, hidden), _parts(weight, 3, axis=0)[2])
         recalled = b.apply("add", recalled, _parts(bias, 3)[2])
     candidate = b.apply("tanh", b.apply("add", given[2], recalled))
-    return [b.apply("add", candidate, b.apply("mul", update, b.apply("sub", hidden, candidate)))]
+    # With a difference of the two, a small state would be lost even while the gate keeps it.
+    added = b.apply("mul", b.apply("sub", 1, update), candidate)
+    return [b.apply("add", added, b.apply("mul", update, hidden))]
 
 
 # With the default activations, and the number of states.
