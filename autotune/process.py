@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from autotune import disk
+from autotune import cores, disk
 from autotune.errors import Error
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Subprocess:
             "PYTHONPATH": os.pathsep.join(filter(None, [*sys.path, str(_IMPORT_ROOT)])),
         }
         command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
-        with theirs, (self._folder / "output").open("wb") as output:
+        with theirs, (self._folder / "output").open("wb") as output, cores.unbound():
             self._process = subprocess.Popen(
                 [*command, str(theirs.fileno()), str(self._folder)],
                 stdin=subprocess.PIPE,

@@ -61,7 +61,7 @@ _WORDS = {
     "activation": f"{', '.join(ACTIVATIONS)}.",
     "dtype": "float32, float16, bfloat16 (products), int8 (conv2d, dense) or int32 (reduce).",
     "scale": "What attention multiplies its scores by; else 1/sqrt(size).",
-    "precision": "tf32 lets tensor cores round the factors of a float32 product.",
+    "precision": "exact keeps Winograd out of a convolution; tf32 lets tensor cores round factors.",
 }
 _SWITCHES = {
     "bias": "Add a bias.",

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from autotune.cores import usable_cores
 from autotune.devices import DeviceInfo
-from autotune.devices.device import usable_cores
 from autotune.measure.batch import Batch, Outcome
 from autotune.measure.check import Case
 from autotune.measure.timing import is_decided, steadied

@@ -7,8 +7,8 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from autotune import devices
+from autotune.cores import usable_cores
 from autotune.devices import pocl
-from autotune.devices.device import usable_cores
 from autotune.devices.executable import Executable
 from autotune.errors import CompileError, Error, InvalidConfig, MachineError
 from autotune.measure.batch import Outcome

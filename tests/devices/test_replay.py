@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from autotune import devices
+from autotune.cores import usable_cores
 from autotune.devices import pocl
-from autotune.devices.device import usable_cores
 from tests.devices import replays
 from tests.support import CPU, ROOT
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from autotune import disk, disk_cache
+from autotune import cores, disk, disk_cache
 from autotune.devices import host
 from autotune.errors import CompileError, DeviceError
 from autotune.target import Target
@@ -125,7 +125,8 @@ def _candidates() -> Iterator[Clang]:
 
 def _run(command: Sequence[str], text: str = "") -> bytes:
     try:
-        done = subprocess.run(command, input=os.fsencode(text), capture_output=True)
+        with cores.unbound():
+            done = subprocess.run(command, input=os.fsencode(text), capture_output=True)
     except OSError as error:
         raise CompileError(f"cannot run {command[0]}: {error.strerror}") from None
     if done.returncode:

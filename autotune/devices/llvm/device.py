@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune.cores import usable_cores
 from autotune.devices import host, huge_pages
 from autotune.devices.device import (
     Buffer,
@@ -18,7 +19,6 @@ from autotune.devices.device import (
     DeviceInfo,
     Launcher,
     model_slug,
-    usable_cores,
     wall_time,
 )
 from autotune.devices.llvm import clang, driver, library, unit

@@ -13,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from autotune import cores
 from autotune.devices import huge_pages
 from autotune.devices.llvm import clang, library, unit
 from autotune.errors import DeviceError
@@ -113,7 +114,7 @@ def openmp() -> ctypes.CDLL:
     xgboost = importlib.util.find_spec("xgboost")
     site = Path(xgboost.origin).parents[1] if xgboost and xgboost.origin else Path(os.devnull)
     for name in None, "libgomp.so.1", *map(str, site.glob("xgboost*.libs/libgomp*")):
-        with suppress(OSError):
+        with suppress(OSError), cores.unbound():
             runtime = ctypes.CDLL(name)
             if all(hasattr(runtime, function) for function in _OPENMP):
                 return runtime
@@ -122,7 +123,7 @@ def openmp() -> ctypes.CDLL:
 
 @cache
 def _library() -> ctypes.CDLL:
-    options = ["-x", "c", "-O2", "-fno-stack-protector", f"-I{unit.FILES}"]
+    options = ["-x", "c", "-O2", "-fno-stack-protector", unit.INLINE_ATOMICS, f"-I{unit.FILES}"]
     image = clang.find().library(
         f"driver {unit.digest()}", (unit.FILES / "driver.c").read_text, options
     )

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
+from pathlib import Path
 
 import jinja2
 
@@ -13,11 +14,13 @@ from autotune.plan import Launch
 
 FILES = KERNELS / "llvm"
 ENTRY_PREFIX = "autotune_entry_"
+# On AArch64, atomics would otherwise call helpers in libgcc.a, which nothing links here.
+INLINE_ATOMICS = "-mno-outline-atomics"
 # What any compile of a unit needs, besides the choice of a processor.
 OPTIONS = (
     *("-x", "cl", "-cl-std=CL2.0", "-cl-no-stdinc", "-fsigned-char"),
     *("-Xclang", "-cl-ext=+cl_khr_fp64"),  # clang grants it unasked only on x86
-    *("-O3", "-ffp-contract=fast", "-fno-math-errno"),
+    *("-O3", "-ffp-contract=fast", "-fno-math-errno", INLINE_ATOMICS),
     *("-Wno-everything", "-Werror=int-conversion", "-Werror=implicit-function-declaration"),
     # The driver's stacks hold a kernel and a function that it calls, at this size.
     *(f"-Wframe-larger-than={7 << 20}", "-Werror=frame-larger-than"),
@@ -53,8 +56,8 @@ def signatures(launches: Iterable[Launch]) -> dict[str, tuple[list[str | None], 
 
 @cache
 def digest() -> str:
-    """Changes with the prelude and the driver."""
-    contents = b"".join(file.read_bytes() for file in sorted(FILES.iterdir()))
+    """It changes with the prelude, the driver and this module."""
+    contents = b"".join(file.read_bytes() for file in [*sorted(FILES.iterdir()), Path(__file__)])
     return hashlib.sha256(contents).hexdigest()
 
 

@@ -13,7 +13,8 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from autotune import devices
-from autotune.devices.device import DeviceInfo, usable_cores
+from autotune.cores import usable_cores
+from autotune.devices.device import DeviceInfo
 from autotune.devices.pocl import cache
 from autotune.plan import Launch
 from autotune.process import Subprocess

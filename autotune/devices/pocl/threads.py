@@ -6,22 +6,31 @@ runs on that core alone.
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from autotune import cores
 from autotune.devices.environment import defaulted
 
 _THREAD_LIMITS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
 
 
-def pinned() -> AbstractContextManager[None]:
-    """What to start PoCL within. It pins thread n to CPU n, which suits only a whole machine."""
-    has_every_cpu = hasattr(os, "sched_getaffinity") and (
-        os.sched_getaffinity(0) == set(range(os.cpu_count() or 0))
-    )
-    if has_every_cpu and not any(name in os.environ for name in _THREAD_LIMITS):
-        return defaulted("POCL_AFFINITY", "1")
-    return nullcontext()
+@contextmanager
+def pinned() -> Iterator[None]:
+    """What to start PoCL within. It pins thread n to CPU n, which suits only a whole machine.
+
+    It would also start a thread for each core of the machine, whatever this process may use.
+    """
+    count, settings = cores.usable_cores(), {}
+    if not any(name in os.environ for name in _THREAD_LIMITS):
+        if count < (os.cpu_count() or 0):
+            settings = dict.fromkeys(_THREAD_LIMITS, str(count))
+        elif hasattr(os, "sched_getaffinity") and cores.allowed() == set(range(count)):
+            settings = {"POCL_AFFINITY": "1"}
+    with cores.unbound(), ExitStack() as stack:
+        for name, value in settings.items():
+            stack.enter_context(defaulted(name, value))
+        yield
 
 
 @contextmanager
@@ -43,6 +52,6 @@ def roaming() -> Iterator[None]:
 
 
 def _pin(cores_by_thread: dict[int, set[int]]) -> None:
-    for thread, cores in cores_by_thread.items():
+    for thread, mask in cores_by_thread.items():
         with suppress(ProcessLookupError):
-            os.sched_setaffinity(thread, cores)
+            os.sched_setaffinity(thread, mask)

@@ -1,0 +1,60 @@
+"""Writing arrays as NumPy's files, over nothing but earlier files of the same kind."""
+
+import urllib.parse
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from autotune import overwriting
+from autotune.tensor import Array
+
+_LONGEST_NAME = 200  # of a file, which leaves room for a number and the suffix
+
+
+def require_npz_place(path: Path, inputs: Sequence[Path]) -> None:
+    """A command calls this before it compiles, so that a refusal comes at once."""
+    overwriting.require_no_input(path, inputs)
+    overwriting.require_kind(path, "an .npz file", _is_npz)
+
+
+def save_npz(path: Path, named: Mapping[str, Array], inputs: Sequence[Path]) -> None:
+    """Write as `numpy.savez` does, which would take an array named "file" for its own argument."""
+    require_npz_place(path, inputs)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in named.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def save_each(folder: Path, named: Mapping[str, Array], inputs: Sequence[Path]) -> None:
+    """Write an .npy file for each array, or none at all if one of them may not be written."""
+    paths = [folder / _file_name(name, number) for number, name in enumerate(named)]
+    for path in paths:
+        overwriting.require_no_input(path, inputs)
+        overwriting.require_kind(path, "an .npy file", _is_npy)
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, array in zip(paths, named.values(), strict=True):
+        np.save(path, array)
+
+
+def _file_name(name: str, number: int) -> str:
+    """A name is escaped as in a URL, since ONNX's names hold slashes."""
+    stem = urllib.parse.quote(name, safe="")
+    return f"{stem}.npy" if len(stem) <= _LONGEST_NAME else f"{stem[:_LONGEST_NAME]}-{number}.npy"
+
+
+def _is_npy(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX)
+
+
+def _is_npz(path: Path) -> bool:
+    """PyTorch's checkpoints are zip files too, so the members' names decide."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except zipfile.BadZipFile:
+        return False
+    return bool(names) and all(name.endswith(".npy") for name in names)
