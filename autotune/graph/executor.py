@@ -82,7 +82,11 @@ class Executor:
                 name = step.buffers["out"]
                 buffer, stored[name] = self._buffers[name], np.empty(*self.schedule.buffers[name])
                 self._device.read(ends[buffer] if isinstance(buffer, int) else buffer, stored[name])
-        return {
+        unsigned = {
+            name: np.array(view.read(stored[view.buffer]).view(np.uint8) ^ 128)
+            for name, view in self.schedule.signed.items()
+        }
+        return unsigned | {
             name: view.read(stored[view.buffer]).copy()
             for name, view in self.schedule.values.items()
         }

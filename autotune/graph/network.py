@@ -26,6 +26,8 @@ class Network:
     inputs: dict[str, View] = field(default_factory=dict)
     outputs: dict[str, View] = field(default_factory=dict)
     values: dict[str, View] = field(default_factory=dict)
+    # For a quantized uint8 buffer, the int8 one that is 128 less. Products read that one instead.
+    signed: dict[str, str] = field(default_factory=dict)
 
     def readers(self) -> dict[str, set[Call | None]]:
         """Of each buffer. None stands for the caller, who reads the outputs."""

@@ -48,6 +48,7 @@ class Schedule:
     offsets: dict[str, int]
     arena_bytes: int
     constants: list[str]  # that a run reads, which an unpacked weight need not be
+    signed: dict[str, View]  # the uint8 values that are stored only as the int8 that is 128 less
 
     def random_inputs(self) -> dict[str, Array]:
         """Whole numbers are 0 or 1, which suits token ids and masks alike."""
@@ -83,6 +84,11 @@ def make_schedule(
     }
     stored = {call.output for call in network.calls}
     values = {name: view for name, view in network.values.items() if view.buffer in stored}
+    signed = {
+        name: view._replace(buffer=network.signed[view.buffer], dtype="int8")
+        for name, view in network.values.items()
+        if view.buffer not in stored and network.signed.get(view.buffer) in stored
+    }
     schedule = Schedule(
         steps,
         network.inputs,
@@ -91,6 +97,7 @@ def make_schedule(
         {name: buffers[name] for name in sorted({*uses, *constant, *ends})},
         *arena.place(lifetimes),
         [name for name in uses if name in constant],
+        signed,
     )
     return schedule, weights
 
