@@ -1,6 +1,5 @@
 """A network as plain data: programs in order, and a place for every buffer that they name."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -10,6 +9,8 @@ import numpy as np
 from autotune.dispatch import Selection
 from autotune.graph import arena
 from autotune.graph.network import Call, Network
+from autotune.graph.packing import digest, packed_names
+from autotune.graph.validation import validate
 from autotune.graph.view import View
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, Program
@@ -49,6 +50,9 @@ class Schedule:
     arena_bytes: int
     constants: list[str]  # that a run reads, which an unpacked weight need not be
     signed: dict[str, View]  # the uint8 values that are stored only as the int8 that is 128 less
+
+    def __post_init__(self) -> None:
+        validate(self)
 
     def random_inputs(self) -> dict[str, Array]:
         """Whole numbers are 0 or 1, which suits token ids and masks alike."""
@@ -109,19 +113,11 @@ def _step(call: Call, selection: Selection, constants: dict[str, str]) -> Step:
     buffers |= {"out": call.output} | {name: f"{call.output} {name}" for name in program.scratch}
     packing, launches = (), program.packing + program.launches
     if program.packing and given["weight"] in constants:
-        layer = call.workload.bare().to_json() | {"data": None}  # packing ignores the data's shape
-        for name, tensor in program.constants.items():
-            buffers[name] = _digest(
-                f"{buffers['weight']} {layer} {template} {name} {tensor}".encode()
-            )
+        buffers |= packed_names(program, selection.template.target, buffers["weight"])
         packing, launches = program.packing, program.launches  # type: ignore[assignment]
     chosen = template, selection.config, selection.origin, program
     return Step(call.nodes, call.workload, *chosen, buffers, packing, launches)
 
 
 def _content_name(array: Array) -> str:
-    return _digest(f"{array.dtype} {array.size} {_digest(array.data)}".encode())
-
-
-def _digest(data: bytes | memoryview) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+    return digest(f"{array.dtype} {array.size} {digest(array.data)}".encode())

@@ -30,6 +30,8 @@ def _is_pair(first: Call, second: Call) -> bool:
         and conv.is_depthwise
         and (conv.layout, conv.dtype) == ("NHWC", "float32")
         and conv.sizes.channels == conv.sizes.filters == product.sizes.k
+        and product.main_inputs["data"].size == conv.output.size  # a crop reads only its start
+        and not (conv.bias or conv.activation or product.bias or product.activation)
         and len(conv.operands) == _has_bias(conv)
         and first.output not in second.arguments[1:]
     )
