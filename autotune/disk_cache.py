@@ -1,13 +1,15 @@
 """Bytes kept between processes. Losing them, or being unable to keep them, only costs time.
 
-Each entry is a file with a checksum, since a damaged one would be run as machine code. `diskcache`
-keeps none, and its SQLite index is unsafe in a home folder on NFS.
+Entries are run as machine code and hold weights. So each is a file with a checksum, and only its
+user can reach it. `diskcache` keeps no checksum, and its SQLite index is unsafe on NFS.
 """
 
 import hashlib
 import os
+import stat
 import tempfile
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -25,29 +27,62 @@ MODELS = Area("models", 4 << 30)  # apart, so that weights do not push kernels o
 
 
 def get(key: str, area: Area = KERNELS) -> bytes | None:
-    path = _path(key, area)
+    name = _name(key)
     try:
-        with path.open("rb", buffering=0) as file:
+        path = private_folder(area.folder) / name
+        with open(path, "rb", buffering=0, opener=_open_plainly) as file:
+            if not _is_only_ours(os.fstat(file.fileno())):
+                return None
             checksum, data = file.read(4), file.readall()
     except OSError:
         return None
     with suppress(OSError):
         path.touch()  # the least recently used go first
-    return data if checksum == _checksum(data) else None
+    return data if checksum == _checksum(name, data) else None
 
 
 def put(key: str, data: bytes, area: Area = KERNELS) -> None:
-    path = _path(key, area)
+    name = _name(key)
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.writelines([_checksum(data), data])
-        Path(draft.name).replace(path)
-        _evict(path.parent, area.max_bytes)
+        folder = private_folder(area.folder)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+            draft.writelines([_checksum(name, data), data])
+        Path(draft.name).replace(folder / name)
+        _evict(folder, area.max_bytes)
+
+
+def private_folder(name: str) -> Path:
+    """Return a folder of the cache that no other user can enter, or raise `OSError`."""
+    root = paths.cache()
+    for folder in root, root / name:
+        if not folder.is_dir():
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if status.st_uid != os.geteuid():
+            raise PermissionError(f"{folder} belongs to another user")
+        if status.st_mode & 0o077:
+            folder.chmod(status.st_mode & 0o700)
+    return root / name
+
+
+def stamp(files: Iterable[Path]) -> str:
+    """Return text for a key, which changes when any of the files does."""
+    return str([(str(file), _status(file)) for file in files])
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    """While a folder was open to others, they could leave a link or a pipe in it."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _is_only_ours(status: os.stat_result) -> bool:
+    is_writable_by_others = status.st_mode & 0o022
+    is_ours = status.st_uid == os.geteuid()
+    return stat.S_ISREG(status.st_mode) and is_ours and not is_writable_by_others
 
 
 def _evict(folder: Path, max_bytes: int) -> None:
-    files = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
+    files = [(entry.stat(follow_symlinks=False), entry.path) for entry in os.scandir(folder)]
     total = 0
     for status, name in sorted(files, key=lambda file: -file[0].st_mtime_ns):
         total += status.st_size
@@ -55,9 +90,18 @@ def _evict(folder: Path, max_bytes: int) -> None:
             Path(name).unlink()
 
 
-def _path(key: str, area: Area) -> Path:
-    return paths.cache() / area.folder / hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
+def _name(key: str) -> str:
+    return hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
 
 
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
+def _checksum(name: str, data: bytes) -> bytes:
+    """It covers the name, so that an entry cannot stand in for another."""
+    return zlib.crc32(data, zlib.crc32(name.encode())).to_bytes(4)
+
+
+def _status(file: Path) -> tuple[int, ...]:
+    try:
+        status = file.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -4,8 +4,7 @@ A process that finds its model here reads no ONNX. Kernels have a cache of their
 """
 
 import hashlib
-import pickle
-from collections.abc import Iterable
+import importlib
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,46 +13,61 @@ import numpy as np
 
 from autotune import disk_cache, paths
 from autotune.devices.device import Buffer, Device
+from autotune.disk_cache import MODELS, stamp
+from autotune.graph import serialization
 from autotune.graph.schedule import Schedule
+
+_READERS = ("onnx", "onnx_ir", "numpy")  # an upgrade of one may change what is folded
 
 
 class Entry(NamedTuple):
     schedule: Schedule
     is_open: bool  # whether the model takes other sizes too
     weight_files: list[Path]
-    stamp: str  # of those
-
-
-def stamp(files: Iterable[Path]) -> str:
-    """Changes when any of the files does."""
-    return str([(str(file), _status(file)) for file in files])
 
 
 def load(key: str, device: Device, constants: dict[str, Buffer]) -> Entry | None:
     """Adds to `constants` those that it lacks."""
-    if not (stored := disk_cache.get(key + _code_stamp(), disk_cache.MODELS)):
+    if not (stored := disk_cache.get(_full_key(key, device), MODELS)):
         return None
-    entry: Entry = pickle.loads(stored)
-    if entry.stamp != stamp(entry.weight_files):
+    schedule, is_open, weight_files, stamps = serialization.loads(stored)
+    if any(stamp([Path(file)]) != then for file, then in stamps.items()):
         return None
-    for name in entry.schedule.constants:
+    for name in schedule.constants:
         if name not in constants:
-            if not (contents := disk_cache.get(name + _code_stamp(), disk_cache.MODELS)):
+            if not (contents := disk_cache.get(_full_key(name, device), MODELS)):
                 return None
-            constants[name] = device.allocate_for(entry.schedule.buffers[name])
+            constants[name] = device.allocate_for(schedule.buffers[name])
             device.write(constants[name], np.frombuffer(contents, np.uint8))
-    return entry
+    return Entry(schedule, is_open, [*map(Path, weight_files)])
 
 
-def save(key: str, entry: Entry, device: Device, constants: dict[str, Buffer]) -> None:
-    tensors = {name: entry.schedule.buffers[name] for name in entry.schedule.constants}
-    if sum(tensor.nbytes for tensor in tensors.values()) > disk_cache.MODELS.max_bytes:
+def save(
+    key: str,
+    schedule: Schedule,
+    is_open: bool,
+    weight_stamps: dict[Path, str],
+    device: Device,
+    constants: dict[str, Buffer],
+) -> None:
+    """`weight_stamps` were taken before the weights were read."""
+    tensors = {name: schedule.buffers[name] for name in schedule.constants}
+    if sum(tensor.nbytes for tensor in tensors.values()) > MODELS.max_bytes:
         return
     for name, tensor in tensors.items():
-        if not disk_cache.get(name + _code_stamp(), disk_cache.MODELS):
+        if not disk_cache.get(_full_key(name, device), MODELS):
             device.read(constants[name], contents := np.empty(tensor.nbytes, np.uint8))
-            disk_cache.put(name + _code_stamp(), contents.tobytes(), disk_cache.MODELS)
-    disk_cache.put(key + _code_stamp(), pickle.dumps(entry), disk_cache.MODELS)
+            disk_cache.put(_full_key(name, device), contents.tobytes(), MODELS)
+    readers = [str(importlib.import_module(name).__file__) for name in _READERS]
+    stamps = {file: stamp([Path(file)]) for file in readers}
+    stamps |= {str(file): then for file, then in weight_stamps.items()}
+    stored = [schedule, is_open, [*map(str, weight_stamps)], stamps]
+    disk_cache.put(_full_key(key, device), serialization.dumps(stored), MODELS)
+
+
+def _full_key(key: str, device: Device) -> str:
+    info = device.info
+    return f"{key} {info.target!r} {info.runtime} {info.driver} {_code_stamp()}"
 
 
 @cache
@@ -61,11 +75,3 @@ def _code_stamp() -> str:
     package = Path(__file__).parents[1]
     files = sorted([*package.rglob("*.py"), *paths.KERNELS.rglob("*.j2")])
     return hashlib.sha256(stamp(files).encode()).hexdigest()
-
-
-def _status(file: Path) -> tuple[int, ...]:
-    try:
-        status = file.stat()
-    except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

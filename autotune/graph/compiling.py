@@ -7,6 +7,7 @@ from typing import Any
 from autotune import devices
 from autotune.devices import Device, DeviceInfo
 from autotune.devices.device import Buffer
+from autotune.disk_cache import stamp
 from autotune.dispatch import Lookup, Selection, Sources, log_sources
 from autotune.dispatch.advice import model_tune_command, notify_untuned
 from autotune.dispatch.building import acceptable, compiled
@@ -35,14 +36,16 @@ def compile(
     logs: Logs = None,
     only_logs: bool = False,
     require: str | None = None,
+    precision: str | None = None,
 ) -> Model:
     """Compile an ONNX file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
 
     `shapes` fixes the inputs' symbolic dimensions, by input name. Each step gets the kernel that
     `build` would choose, and `device`, `logs`, `only_logs` and `require` are as for that.
+    With `precision="exact"` no convolution uses Winograd's algorithm or the FFT.
     """
     sources = log_sources(logs, only_logs=only_logs)
-    result = compile_from(model, target, device, sources, shapes, require)
+    result = compile_from(model, target, device, sources, shapes, require, precision=precision)
     if untuned := [s for s in result._schedule.steps if s.origin in ("adapted", "default")]:
         notify_untuned(f"{len(untuned)} of the model's steps are untuned", result._tune_command)
     return result
@@ -56,13 +59,17 @@ def compile_from(
     shapes: Shapes | None = None,
     require: str | None = None,
     progress: Progress = lambda done, total: None,
+    *,
+    precision: str | None = None,
 ) -> Model:
     """As `compile`, reading only `sources` and giving no notice."""
     if not isinstance(shapes, Mapping | None):
         raise Error(f'shapes takes a dict such as {{"input_ids": (1, 128)}}, not {shapes!r}')
+    if precision is not None:
+        arguments.one_of("precision", precision, ["exact"])
     given = {name: arguments.shape(name, shape) for name, shape in (shapes or {}).items()}
     source, (target, info) = Source(model), devices.require_device(target, device)
-    compiler = Compiler(source, target, info, sources, require, progress)
+    compiler = Compiler(source, target, info, sources, require, progress, precision)
     executor, is_open = compiler.executor(given)
     command = model_tune_command(source.label, given, target)
     return Model(executor, compiler.device, target, compiler.resized if is_open else None, command)
@@ -78,6 +85,7 @@ class Compiler:
     sources: Sources
     require: str | None = None
     progress: Progress = lambda done, total: None
+    precision: str | None = None
     _constants: dict[str, Buffer] = field(default_factory=dict)
 
     @property
@@ -93,22 +101,21 @@ class Compiler:
         graph = self.source.read(shapes)
         from autotune.graph.lowering import lower
 
-        return lower(graph, self.target)
+        return lower(graph, self.target, self.precision)
 
     def executor(self, shapes: Mapping[str, Shape]) -> tuple[Executor, bool]:
         """With whether the model takes other sizes too."""
-        assert self.info
-        logs = [(each.origin, cache.stamp(each.files)) for each in self.sources]
-        where = self.target, self.info.target, self.info.runtime, self.info.driver
-        key = f"{self.source.identity} {sorted(shapes.items())} {where} {logs} {self.require}"
-        if entry := cache.load(key, self.device, self._constants):
+        source = self.source
+        logs = [(each.origin, stamp(each.files)) for each in self.sources]
+        options = self.target, self.require, self.precision
+        key = f"{source.identity} {sorted(shapes.items())} {options} {logs}"
+        if source.is_file and (entry := cache.load(key, self.device, self._constants)):
+            source.note_weight_files(entry.weight_files)
             return self.started(entry.schedule, {}), entry.is_open
-        graph = self.source.read(shapes)
+        graph = source.read(shapes)
         from autotune.graph.lowering import lower
-        from autotune.graph.reading import external_files
 
-        is_open, files = graph.meta["open"], sorted(external_files(graph))
-        stamp, network = cache.stamp(files), lower(graph, self.target)
+        is_open, network = graph.meta["open"], lower(graph, self.target, self.precision)
         del graph  # and with it the weights as the file has them
         schedule, weights = make_schedule(network, lambda w: next(self._selections(w, shapes)))
         network.weights.clear()
@@ -118,7 +125,9 @@ class Compiler:
             network = self.network(shapes)
             schedule, weights = make_schedule(network, lambda w: self._proven(w, shapes))
             executor = self.started(schedule, weights)
-        cache.save(key, cache.Entry(schedule, is_open, files, stamp), self.device, self._constants)
+        if source.is_file:  # the weights of a model in memory stay off the disk
+            source.require_unchanged()  # or they may be a mix of old and new
+            cache.save(key, schedule, is_open, source.weight_stamps, self.device, self._constants)
         return executor, is_open
 
     def resized(self, shapes: Mapping[str, Shape]) -> Executor:

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from autotune.disk_cache import stamp
 from autotune.errors import Error
-from autotune.graph.cache import stamp
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -30,15 +30,38 @@ class Source:
             wanted = "a path, an onnx.ModelProto or a torch.export.ExportedProgram"
             raise Error(f"a model is {wanted}, not {type(model).__name__}")
         self.identity = self._identity()
+        self.weight_stamps: dict[Path, str] = {}  # of each external file, when it was first seen
+
+    @property
+    def is_file(self) -> bool:
+        return isinstance(self._model, Path)
+
+    @property
+    def files(self) -> list[Path]:
+        """The model's file and its external weights. It parses the model, but reads no weight."""
+        if not self.is_file:
+            return []
+        _require_onnx()
+        from autotune.graph.reading import _parsed, external_files
+
+        return [self._model, *sorted(external_files(_parsed(self._model)))]
 
     def read(self, shapes: "Shapes") -> "ir.Graph":
-        if not importlib.util.find_spec("onnx_ir"):
-            raise Error("reading a model needs onnx: in the clone, pip install '.[onnx]'")
-        from autotune.graph.reading import read
+        _require_onnx()
+        from autotune.graph.reading import external_files, read
 
-        return read(self._model, shapes)
+        graph = read(self._model, shapes)
+        self.note_weight_files(sorted(external_files(graph)) if self.is_file else [])
+        return graph
+
+    def note_weight_files(self, files: list[Path]) -> None:
+        for file in files:
+            self.weight_stamps.setdefault(file, stamp([file]))
 
     def require_unchanged(self) -> None:
+        for file, then in self.weight_stamps.items():
+            if stamp([file]) != then:
+                raise Error(f"{file} has changed since {self.label} was compiled; compile it again")
         if self._identity() != self.identity:
             raise Error(f"{self.label} has changed since it was compiled; compile it again")
 
@@ -46,6 +69,11 @@ class Source:
         if isinstance(self._model, Path):
             return stamp([self._model])
         return hashlib.sha256(self._model.SerializeToString()).hexdigest()
+
+
+def _require_onnx() -> None:
+    if not importlib.util.find_spec("onnx_ir"):
+        raise Error("reading a model needs onnx: in the clone, pip install '.[onnx]'")
 
 
 def _onnx(program: Any) -> Any:

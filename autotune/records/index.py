@@ -5,7 +5,7 @@ import json
 import logging
 import zlib
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -142,8 +142,14 @@ def _stored(path: Path) -> _Table:
 
 
 def _cache_key(path: Path) -> str:
-    # Raise the number whenever a row's meaning changes.
-    return f"index 7 {_ROW} {path} {path.resolve()}"
+    return f"index {_code_stamp()} {path} {path.resolve()}"
+
+
+@cache
+def _code_stamp() -> str:
+    """The code that parses a record decides what its row holds."""
+    folders = [Path(__file__).parents[1] / name for name in ("ops", "records", "target")]
+    return disk_cache.stamp(sorted(file for each in folders for file in each.glob("*.py")))
 
 
 def _checksum(file: BinaryIO, size: int) -> int:

@@ -1,6 +1,9 @@
 """A plan's source text, from its file under kernels/."""
 
+import marshal
 import re
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
 
 import jinja2
 from jinja2.bccache import Bucket
@@ -31,13 +34,21 @@ def _in_c(step: Step, float_type: str) -> str:
 
 
 class _BytecodeCache(jinja2.BytecodeCache):
-    """Parsing the files would take longer than all the rest of a cached `build`."""
+    """Parsing the files would take longer than all the rest of a cached `build`.
+
+    Jinja's own format holds a pickle, so only the code is stored, and the rest is in the key.
+    """
 
     def load_bytecode(self, bucket: Bucket) -> None:
-        bucket.bytecode_from_string(disk_cache.get(f"jinja {bucket.key}") or b"")
+        if stored := disk_cache.get(self._key(bucket)):
+            bucket.code = marshal.loads(stored)
 
     def dump_bytecode(self, bucket: Bucket) -> None:
-        disk_cache.put(f"jinja {bucket.key}", bucket.bytecode_to_string())
+        disk_cache.put(self._key(bucket), marshal.dumps(bucket.code))
+
+    def _key(self, bucket: Bucket) -> str:
+        compiler = disk_cache.stamp([Path(jinja2.__file__), Path(__file__)])
+        return f"jinja {MAGIC_NUMBER!r} {compiler} {bucket.key} {bucket.checksum}"
 
 
 _ENVIRONMENT = jinja2.Environment(

@@ -174,12 +174,12 @@ def test_a_second_compile_reads_no_onnx_until_a_file_changes(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("damage", ["cut", "lost"])
-def test_a_damaged_cache_only_costs_time(home, damage):
-    autotune.compile(LAYERS, "llvm")
+def test_a_damaged_cache_only_costs_time(home, tmp_path, damage):
+    autotune.compile(path := networks.saved(LAYERS, tmp_path / "m.onnx"), "llvm")
     files = sorted((home / "cache/models").iterdir(), key=lambda file: file.stat().st_size)
     for file in files:
         file.unlink() if damage == "lost" else file.write_bytes(file.read_bytes()[:-1])
-        assert_agrees(autotune.compile(LAYERS, "llvm"), LAYERS)
+        assert_agrees(autotune.compile(path, "llvm"), LAYERS)
     assert len(files) == 4
 
 
