@@ -72,7 +72,10 @@ class _Lowering:
         if self._refused:
             raise Unsupported(self._account())
         for value in self._graph.outputs:
-            network.outputs[str(value.name)] = self._output(value)
+            name = str(value.name)
+            while name in network.outputs:  # a model may list an output twice
+                name += "'"
+            network.outputs[name] = self._output(value)
         network.values = {value.name: view for value, view in self._views.items() if value.name}
         network.prune()
         return network

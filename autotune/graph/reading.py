@@ -18,13 +18,18 @@ class MissingWeights(Error):
 
 
 def read(source: Path | onnx.ModelProto, shapes: Shapes) -> ir.Graph:
+    graph = parse(source)
+    graph.meta["open"] = fix_input_shapes(graph, shapes)
+    return graph
+
+
+def parse(source: Path | onnx.ModelProto) -> ir.Graph:
+    """Return the graph with its sizes as the file has them."""
     try:
-        graph = _parsed(source)
+        return _parsed(source)
     except Exception as error:  # onnx and protobuf share no base class for a damaged file
         label = source if isinstance(source, Path) else "the model"
         raise Error(f"{label} cannot be read as an ONNX model: {one_line(error)}") from error
-    graph.meta["open"] = fix_input_shapes(graph, shapes)
-    return graph
 
 
 def _parsed(source: Path | onnx.ModelProto) -> ir.Graph:

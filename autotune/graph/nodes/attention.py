@@ -19,7 +19,7 @@ from autotune.ops.strided_attention import strided_attention
 def _recognised(
     b: Builder, node: Node, query: View, key: View, value: View, mask: View | None
 ) -> View:
-    options = {name: node.attribute(name) for name in ("scale", "zeroes_nan")}
+    options = {name: node.attribute(name) for name in ("scale", "zeroes_nan", "zeroes_masked")}
     result = _attended(b, query, key.transposed(), value, mask, **options)
     return b.reshape(result, node.result().shape)
 
@@ -106,7 +106,8 @@ def _written_out(
     if causal:
         masked = b.apply("add", masked, _constant(b, np.triu(np.full(shape[2:], -np.inf), 1), key))
     weights = b.call(ops.softmax(shape, dtype=key.dtype), masked)
-    weights = b.apply("where", b.apply("isnan", weights, dtype="bool"), 0, weights)
+    top = b.call(ops.reduce(shape, op="max", axis=-1, keepdims=True, dtype=key.dtype), masked)
+    weights = b.apply("where", b.apply("equal", top, -np.inf, dtype="bool"), 0, weights)
     stages = [scores, capped, masked, weights]
     return [times(weights, value.transposed()), stages[node.attribute("qk_matmul_output_mode", 0)]]
 

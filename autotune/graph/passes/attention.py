@@ -35,12 +35,15 @@ def _recognise(last: ir.Node) -> None:
 
     weights, values = last.inputs
     # PyTorch makes the weights of a row zero if all of it is masked.
-    if zeroes_nan := (where := take(weights, "Where")) is not None:
-        assert where is not None
-        test, weights = take(where.inputs[0], "IsNaN"), where.inputs[2]
-        if test is None or test.inputs[0] is not weights or scalar(where.inputs[1]) != 0:
+    test = None
+    if (where := take(weights, "Where")) is not None:
+        test, weights = take(where.inputs[0], "IsNaN", "Equal"), where.inputs[2]
+        if test is None or scalar(where.inputs[1]) != 0:
             return
     if (softmax := take(weights, "Softmax")) is None or not (shape := _shape(weights)):
+        return
+    zeroes_nan = test is not None and test.op_type == "IsNaN" and test.inputs[0] is weights
+    if test is not None and not zeroes_nan and not _finds_masked_rows(test, softmax.inputs[0]):
         return
     if Node(softmax).attribute("axis", -1 if Node(softmax).opset >= 13 else 1) not in (
         -1,
@@ -72,7 +75,17 @@ def _recognise(last: ir.Node) -> None:
             absorbed,
             scale=float(scale),
             zeroes_nan=int(zeroes_nan),
+            zeroes_masked=int(test is not None),
         )
+
+
+def _finds_masked_rows(test: ir.Node, scores: ir.Value | None) -> bool:
+    """Whether it asks if the highest score of each row is -inf."""
+    if test.op_type != "Equal" or (top := producer(test.inputs[0], "ReduceMax")) is None:
+        return False
+    is_of_rows = top.inputs[0] is scores and _shape(test.outputs[0]) == (*_shape(scores)[:-1], 1)
+    keeps_axes = Node(top).attribute("keepdims", 1) == 1
+    return is_of_rows and keeps_axes and scalar(test.inputs[1]) == -math.inf
 
 
 def _shape(value: ir.Value | None) -> tuple[int, ...]:
