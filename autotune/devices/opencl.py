@@ -1,5 +1,6 @@
 """The OpenCL backend, through pyopencl."""
 
+import ctypes
 import importlib
 import shutil
 import statistics
@@ -41,6 +42,7 @@ _invoker._generate_enqueue_and_set_args_module = cache(
     _invoker._generate_enqueue_and_set_args_module
 )
 
+_DEVICE_UUID = 0x106A  # CL_DEVICE_UUID_KHR
 # Types of other names, such as a typedef's or the ushort that holds a bfloat16, are not checked.
 _SCALAR_TYPES = {
     **{"float": "float32", "double": "float64", "char": "int8", "uchar": "uint8", "short": "int16"},
@@ -369,8 +371,17 @@ def _region(buffer: Buffer) -> dict[str, Any]:
 
 
 def _uuid(device: Any) -> str:
-    has_one = not _is_cpu(device) and "cl_khr_device_uuid" in device.extensions
-    return bytes(device.uuid_khr).hex() if has_one else ""
+    """Return "" if the device has none."""
+    if _is_cpu(device) or "cl_khr_device_uuid" not in device.extensions:
+        return ""
+    return _raw_info(device, _DEVICE_UUID, 16).hex()
+
+
+def _raw_info(device: Any, parameter: int, nbytes: int) -> bytes:
+    """Ask what pyopencl has no name for, through the loader that pyopencl is linked to."""
+    answer, handle = ctypes.create_string_buffer(nbytes), ctypes.c_void_p(device.int_ptr)
+    ask = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo
+    return b"" if ask(handle, parameter, ctypes.c_size_t(nbytes), answer, None) else answer.raw
 
 
 def _check_signature(kernel: Any, launch: Launch) -> None:

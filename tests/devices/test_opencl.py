@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from autotune import devices
-from autotune.devices import pocl
+from autotune.devices import opencl, pocl
 from tests.support import CPU
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -48,3 +48,22 @@ def test_a_pinned_thread_roams_for_a_while_and_is_pinned_again():
         assert os.sched_getaffinity(thread.native_id) == cpus
     assert os.sched_getaffinity(thread.native_id) == {min(cpus)}
     done.set()
+
+
+class GpuWithUuid:
+    """The CPU device, described as NVIDIA's driver describes a GPU."""
+
+    def __init__(self):
+        self._real, self.type = opencl._native_devices()[-1], opencl.cl.device_type.GPU
+        self.extensions = f"{self._real.extensions} cl_khr_device_uuid"
+
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
+
+def test_a_gpus_uuid_is_what_its_driver_answers(monkeypatch):
+    gpu = GpuWithUuid()
+    monkeypatch.setattr(opencl, "_DEVICE_UUID", opencl.cl.device_info.PROFILE)  # which all answer
+    assert bytes.fromhex(opencl._describe(0, gpu).uuid) == gpu.profile.encode().ljust(16, b"\0")
+    monkeypatch.setattr(opencl, "_DEVICE_UUID", 0)  # which all refuse
+    assert opencl._describe(0, gpu).uuid == ""
