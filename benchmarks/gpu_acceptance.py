@@ -11,7 +11,6 @@ The exit status is 1 if any check or workload failed.
 import argparse
 import importlib.util
 import itertools
-import os
 import queue
 import signal
 import statistics
@@ -20,7 +19,8 @@ import time
 import warnings
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
@@ -35,12 +35,14 @@ from autotune.bench.isolation import Isolated
 from autotune.bench.peaks import measure_peaks
 from autotune.bench.results import Peaks, Result, group_means
 from autotune.bench.suite import Benchmark
-from autotune.bench.zoo import Network
+from autotune.bench.zoo import IMAGE, TOKENS, Network
 from autotune.cli.model_tuning import tune_model
+from autotune.cores import usable_cores
 from autotune.devices import nvrtc
 from autotune.dispatch import log_sources
 from autotune.errors import unknown
 from autotune.measure.local import LocalPool
+from autotune.measure.runner import turn_on
 from autotune.search.settings import Settings
 from autotune.search.task_scheduler import TaskScheduler
 from autotune.target.target import as_written
@@ -52,7 +54,10 @@ ROUNDS = 5
 STEP_TIMEOUT = 120  # for one check or one comparison
 PLANNED_SHARE = 0.95  # of the time, since the last workload may run over
 NETWORK_SHARES = 20  # where a workload has one. Half is for exporting it and for torch.compile
-RESNET18 = Network("resnet18_seeded", (("image", (1, 3, 224, 224)),))  # it needs no download
+NETWORKS = {  # Their weights are random, so they need no download.
+    "ResNet-18": Network("resnet18_seeded", (("image", IMAGE),)),
+    "MiniLM-L6": Network("minilm_seeded", TOKENS),
+}
 SQUARES = (2048, 2048), (2048, 2048)
 LAYER = partial(ops.conv2d, padding=1, dtype="float16")
 # What a GPU gets beyond the suite "all".
@@ -63,6 +68,8 @@ MORE_GROUPS = {
         ops.dense(*SQUARES, dtype="bfloat16"),
         ops.dense(*SQUARES, precision="tf32"),
     ],
+    # PyTorch's convolutions use TF32 unless they are told not to.
+    "resnet18-tf32": [replace(layer, precision="tf32") for layer in suite.GROUPS["resnet18"]()],
     "libraries": [  # the only group that is tuned with -libs
         ops.dense(*SQUARES),
         ops.dense(*SQUARES, dtype="float16"),
@@ -81,6 +88,7 @@ GOALS = [
     ("large sums against a copy", 0.85, "copy", "gpu-large", "sum"),
     ("with -libs against PyTorch", 1.0, "PyTorch", "libraries", ""),
     ("whole ResNet-18 against torch.compile", 1.0, "torch.compile", "networks", "ResNet-18"),
+    ("whole MiniLM against torch.compile", 1.0, "torch.compile", "networks", "MiniLM-L6"),
 ]
 
 
@@ -102,6 +110,8 @@ class Acceptance:
         self.target, self.info = devices.require_device(options.target, options.device)
         self.entries = load_entries(options.suite, gpu=not self.info.target.is_cpu)
         self.has_module_api = self.info.id.startswith(("cuda", "hip"))
+        is_shared = not (self.info.is_exclusive or self.info.target.is_cpu)
+        self.jobs = options.jobs if is_shared else 1
         self.log, self.notes = self.folder / "tuning.log", []
         self.with_libraries = self._with_libraries(self.target, self.info)
         self.checks = self._list_checks()
@@ -173,32 +183,20 @@ class Acceptance:
             draft.replace(self.folder / name)  # so that a cut leaves a whole file
 
     def check(self):
-        """Side by side, as compiling takes most of the time. Those that passed are not repeated."""
+        """Checks that have passed are not repeated."""
         known = self.findings.checks
-        lanes = 1 if self.info.is_exclusive else min(8, os.cpu_count() or 1)
         pending = [each for each in self.checks if known.get(each[0], {}).get(each[1]) != ""]
-        idle = queue.SimpleQueue()
 
-        def run(check):
-            process = idle.get()
-            try:
-                return check, process.call(run_check, *check[1:]), ""
-            except Error as error:  # which has also ended the process
-                return check, None, str(error)
-            finally:
-                idle.put(process)
+        def run(process, check):
+            return process.call(run_check, *check[1:])
 
-        with ExitStack() as stack:
-            for _ in range(lanes):
-                idle.put(stack.enter_context(Isolated(STEP_TIMEOUT)))
-            threads = stack.enter_context(ThreadPool(lanes))
-            for (place, name, *_), why_not, fault in threads.imap_unordered(run, pending):
-                if why_not:
-                    self.notes.append(f"Not checked, {name}: {why_not}")
-                else:
-                    known.setdefault(place, {})[name] = fault
-                self.save()
-                print(f"{name}, {place}: {why_not or fault or 'right'}", flush=True)
+        for (place, name, *_), why_not, fault in self._side_by_side(run, pending, STEP_TIMEOUT):
+            if why_not:
+                self.notes.append(f"Not checked, {name}: {why_not}")
+            else:
+                known.setdefault(place, {})[name] = fault or ""
+            self.save()
+            print(f"{name}, {place}: {why_not or fault or 'right'}", flush=True)
 
     def measure_device(self):
         findings = self.findings
@@ -215,22 +213,79 @@ class Acceptance:
         """Each entry once, those with no row yet first, in its share of the time left."""
         trials = self.findings.trials
         entries = sorted(interleaved(self.entries), key=lambda entry: trials.get(entry.name, 0))
-        shares = [NETWORK_SHARES if is_network(entry) else 1 for entry in entries]
-        with closing(Lane(self)) as lane:
-            for position, entry in enumerate(entries):
-                share = shares[position] / sum(shares[position:])
-                try:
-                    seconds = share * (self.deadline - time.monotonic())
-                    trials[entry.name], fault = lane.tune(entry, seconds)
-                    self.findings.checks.setdefault("trials of the suite", {})[entry.name] = fault
-                    result = lane.compare(entry)
-                except Error as error:
-                    result = unmeasured(entry, str(error))
-                if result.error:  # a stray write or a dead context must not reach the next one
-                    lane.close()
-                self.findings.results[entry.name] = result
-                self.save()
-                print(f"{entry.name}: {result.error or wording.ratio(result.ratio)}", flush=True)
+        networks = list(filter(is_network, entries))
+        workloads = [entry for entry in entries if not is_network(entry)]
+        left, reserved = self.deadline - time.monotonic(), NETWORK_SHARES * len(networks)
+        with Isolated(STEP_TIMEOUT) as process:
+            for tuned in self._tuned(
+                workloads, left * len(workloads) / (len(workloads) + reserved)
+            ):
+                self._compare(process, *tuned)
+        # A network is timed by the host's clock, so it is compared once all tuning has ended.
+        for tuned in list(self._tuned(networks, (self.deadline - time.monotonic()) / 2)):
+            with Isolated(60 * self.options.minutes) as process:
+                self._compare(process, *tuned)
+
+    def _tuned(self, entries, seconds):
+        """Yield each entry once it is tuned, with the error that stopped it, if one did."""
+        deadline, left = time.monotonic() + seconds, itertools.count(len(entries), -1)
+
+        def tune(process, entry):
+            target = self.with_libraries if entry.group == "libraries" else self.target
+            share = min(1, self.jobs / next(left)) * (deadline - time.monotonic())
+            limits = {"trials": self.options.trials, "time": max(share, 0.1), "template": None}
+            function = tune_network if is_network(entry) else tune_workload
+            trials, fault = process.call(
+                function, entry.workload, target, self.info, self.log, limits
+            )
+            if is_network(entry) or self.info.is_exclusive:
+                process.close()
+            return trials, fault
+
+        for entry, found, error in self._side_by_side(tune, entries, 60 * self.options.minutes):
+            if not error:
+                self.findings.trials[entry.name], fault = found
+                self.findings.checks.setdefault("trials of the suite", {})[entry.name] = fault
+            yield entry, error
+
+    def _compare(self, process, entry, error):
+        target = self.with_libraries if entry.group == "libraries" else self.target
+        sources, result = log_sources(self.log, store=False), unmeasured(entry, error)
+        try:
+            if not error:
+                with turn_on(self.info):
+                    result = process.call(compare, entry, target, self.info.id, sources, ROUNDS)
+        except Error as failure:
+            result = unmeasured(entry, str(failure))
+        # A stray write or a dead context must not reach the next comparison.
+        if result.error or self.info.is_exclusive:
+            process.close()
+        self.findings.results[entry.name] = result
+        self.save()
+        print(f"{entry.name}: {result.error or wording.ratio(result.ratio)}", flush=True)
+
+    def _side_by_side(self, work, items, timeout):
+        """Yield (item, result, error) as each `work(process, item)` ends.
+
+        Compiling takes most of the time, so several processes share the device. A single job
+        starts an item only when the last has been taken.
+        """
+        idle = queue.SimpleQueue()
+
+        def run(item):
+            process = idle.get()
+            try:
+                return item, work(process, item), None
+            except Error as error:  # which has also ended the process
+                return item, None, str(error)
+            finally:
+                idle.put(process)
+
+        with ExitStack() as stack:
+            for _ in range(self.jobs):
+                idle.put(stack.enter_context(Isolated(timeout)))
+            threads = stack.enter_context(ThreadPool(self.jobs))
+            yield from (map if self.jobs == 1 else threads.imap_unordered)(run, items)
 
     def failures(self):
         checks = self.findings.checks.items()
@@ -239,56 +294,11 @@ class Acceptance:
         return [(what, fault) for what, fault in found if fault]
 
 
-class Lane:
-    """The processes that tune and compare. They serve many entries, as starting them is slow."""
-
-    def __init__(self, run):
-        self.run, self.target, self.info, self.log = run, run.target, run.info, run.log
-        self.sources, self.trials = log_sources(run.log, store=False), run.options.trials
-        self.pool, self.process = None, Isolated(STEP_TIMEOUT)
-        self.network_process = Isolated(60 * run.options.minutes)
-        self.comparing = []  # seconds
-
-    def tune(self, entry, seconds):
-        """The trials that the log holds, and the first fault among them."""
-        target = self.run.with_libraries if entry.group == "libraries" else self.run.target
-        if target != self.target or is_network(entry) or self.info.is_exclusive:
-            self.close()
-        self.target = target
-        if is_network(entry):
-            limits = {"trials": self.trials, "time": max(seconds / 2, 0.1), "template": None}
-            where = self.target, self.info, self.log
-            return self.network_process.call(tune_network, entry.workload, *where, limits)
-        self.pool = self.pool or LocalPool(self.target, self.info.id)
-        seconds = max(seconds - statistics.median(self.comparing or [0]), 0.1)
-        settings = Settings(self.log, self.sources, self.trials, seconds)
-        tuning = TaskScheduler([entry.workload], self.pool, settings)
-        tuning.tune(lambda _: None)
-        return outcome(tuning)
-
-    def compare(self, entry):
-        arguments = compare, entry, self.target, self.info.id, self.sources, ROUNDS
-        if is_network(entry):
-            with self.network_process as process:
-                return process.call(*arguments)
-        if self.info.is_exclusive:
-            self.close()
-        began = time.monotonic()
-        result = self.process.call(*arguments)
-        self.comparing.append(time.monotonic() - began)
-        return result
-
-    def close(self):
-        for each in filter(None, [self.pool, self.process, self.network_process]):
-            each.close()
-        self.pool = None
-
-
 def load_entries(suites, gpu):
     more = {
         group: [Benchmark(suite.label(each), group, each) for each in workloads]
         for group, workloads in MORE_GROUPS.items()
-    } | {"network": [Benchmark("ResNet-18", "networks", RESNET18)]}
+    } | {"network": [Benchmark(name, "networks", each) for name, each in NETWORKS.items()]}
     suites = suites or ["all", *(more if gpu else ["network"])]
     entries = suite.load([name for name in suites if name not in more], gpu=gpu)
     return entries + [entry for name in more if name in suites for entry in more[name]]
@@ -300,6 +310,16 @@ def is_network(entry):
 
 def run_check(name, target, info):
     return gpu_checks.BACKEND.get(name, partial(gpu_checks.template, name))(target, info)
+
+
+def tune_workload(workload, target, info, log, limits):
+    settings = Settings(log, log_sources(log, store=False), **limits)
+    tuning = TaskScheduler([workload], lasting_pool(target, info.id), settings)
+    tuning.tune(lambda _: None)
+    return outcome(tuning)
+
+
+lasting_pool = cache(LocalPool)  # Starting a worker is slow, so it serves many workloads.
 
 
 def tune_network(network, target, info, log, limits):
@@ -409,10 +429,12 @@ def parse_options():
     add("--suite", action="append", help="a group or a file (default: all, and a network)")
     add("--check", action="append", metavar="NAME", help="only these templates or backend checks")
     add("--trials", type=int, help="the most for one workload, over all runs")
+    add("--jobs", type=int, default=usable_cores(), help="processes that share a GPU (a core each)")
     add("--no-peaks", action="store_true", help="skip measuring peak arithmetic and bandwidth")
     options = parser.parse_args()
-    if not 0 < options.minutes < 1e6 or (options.trials is not None and options.trials < 1):
-        parser.error("--minutes and --trials take positive numbers")
+    counts = [options.jobs] if options.trials is None else [options.jobs, options.trials]
+    if not 0 < options.minutes < 1e6 or min(counts) < 1:
+        parser.error("--minutes, --trials and --jobs take positive numbers")
     return options
 
 

@@ -143,6 +143,14 @@ def _transformer(repository: str, *names: str) -> nn.Module:
     return LastHiddenState(AutoModel.from_pretrained(repository), *names).eval()
 
 
+def _untrained_minilm() -> nn.Module:
+    from transformers import BertConfig, BertModel
+
+    sizes = {"hidden_size": 384, "intermediate_size": 1536}
+    model = BertModel(BertConfig(num_hidden_layers=6, num_attention_heads=12, **sizes), False)
+    return LastHiddenState(model, "input_ids", "attention_mask", "token_type_ids")
+
+
 MODULES: dict[str, Callable[[], nn.Module]] = {
     "resnet18": lambda: _pretrained(
         _ResNet((2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"
@@ -151,9 +159,11 @@ MODULES: dict[str, Callable[[], nn.Module]] = {
     "resnet50": lambda: _pretrained(
         _ResNet((3, 4, 6, 3), bottleneck=True), "timm/resnet50.a1_in1k"
     ),
+    "resnet50_seeded": lambda: seeded(lambda: _ResNet((3, 4, 6, 3), bottleneck=True)),
     "mobilenet_v2": lambda: seeded(_mobilenet_v2),
     "minilm": lambda: _transformer(
         "sentence-transformers/all-MiniLM-L6-v2", "input_ids", "attention_mask", "token_type_ids"
     ),
+    "minilm_seeded": lambda: seeded(_untrained_minilm),
     "dinov2": lambda: _transformer("facebook/dinov2-small", "pixel_values"),
 }

@@ -13,7 +13,7 @@ from typing import Any
 from autotune import paths
 from autotune.errors import Error
 
-_IMAGE = (1, 3, 224, 224)
+IMAGE = (1, 3, 224, 224)
 _EXPORT_NEEDS = ("torch", "onnxscript", "huggingface_hub", "safetensors", "transformers")
 
 
@@ -40,13 +40,13 @@ class Network:
         return path
 
 
-_TOKENS = tuple((name, (1, 128)) for name in ("input_ids", "attention_mask", "token_type_ids"))
+TOKENS = tuple((name, (1, 128)) for name in ("input_ids", "attention_mask", "token_type_ids"))
 NETWORKS = {
-    "ResNet-18": Network("resnet18", (("image", _IMAGE),)),
-    "ResNet-50": Network("resnet50", (("image", _IMAGE),)),
-    "MobileNet v2": Network("mobilenet_v2", (("image", _IMAGE),)),
-    "MiniLM-L6": Network("minilm", _TOKENS),
-    "DINOv2-small": Network("dinov2", (("pixel_values", _IMAGE),)),
+    "ResNet-18": Network("resnet18", (("image", IMAGE),)),
+    "ResNet-50": Network("resnet50", (("image", IMAGE),)),
+    "MobileNet v2": Network("mobilenet_v2", (("image", IMAGE),)),
+    "MiniLM-L6": Network("minilm", TOKENS),
+    "DINOv2-small": Network("dinov2", (("pixel_values", IMAGE),)),
 }
 
 
@@ -82,14 +82,14 @@ def _export(network: Network, path: Path) -> None:
 
     from autotune.bench.architectures import MODULES
 
-    [(name, shape)] = network.shapes
+    dtype = torch.int64 if network.shapes == TOKENS else torch.float32
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns if torchvision is absent
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             MODULES[network.name](),
-            (torch.zeros(shape),),
+            tuple(torch.ones(shape, dtype=dtype) for _, shape in network.shapes),
             path,
-            input_names=[name],
+            input_names=[name for name, _ in network.shapes],
             output_names=["output"],
             dynamo=True,
             external_data=False,

@@ -38,9 +38,9 @@ class Runner:
         # Each worker holds its own copy of the case, and a runtime of some size.
         room = self.info.memory_bytes // (4 * case.nbytes + 2**30)
         workers = self._workers[: max(1, room)]
+        if not self.info.target.is_cpu:  # This needs only the host, so others may have the GPU.
+            workers[0].precompile(batch)
         with turn_on(self.info):
-            if not self.info.target.is_cpu:
-                workers[0].precompile(batch, case)
             prepared = _prepare(batch, case, workers)
             yield from (_time_in_turns if batch.alternate else _time_each)(batch, case, prepared)
 

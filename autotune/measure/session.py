@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 from autotune import devices
 from autotune.cores import usable_cores
 from autotune.devices import pocl
+from autotune.devices.device import Device
 from autotune.devices.executable import Executable
 from autotune.errors import CompileError, Error, InvalidConfig, MachineError
 from autotune.measure.batch import Outcome
@@ -29,8 +30,11 @@ class Session:
         self._executables: dict[int, Executable] = {}
         self._runs: dict[int, Callable[[], None]] = {}
 
+    @cached_property
+    def _device(self) -> Device:
+        return devices.open_device(devices.require_device(None, self._device_id)[1])
+
     def load(self, case: Case) -> Outcome:
-        self._device = devices.open_device(devices.require_device(None, self._device_id)[1])
         self._runs.clear()
         self._checker: Checker | None = None  # frees the last case before the next takes its room
         self._checker = Checker(self._device, case)
@@ -38,10 +42,11 @@ class Session:
 
     def precompile(self, programs: list[Program], target: Target) -> Outcome:
         """Fill the cache side by side. What fails here will fail again in `compile`."""
+        device = self._device
 
         def compile_one(program: Program) -> None:
             with suppress(Error):
-                self._device.compile_all([program], target)
+                device.compile_all([program], target)
 
         with ThreadPoolExecutor(usable_cores()) as threads:
             list(threads.map(compile_one, (each for each in programs if each.kernel_launches)))

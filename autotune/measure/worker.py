@@ -35,11 +35,11 @@ class Worker:
         self._is_closed = False
         self._lock = threading.Lock()
 
-    def precompile(self, batch: Batch, case: Case) -> None:
+    def precompile(self, batch: Batch) -> None:
         """If this hangs or crashes, `prepare` finds out which program is to blame."""
-        if not self._load(case).error:
-            timeout = batch.timeout + _COMPILE_GRACE + len(batch.programs)
-            self._ask("precompile", batch.programs, batch.target, timeout=timeout)
+        self._start()
+        timeout = batch.timeout + _COMPILE_GRACE + len(batch.programs)
+        self._ask("precompile", batch.programs, batch.target, timeout=timeout)
 
     def prepare(self, batch: Batch, case: Case, slot: int) -> Outcome:
         """Compile a program, run it once and check it."""
@@ -81,11 +81,14 @@ class Worker:
         self._spent[slot] = time.monotonic() - start
         return outcome
 
-    def _load(self, case: Case) -> Outcome:
+    def _start(self) -> None:
         with self._lock:
             self._require_open()
             if not self._process or not self._process.is_alive:
                 self._process, self._case = self._new_process(), None
+
+    def _load(self, case: Case) -> Outcome:
+        self._start()
         if self._case is case:
             return Outcome()
         self._slots.clear()

@@ -54,7 +54,7 @@ def findings(tmp_path):
 
 def test_a_run_that_is_cut_off_is_continued(start, tmp_path):
     table, log = tmp_path / "out/table.md", tmp_path / "out/tuning.log"
-    with start() as process:
+    with start("--jobs=1") as process:
         assert any(line.startswith("first: ") for line in process.stdout)
         process.kill()
     before, records = findings(tmp_path), log.read_text()
@@ -62,7 +62,7 @@ def test_a_run_that_is_cut_off_is_continued(start, tmp_path):
     assert "| second | 0 |  | pending |" in table.read_text()
     assert all(of and not any(of.values()) for of in before["checks"].values())
 
-    with start() as process:
+    with start("--jobs=1") as process:
         output = process.stdout.read()
     assert process.returncode == 0, output
     assert ": right" not in output  # no check is repeated
@@ -95,7 +95,7 @@ def test_it_stops_by_itself_when_the_time_is_up(start, tmp_path):
 def test_a_workload_that_fails_is_reported_and_the_rest_go_on(start, tmp_path):
     huge = {"name": "huge", "operator": "softmax", "data": [40000, 40000]}
     (tmp_path / "tiny.json").write_text(json.dumps([huge, SUITE[0]]))
-    with start() as process:
+    with start("--jobs=2") as process:
         output = process.stdout.read()
     assert process.returncode == 1
     assert "FAILED huge: " in output and "too big" in output
@@ -147,5 +147,5 @@ def test_each_goal_is_judged_on_its_own_rows():
     assert [each[2:] for each in gpu_acceptance.goals(rows, Peaks(flops=1, bandwidth=2e9))] == [
         *(("2.00×", "10 of 11"), ("2.00×", "11 of 11"), ("2.00×", "1 of 1"), ("3.00×", "1 of 1")),
         *(("2.00×", "4 of 4"), ("2.00×", "5 of 5"), ("0.50×", "1 of 1"), ("0.50×", "2 of 2")),
-        *(("2.62×", "3 of 3"), ("5.00×", "1 of 1")),
+        *(("2.62×", "3 of 3"), ("5.00×", "1 of 1"), ("5.00×", "1 of 1")),
     ]

@@ -86,8 +86,12 @@ def network_contenders(
 
         return on_host(str(torch.__version__), call, call)
 
-    compiled = {} if info.target.is_cpu else {"torch.compile": contender(torch.compile(module))}
-    return {EAGER: contender(module), **compiled}
+    found = {EAGER: contender(module)}
+    if not info.target.is_cpu:
+        found["torch.compile"] = contender(torch.compile(module))
+        with_graphs = torch.compile(module, mode="reduce-overhead")
+        found["torch.compile with CUDA graphs"] = contender(with_graphs)
+    return found
 
 
 def _tensor(array: Array) -> torch.Tensor:
