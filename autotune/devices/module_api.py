@@ -27,6 +27,7 @@ _DEFAULT_STREAM = 0
 _CALLS_PER_BATCH = 32
 _USUAL_HOST_SECONDS = 60e-6  # to queue one call
 _HOLD_ATTEMPTS = 3
+_PROBE_SECONDS = 300e-6  # long enough for events to tell the clock's rate to 1%
 _FASTEST_CLOCK_HZ = 3e9
 # It adds up steps, since on AMD's RDNA 3 the counter soon wraps around.
 _HOLD = """extern "C" __global__ void hold(long long cycles) {
@@ -57,7 +58,7 @@ class ModuleDevice(Device):
     def __init__(self, info: DeviceInfo) -> None:
         self.info, self._ordinal = info, int(info.id.partition(":")[2])
         self._thread, self._last_stream = _PerThread(), _DEFAULT_STREAM
-        self._warm_up = WarmUp()
+        self._warm_up = WarmUp(self._time_hold)
         self._captured: set[object] = set()  # for good, as nothing tells when a graph is gone
 
     @abstractmethod
@@ -191,11 +192,9 @@ class ModuleDevice(Device):
     ) -> float:
         """Keep the GPU busy while the calls are queued, so that they then run back to back."""
         stream, hold_seconds = self.stream(), (calls + 2) * _USUAL_HOST_SECONDS
-        hold = self._function(self._hold, "hold")
         for _ in range(_HOLD_ATTEMPTS):
             began = time.perf_counter()
-            cycles = ((int(hold_seconds * _FASTEST_CLOCK_HZ),), (ctypes.c_longlong,))
-            self.call("cuLaunchKernel", hold, *(1, 1, 1), *(1, 1, 1), 0, stream, cycles, 0)
+            self._queue_hold(hold_seconds)
             self.call("cuEventRecord", start, stream)
             for _ in range(calls):
                 enqueue()
@@ -207,6 +206,16 @@ class ModuleDevice(Device):
             if still_held:
                 break
         return float(self.call("cuEventElapsedTime", start, stop)) / 1000 / calls
+
+    def _time_hold(self) -> float:
+        with self._event() as start, self._event() as stop:
+            return self._time_batch(partial(self._queue_hold, _PROBE_SECONDS), 1, start, stop)
+
+    def _queue_hold(self, seconds: float) -> None:
+        """The GPU counts cycles for at least so long."""
+        hold = self._function(self._hold, "hold")
+        cycles = ((int(seconds * _FASTEST_CLOCK_HZ),), (ctypes.c_longlong,))
+        self.call("cuLaunchKernel", hold, *(1, 1, 1), *(1, 1, 1), 0, self.stream(), cycles, 0)
 
     @cached_property
     def _hold(self) -> Any:

@@ -19,8 +19,8 @@ class TensorTiled(Tiled[W]):
     uses_tensor_cores = True
 
     def applies(self) -> bool:
-        factors = getattr(self.workload, "precision", None) or self.workload.dtype
-        first = _FIRST_ARCHITECTURE.get(factors)
+        is_tf32 = getattr(self.workload, "precision", None) == "tf32"
+        first = _FIRST_ARCHITECTURE.get("tf32" if is_tf32 else self.workload.dtype)
         return (
             first is not None
             and self.target.has_tensor_cores
