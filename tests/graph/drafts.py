@@ -17,7 +17,7 @@ _MOVED = {
 }
 
 
-def run_in_onnx_runtime(proto, feeds):
+def _run(proto, feeds):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -25,7 +25,7 @@ def run_in_onnx_runtime(proto, feeds):
 
 
 class Draft:
-    """Tensors are names. Each node is run as it is added, which gives its result's shape."""
+    """Tensors are names. ONNX Runtime runs each node as it is added."""
 
     def __init__(self, seed):
         self.random, self._numbers = Random(seed), np.random.default_rng(seed)
@@ -33,8 +33,8 @@ class Draft:
         self.allows_nan = self.chance(0.25)
         # A pattern with a disturbance at every joint would never be fused, and so test nothing.
         self._disturbance_rate = self.random.choice([0.05, 0.15, 0.4])
-        self.feeds, self._constants, self._values = {}, {}, {}
-        self._nodes, self._outputs = [], []
+        self.feeds, self.outputs = {}, {}
+        self._nodes, self._constants, self._values = [], {}, {}
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -61,9 +61,11 @@ class Draft:
         """Most weights are constant, but a pass must also cope with one that is not."""
         return self.input(array) if self.chance(0.12) else self.constant(array)
 
-    def output(self, tensor):
-        if tensor not in (*self._outputs, *self.feeds, *self._constants):
-            self._outputs.append(tensor)
+    def output(self, tensor, even_if_small=False):
+        """A tensor that may be nothing but rounding errors has no right value."""
+        is_large = even_if_small or (abs(self._values[tensor].astype(float)) > 0.05).any()
+        if is_large and tensor not in (*self.outputs, *self.feeds, *self._constants):
+            self.outputs[tensor] = self._values[tensor]
 
     def node(self, kind, *given, **attributes):
         """An operand is a tensor, or the value of a constant."""
@@ -74,14 +76,14 @@ class Draft:
         name = f"{kind.lower()}{len(self._nodes)}"
         self._nodes.append(node := helper.make_node(kind, inputs, [name], name, **attributes))
         feeds = {each: self._values[each] for each in inputs if each}
-        [self._values[name]] = run_in_onnx_runtime(self._model([node], feeds, [name], {}), feeds)
+        [self._values[name]] = _run(self._model([node], feeds, [name], {}), feeds)
         return name
 
     def either_way(self, kind, left, right):
         return self.node(kind, *self.pick((left, right), (right, left)))
 
     def model(self):
-        return self._model(self._nodes, self.feeds, self._outputs, self._constants)
+        return self._model(self._nodes, self.feeds, self.outputs, self._constants)
 
     def disturbed(self, tensor, *free_axes):
         """Perhaps do something to it that a pass must notice. Only `free_axes` may get shorter."""

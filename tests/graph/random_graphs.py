@@ -15,7 +15,7 @@ import onnx
 import autotune
 from autotune.measure.check import disagreement
 from tests.graph import patterns
-from tests.graph.drafts import Draft, run_in_onnx_runtime
+from tests.graph.drafts import Draft
 from tests.graph.networks import compiler
 
 # The number of cores decides what is fused, so a seed's calls do not depend on the machine.
@@ -24,7 +24,7 @@ _OLDEST_OPSET = 11  # an older graph may be refused, but must not be wrong
 
 
 def random_graph(seed):
-    """Return a model and its inputs."""
+    """Return a model, its inputs and ONNX Runtime's outputs."""
     g = Draft(seed)
     chosen = [g.pick(*patterns.FUSED, patterns.window) for _ in range(g.pick(1, 1, 2, 3))]
     if g.opset >= 10 and not g.allows_nan and g.chance(0.15):
@@ -34,8 +34,11 @@ def random_graph(seed):
     x = g.constant(image) if g.chance(0.12) else g.input(image)
     for pattern in chosen:
         x = pattern(g, x)
-    g.output(g.node("Add", x, g.input(g.normal())) if g.chance(0.3) or not g.feeds else x)
-    return g.model(), g.feeds
+    if g.chance(0.7):
+        g.output(x)
+    if x not in g.outputs or not g.feeds:
+        g.output(g.node("Add", x, g.input(1 + abs(g.normal()))), even_if_small=True)
+    return g.model(), g.feeds, g.outputs
 
 
 def fault_in_calls(seed, target):
@@ -61,9 +64,7 @@ def fault_in_kernels(seed, target):
 
 
 def _fault(seed, run):
-    proto, feeds = random_graph(seed)
-    names = [each.name for each in proto.graph.output]
-    expected = dict(zip(names, run_in_onnx_runtime(proto, feeds), strict=True))
+    proto, feeds, expected = random_graph(seed)
     try:
         return disagreement(expected, run(proto, feeds))
     except Exception as error:  # so that every failing seed is reported
