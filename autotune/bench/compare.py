@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from autotune.bench import peers
+from autotune.bench import peers, requantized
 from autotune.bench.comparison import Comparison
 from autotune.bench.own_kernel import own_comparison, series_of
 from autotune.bench.results import Result
@@ -81,9 +81,12 @@ def kernel_comparison(benchmark: Benchmark, kernel: Kernel) -> Comparison:
     if isinstance(workload, Custom):
         return own_comparison(result, kernel, case)
     comparison = Comparison(result, contender(kernel, case), partial(_mismatch, case))
-    arrays = list(case.inputs.values())
+    arrays, peer_fault = list(case.inputs.values()), None
+    if isinstance(workload, Conv2d) and requantized.stands_in_for(workload):
+        workload, arrays, peer_fault = requantized.for_peers(workload, arrays)
     for library, module in peers.installed(kernel.device.info).items():
-        comparison.add_peers(library, partial(module.contenders, workload, arrays, kernel.device))
+        make = partial(module.contenders, workload, arrays, kernel.device)
+        comparison.add_peers(library, make, peer_fault)
     return comparison
 
 

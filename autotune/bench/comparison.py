@@ -6,6 +6,8 @@ from typing import Any
 from autotune.bench.results import PeerResult, Result
 from autotune.bench.timing import KERNEL_SAMPLING, Contender, Sampling, one_round
 
+Mismatch = Callable[[Any], str | None]
+
 _OURS = "autotune"
 EAGER = "eager PyTorch"  # timed beside a whole network, but no yardstick
 
@@ -21,20 +23,30 @@ class Comparison:
         self,
         result: Result,
         ours: Contender,
-        mismatch: Callable[[Any], str | None],
+        mismatch: Mismatch,
         sampling: Sampling = KERNEL_SAMPLING,
     ) -> None:
         self.result, self._mismatch, self._sampling = result, mismatch, sampling
         self._contenders = {_OURS: ours}
-        result.error = self._fault(ours)
+        result.error = _fault(ours, mismatch)
 
-    def add_peers(self, library: str, make: Callable[[], dict[str, Contender]]) -> None:
-        """Those that fail or are wrong are left out, and noted in the result."""
+    def add_peers(
+        self,
+        library: str,
+        make: Callable[[], dict[str, Contender]],
+        mismatch: Mismatch | None = None,
+    ) -> None:
+        """Those that fail or are wrong are left out, and noted in the result.
+
+        Peers whose right output is not ours have a `mismatch` of their own.
+        """
         if self.result.error:
             return
         try:
             found = make()
-            faults = {name: self._fault(peer) for name, peer in found.items()}
+            faults = {
+                name: _fault(peer, mismatch or self._mismatch) for name, peer in found.items()
+            }
         except Exception as error:  # whatever a peer does, ours can still be timed
             found, faults = {}, {library: f"{type(error).__name__}: {error}"}
         self._contenders |= {name: peer for name, peer in found.items() if not faults[name]}
@@ -52,6 +64,7 @@ class Comparison:
             listed[name] = PeerResult(version=version, samples=[*earlier, seconds])
         return result.samples[-1]
 
-    def _fault(self, contender: Contender) -> str | None:
-        fault = self._mismatch(contender.result())
-        return fault and f"wrong result: {fault}"
+
+def _fault(contender: Contender, mismatch: Mismatch) -> str | None:
+    fault = mismatch(contender.result())
+    return fault and f"wrong result: {fault}"

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 from autotune import ops
+from autotune.bench.requantized import EPILOGUE
 from autotune.ops.workload import Workload
+from autotune.tensor import Shape
 
 
 def _deformable(
@@ -11,6 +13,13 @@ def _deformable(
 ) -> Workload:
     data, offset = ((1, n, height, width) for n in (channels, 18 * offset_groups))
     return ops.deformable_conv2d(data, offset, (filters, channels, 3, 3), mask=mask, padding=1)
+
+
+def _requantized(data: Shape, weight: Shape, stride: int = 1, padding: int = 0) -> Workload:
+    """Inside a quantized network, we and the peers keep the channels innermost."""
+    return ops.conv2d(
+        data, weight, stride=stride, padding=padding, layout="NHWC", dtype="int8", epilogue=EPILOGUE
+    )
 
 
 OPERATOR_GROUPS: dict[str, Callable[[], list[Workload]]] = {
@@ -58,9 +67,9 @@ OPERATOR_GROUPS: dict[str, Callable[[], list[Workload]]] = {
         ops.dense((128, 768), (768, 768), dtype="int8"),  # BERT-base
         ops.dense((128, 3072), (768, 3072), dtype="int8"),
         ops.dense((1, 768), (3072, 768), dtype="int8"),  # GPT-2's next token
-        ops.conv2d((1, 3, 224, 224), (64, 3, 7, 7), stride=2, padding=3, dtype="int8"),  # ResNet-50
-        ops.conv2d((1, 128, 28, 28), (128, 128, 3, 3), padding=1, dtype="int8"),
-        ops.conv2d((1, 1024, 14, 14), (256, 1024, 1, 1), dtype="int8"),
+        _requantized((1, 224, 224, 3), (7, 7, 3, 64), stride=2, padding=3),  # ResNet-50
+        _requantized((1, 28, 28, 128), (3, 3, 128, 128), padding=1),
+        _requantized((1, 14, 14, 1024), (1, 1, 1024, 256)),
     ],
     "attention": lambda: [
         ops.attention(*[(1, 12, 128, 64)] * 3, mask=(1, 1, 1, 128)),  # BERT-base

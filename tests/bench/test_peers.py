@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from autotune import devices, ops
-from autotune.bench import peers, timing
+from autotune.bench import peers, requantized, timing
 from autotune.measure.check import Case, mismatch
 from tests.support import CPU, require
 
@@ -51,6 +51,34 @@ def test_each_peer_computes_the_same_workload(workload, expected):
         result = np.reshape(peer.result(), case.output.shape)
         assert mismatch(result, case.expected, case.tolerance) is None, name
         assert peer.time(2) > 0
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        ops.conv2d((1, 32, 9, 8), (6, 16, 3, 2), padding=(0, 1, 2, 1), groups=2, dtype="int8"),
+        ops.conv2d((1, 9, 8, 32), (3, 3, 32, 16), stride=(2, 1), layout="NHWC", dtype="int8"),
+    ],
+    ids=repr,
+)
+def test_an_int8_convolution_meets_the_peers_quick_paths(workload, monkeypatch):
+    device = devices.open_device(devices.require_device(CPU)[1])
+    installed = peers.installed(device.info)
+    require({ORT, "OpenVINO"} <= installed.keys(), "onnxruntime and openvino")
+    requests, request = [], installed["OpenVINO"]._request
+    monkeypatch.setattr(
+        installed["OpenVINO"], "_request", lambda *a: requests.append(request(*a)) or requests[-1]
+    )
+    workload, arrays, fault = requantized.for_peers(workload, [*Case.of(workload).inputs.values()])
+    found = {}
+    for module in installed.values():
+        found |= module.contenders(workload, arrays, device)
+    assert found.keys() == {ORT, "OpenVINO"}
+    for peer in found.values():
+        assert fault(peer.result()) is None and fault(peer.result() // 2)
+    layers = [x.rt_info for x in requests[0].get_compiled_model().get_runtime_model().get_ops()]
+    [convolution] = [each for each in layers if each["layerType"].astype(str) == "Convolution"]
+    assert convolution["runtimePrecision"].astype(str) == "u8"
 
 
 def test_contenders_take_turns_and_each_warms_up_in_its_own():

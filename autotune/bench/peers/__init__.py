@@ -28,7 +28,7 @@ def installed(info: DeviceInfo) -> dict[str, ModuleType]:
     if not info.target.is_cpu:
         return _imported("CLBlast") if info.id.startswith("opencl") else {}
     on_our_queue = ["CLBlast"] if info.id.startswith("opencl") else []
-    return _imported("PyTorch", "ONNX Runtime", "NumPy", *on_our_queue)
+    return _imported("PyTorch", "ONNX Runtime", "OpenVINO", "NumPy", *on_our_queue)
 
 
 def installed_for_networks(info: DeviceInfo) -> dict[str, ModuleType]:

@@ -1,5 +1,6 @@
 """ONNX Runtime. A workload's weights are constants, so that it packs them once as we do."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from autotune.bench.peers import qlinear_conv
 from autotune.bench.timing import Contender, on_host
 from autotune.bench.zoo import Network
 from autotune.devices import Device, DeviceInfo
@@ -31,6 +33,15 @@ _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[str, Contender]:
+    threads = device.info.target.compute_units
+    if quantized := qlinear_conv.model(workload, arrays):
+        out = np.empty(workload.output.shape, np.uint8)
+        run = _bound(quantized, threads, {"data": arrays[0].view(np.uint8)}, out)
+        return {
+            "ONNX Runtime": on_host(
+                onnxruntime.__version__, run, lambda: qlinear_conv.signed(run())
+            )
+        }
     inputs = dict(zip(workload.inputs, arrays, strict=True))
     constants = {name: inputs.pop(name) for name in workload.inputs if name != "data"}
     if isinstance(workload, BatchMatmul):  # it multiplies two activations
@@ -51,19 +62,27 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
         [_described(nodes[-1].output[0], out)],
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
-    session = _session(graph, device.info.target.compute_units)
-    # Bound arrays spare it a copy of each input and an allocation of the output.
+    opsets = [helper.make_opsetid("", _OPSET)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    run = _bound(model.SerializeToString(), threads, inputs, out)
+    return {"ONNX Runtime": on_host(onnxruntime.__version__, run, run)}
+
+
+def _bound(model: bytes, threads: int, inputs: dict[str, Array], out: Array) -> Callable[[], Array]:
+    """Bound arrays spare it a copy of each input and an allocation of the output."""
+    session = onnxruntime.InferenceSession(model, _options(threads), [_CPU])
     values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(a) for name, a in inputs.items()}
     binding = session.io_binding()
     for name, value in values.items():
         binding.bind_ortvalue_input(name, value)
-    binding.bind_output(graph.output[0].name, "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+    [output] = session.get_outputs()
+    binding.bind_output(output.name, "cpu", 0, out.dtype, out.shape, out.ctypes.data)
 
     def call(kept_alive: object = values) -> Array:
         session.run_with_iobinding(binding)
         return out
 
-    return {"ONNX Runtime": on_host(onnxruntime.__version__, call, call)}
+    return call
 
 
 def network_contenders(
@@ -115,12 +134,6 @@ def _described(name: str, array: Array) -> Any:
     return helper.make_tensor_value_info(name, element, array.shape)
 
 
-def _session(graph: Any, threads: int) -> Any:
-    opsets = [helper.make_opsetid("", _OPSET)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-    return onnxruntime.InferenceSession(model.SerializeToString(), _options(threads), [_CPU])
-
-
 def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
     """The graph, which is empty where ONNX lacks the operator. May add to `constants`."""
     nodes: list[Any] = []
@@ -133,9 +146,8 @@ def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
         workload.epilogue or workload.activation not in (None, *_ACTIVATIONS)
     ):
         return []
-    if workload.is_int8 and workload != workload.bare():
+    if workload.is_int8 and (workload != workload.bare() or not isinstance(workload, Dense)):
         return []
-    zeros = ["zero"] * (1 + (workload.is_int8 and constants["weight"].dtype == np.uint8))
     if isinstance(workload, Conv2d | Convolution):
         data, rank, is_last = "data", len(workload.data) - 2, workload.channel_axis == -1
         spelled = (
@@ -149,10 +161,7 @@ def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
         if is_last:
             data = add("Transpose", data, perm=(0, rank + 1, *range(1, rank + 1)))
         operator = "ConvTranspose" if is_transposed else "Conv"
-        operator, operands = (
-            ("ConvInteger", ["weight", *zeros]) if workload.is_int8 else (operator, [*constants])
-        )
-        out = add(operator, data, *operands, group=workload.groups, **steps)
+        out = add(operator, data, *constants, group=workload.groups, **steps)
         out = add(_ACTIVATIONS[workload.activation], out) if workload.activation else out
         if is_last:
             add("Transpose", out, perm=(0, *range(2, rank + 2), 1))
@@ -165,6 +174,7 @@ def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
             add(_ACTIVATIONS[workload.activation], out)
     elif workload.is_int8:
         constants["weight"] = constants["weight"].T
+        zeros = ["zero"] * (1 + (constants["weight"].dtype == np.uint8))
         add("MatMulInteger", "data", "weight", *zeros)
     elif isinstance(workload, Dense):
         out = add("Gemm", *workload.inputs, transB=1)

@@ -1,16 +1,31 @@
-"""OpenVINO on the CPU, for whole networks."""
+"""OpenVINO on the CPU, for whole networks and int8 convolutions."""
 
 import sys
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from autotune.bench.peers import qlinear_conv
 from autotune.bench.timing import Contender, on_host
 from autotune.bench.zoo import Network
-from autotune.devices import DeviceInfo
+from autotune.devices import Device, DeviceInfo
+from autotune.ops.workload import Workload
 from autotune.tensor import Array
 
 # Importing OpenVINO reports to its makers, unless this module of theirs cannot be imported.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
+
+
+def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[str, Contender]:
+    if not (quantized := qlinear_conv.model(workload, arrays, spelled_out=True)):
+        return {}
+    core = openvino.Core()
+    request = _request(core, core.read_model(quantized), device.info)
+    request.set_input_tensor(openvino.Tensor(arrays[0].view(np.uint8)))
+    call = partial(request.infer, share_outputs=True)
+    return {"OpenVINO": on_host(openvino.__version__, call, lambda: qlinear_conv.signed(call()[0]))}
 
 
 def network_contenders(
@@ -19,15 +34,19 @@ def network_contenders(
     core = openvino.Core()
     model = core.read_model(network.file())
     model.reshape({port: inputs[port.any_name].shape for port in model.inputs})
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # by default it takes bfloat16 where the CPU has that
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": info.target.compute_units,
-    }
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    request = _request(core, model, info)
     used = {port.any_name: inputs[port.any_name] for port in model.inputs}
 
     def call() -> Any:
         return request.infer(used, share_inputs=True).to_tuple()
 
     return {"OpenVINO": on_host(openvino.__version__, call, call)}
+
+
+def _request(core: Any, model: Any, info: DeviceInfo) -> Any:
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # by default it takes bfloat16 where the CPU has that
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": info.target.compute_units,
+    }
+    return core.compile_model(model, "CPU", settings).create_infer_request()

@@ -1,0 +1,37 @@
+"""An int8 convolution as a quantized network has it: bytes in, and bytes out.
+
+That is the only form for which the libraries have a quick path.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from autotune.bench.comparison import Mismatch
+from autotune.measure.check import mismatch
+from autotune.ops.convolution import Conv2d
+from autotune.tensor import Array
+
+SCALE = 2.0**-12  # it spreads the sums of a typical layer over the range of a byte
+EPILOGUE = (("mul", SCALE), ("quantize", 0.0))
+
+
+def stands_in_for(workload: Conv2d) -> bool:
+    forms = workload.bare(), replace(workload.bare(), epilogue=EPILOGUE)
+    return workload.is_int8 and workload in forms
+
+
+def for_peers(workload: Conv2d, arrays: list[Array]) -> tuple[Conv2d, list[Array], Mismatch]:
+    """Return what the peers compute, their inputs, and what judges their output.
+
+    Without VNNI their quickest sums saturate on full bytes, so their data has 7 bits.
+    """
+    workload, arrays = replace(workload, epilogue=EPILOGUE), [arrays[0] & 127, arrays[1]]
+    expected = workload.reference(*arrays)
+
+    def fault(output: Array) -> str | None:
+        """Libraries round a tie either way."""
+        errors = np.abs(output.astype(np.int32) - expected)
+        return mismatch(np.where(errors <= 1, expected, output), expected, 0)
+
+    return workload, arrays, fault
