@@ -1,6 +1,6 @@
 """A compiled network beside its peers. The time is one call from NumPy input to NumPy output."""
 
-import importlib.util
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,9 @@ from autotune.bench.timing import NETWORK_SAMPLING, on_host, wait_until_idle
 from autotune.bench.zoo import Network
 from autotune.dispatch import Sources
 from autotune.errors import Error
-from autotune.measure.check import disagreement
+from autotune.graph.checking import ModelCheck
+from autotune.graph.compiling import compile_from
+from autotune.measure.check import disagreement, misfit
 from autotune.target import TargetLike
 from autotune.tensor import Array
 
@@ -27,29 +29,34 @@ def network_comparison(
     device: str | None,
     sources: Sources,
 ) -> Comparison:
-    """Every contender is checked against ONNX Runtime on the CPU."""
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise Error("checking a network needs onnx and onnxruntime: pip install '.[networks]'")
-    from autotune.bench.peers import onnx_runtime
-    from autotune.graph.compiling import compile_from
-
+    """Ours is judged as by `autotune check`, and each peer by its outputs."""
     target, info = devices.require_device(target, device)
     model = compile_from(network.file(), target, info.id, sources, dict(network.shapes) or None)
     inputs = random_inputs(network, model.inputs)
-    expected = onnx_runtime.reference_outputs(network, inputs)
+    check = ModelCheck(network.file(), model._schedule, inputs)
+    difference = check.first_difference(model._executor)
 
     def call() -> Any:
         return model(**inputs)
 
     ours = on_host("", call, call)
-    fault = partial(disagreement, expected, workloads=model.workloads)
-    comparison = Comparison(result, ours, fault, NETWORK_SAMPLING)
+    comparison = Comparison(
+        result, ours, lambda _: difference and str(difference), NETWORK_SAMPLING
+    )
     if not result.error:
         wait_until_idle()
         _describe(result, model, inputs)
+    peer_fault = partial(_misfit if check.is_quantized else disagreement, check.outputs)
     for library, module in peers.installed_for_networks(info).items():
-        comparison.add_peers(library, partial(module.network_contenders, network, inputs, info))
+        make = partial(module.network_contenders, network, inputs, info)
+        comparison.add_peers(library, make, peer_fault)
     return comparison
+
+
+def _misfit(expected: dict[str, Array], outputs: Sequence[Array]) -> str | None:
+    """A peer shows no steps, and the values of a quantized network can be judged only by those."""
+    pairs = zip(expected.items(), outputs, strict=True)
+    return next(filter(None, (misfit(name, x, wanted) for (name, wanted), x in pairs)), None)
 
 
 def random_inputs(network: Network, described: dict[str, Any]) -> dict[str, Array]:

@@ -12,11 +12,12 @@ import typer
 
 from autotune.cli import options
 from autotune.cli.app import app
-from autotune.cli.model import InputShapeOption, compile_model, one_shape_set
+from autotune.cli.model import InputShapeOption
+from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_inputs
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
-from autotune.dispatch import arrays, log_sources
+from autotune.dispatch import log_sources
 from autotune.errors import Error
-from autotune.tensor import Array, Tensor
+from autotune.tensor import Array
 
 if TYPE_CHECKING:
     from autotune.graph.model import Model
@@ -27,10 +28,8 @@ _LONGEST_NAME = 200  # of a file, which leaves room for a number and the suffix
 
 @app.command()
 def run(
-    model: Annotated[str, typer.Argument(metavar="MODEL.onnx", help="The network.")],
-    files: Annotated[
-        list[str] | None, typer.Option("--input", help="NAME=FILE.npy; the others are random.")
-    ] = None,
+    model: ModelArgument,
+    files: InputOption = None,
     input_shape: InputShapeOption = None,
     out: Annotated[Path | None, typer.Option(help="Write the outputs to this .npz file.")] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each step.")] = False,
@@ -42,20 +41,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Compile a whole network, run it and time it."""
-    given = dict(map(_input, files or []))
-    if len(given) < len(files or []):
-        raise Error("--input gives an input more than once; name each, as in NAME=FILE.npy")
-    stated = one_shape_set(input_shape)
-    for name in given.keys() & stated.keys():
-        arrays.checked(name or "--input", given[name], Tensor(stated[name], given[name].dtype.name))
-    shapes = stated | {name: array.shape for name, array in given.items()}
     sources = log_sources(logs, only_logs=only_logs)
-    compiled = compile_model(model, target, device, sources, shapes)
-    if "" in given:
-        if len(compiled.inputs) > 1:
-            raise Error(f"--input takes NAME=FILE.npy; the inputs are {', '.join(compiled.inputs)}")
-        given = dict.fromkeys(compiled.inputs, given[""])
-    inputs = compiled._schedule.random_inputs() | given
+    compiled, inputs = compile_with_inputs(model, files, input_shape, target, device, sources)
     results = compiled(**inputs)
     try:
         if out:
@@ -82,20 +69,6 @@ def run(
     show(f"time      {duration(seconds)} on {compiled.device.info.id}")
     show(f"launches  {compiled.launches}")
     show(f"arena     {compiled.memory / 2**20:.1f} MiB")
-
-
-def _input(flag: str) -> tuple[str, Array]:
-    name, _, file = (
-        ("", "", flag) if "=" not in flag or Path(flag).is_file() else flag.partition("=")
-    )
-    try:
-        with Path(file).expanduser().open("rb") as opened:
-            array = np.lib.format.read_array(opened)
-    except OSError as error:
-        raise Error(f"cannot read the input {file}: {error.strerror}") from None
-    except ValueError as error:
-        raise Error(f"{file} is not an array as numpy.save writes one: {error}") from None
-    return name, array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _save_all(path: Path, named: dict[str, Array]) -> None:

@@ -24,6 +24,7 @@ class LineUp:
         self.steps = {step.workload.key: step for step in steps}
         self.counts = Counter(step.workload.key for step in steps)
         self.candidates = {key: Candidate(s.template, s.config) for key, s in self.steps.items()}
+        self.executors = executors
         self._runs = [(each, list(each.schedule.random_inputs().values())) for each in executors]
 
     def outputs(self) -> dict[str, Array]:

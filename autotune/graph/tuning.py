@@ -12,12 +12,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from autotune.dispatch import Selection
 from autotune.dispatch.sources import Logs
-from autotune.errors import CompileError, DeviceError, InvalidConfig
+from autotune.errors import Error
+from autotune.graph.checking import ModelCheck
 from autotune.graph.compiling import Compiler
 from autotune.graph.executor import Progress
 from autotune.graph.finals import LineUp, Timings, is_faster, time_in_turns, usual
@@ -104,7 +106,7 @@ class ModelTuner:
         )
         self._networks = [network for _, network in networks]
         self._incumbents = LineUp([self._compiler.executor(shapes)[0] for shapes, _ in networks])
-        self._expected = self._incumbents.outputs()
+        self._fault_in = _judge(Path(source.label).expanduser(), self._incumbents)
         self._compiler.progress = lambda done, total: None
 
     def tune(
@@ -194,7 +196,7 @@ class ModelTuner:
         return chosen[:_FINALISTS]
 
     def _line_up(self, chosen: Mapping[str, Candidate]) -> LineUp | None:
-        """With the incumbents for the rest. None if it cannot run, or changes the outputs."""
+        """With the incumbents for the rest. None if it cannot run, or is wrong."""
         if not chosen:
             return None
         candidates = self._incumbents.candidates | dict(chosen)
@@ -208,9 +210,8 @@ class ModelTuner:
             line_up = LineUp(
                 [self._compiler.started(*make_schedule(n, select)) for n in self._networks]
             )
-            workloads = [call.workload for each in self._networks for call in each.calls]
-            fault = disagreement(self._expected, list(line_up.outputs().values()), workloads)
-        except (CompileError, DeviceError, InvalidConfig) as error:
+            fault = self._fault_in(line_up)
+        except Error as error:
             fault = str(error)
         if fault:
             warnings.warn(f"{len(chosen)} finalists are left out: {fault}", stacklevel=1)
@@ -240,6 +241,27 @@ class ModelTuner:
             )
             lines.append(line.encode(record, template.space, info, spent=0))
         writing.append(self._settings.log, lines)
+
+
+def _judge(model: Path, incumbents: LineUp) -> Callable[[LineUp], str | None]:
+    """Return what finds a line-up's fault: `autotune check`, if the incumbents can pass that."""
+
+    def first_difference(line_up: LineUp) -> str | None:
+        pairs = zip(checks, line_up.executors, strict=True)
+        differences = (check.first_difference(executor) for check, executor in pairs)
+        return next((str(each) for each in differences if each), None)
+
+    try:
+        schedules = (each.schedule for each in incumbents.executors)
+        checks = [ModelCheck(model, each, each.random_inputs()) for each in schedules]
+        if not (fault := first_difference(incumbents)):
+            return first_difference
+        reason = f"the model differs from ONNX Runtime before tuning: {fault}"
+    except Error as error:
+        reason = str(error)
+    warnings.warn(f"{reason}. Finalists must give the outputs that it gives now", stacklevel=1)
+    expected = incumbents.outputs()
+    return lambda line_up: disagreement(expected, list(line_up.outputs().values()))
 
 
 def _totals(timings: Timings) -> list[float]:

@@ -1,6 +1,5 @@
 """Running a program so that a wrong result, a stray write or a missed output shows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,9 +13,6 @@ from autotune.tensor import Array, Tensor, is_float
 GUARD_BYTES = 4096
 OVERRUN = "it wrote outside"
 _MODEL_TOLERANCE, _HALF_MODEL_TOLERANCE = 1e-3, 2e-2  # of each output's largest magnitude
-# Where a network rounds its activations, a last bit changes one rounding, that changes many in the
-# next layer, and right results end as far apart as the noise of quantizing.
-_QUANTIZED_MODEL_TOLERANCE = 0.15
 # Each is NaN as a float of any width, so a stray read spoils the result. They differ, so that a
 # stray read which is then written astray does not restore the very pattern it overwrites.
 _INPUT_GUARD, _SCRATCH_GUARD, _OUTPUT_GUARD, _POISON = 0x7FF9, 0x7FFA, 0x7FFB, 0x7FFC
@@ -164,23 +160,31 @@ def mismatch(
     return f"{count}: {name}{list(first)} is {actual[first]:.7g}, not {expected[first]:.7g}"
 
 
-def disagreement(
-    expected: dict[str, Array], outputs: Any, workloads: Sequence[Workload] = ()
-) -> str | None:
-    """Where the output of a model of `workloads` is wrong, in words: one array, or several."""
-    steps = [step for each in workloads for step in getattr(each, "steps", ())]
-    is_quantized = any(step.function == "quantize" for step in steps)
+def disagreement(expected: dict[str, Array], outputs: Any) -> str | None:
+    """Where a model's output is wrong, in words. `outputs` is one array, or several."""
     arrays = [outputs] if isinstance(outputs, np.ndarray) else outputs
     if len(arrays) != len(expected):
         return f"there are {len(arrays)} outputs, not {len(expected)}"
-    for array, (name, wanted) in zip(arrays, expected.items(), strict=True):
-        if (array.shape, array.dtype) != (wanted.shape, wanted.dtype):
-            return f"{name} is {array.dtype} {array.shape}, not {wanted.dtype} {wanted.shape}"
-        tolerance = _HALF_MODEL_TOLERANCE if wanted.itemsize == 2 else _MODEL_TOLERANCE
-        tolerance = _QUANTIZED_MODEL_TOLERANCE if is_quantized else tolerance
-        if fault := mismatch(np.atleast_1d(array), np.atleast_1d(wanted), tolerance):
-            return f"{name}: {fault}"
-    return None
+    pairs = zip(expected.items(), arrays, strict=True)
+    faults = (tensor_fault(name, array, wanted) for (name, wanted), array in pairs)
+    return next(filter(None, faults), None)
+
+
+def tensor_fault(name: str, actual: Array, expected: Array, is_half: bool = False) -> str | None:
+    """Where a model's tensor is wrong, in words. `is_half` says that 16-bit floats made it."""
+    if fault := misfit(name, actual, expected):
+        return fault
+    is_half = is_half or expected.itemsize == 2
+    tolerance = _HALF_MODEL_TOLERANCE if is_half else _MODEL_TOLERANCE
+    fault = mismatch(np.atleast_1d(actual), np.atleast_1d(expected), tolerance)
+    return fault and f"{name}: {fault}"
+
+
+def misfit(name: str, actual: Array, expected: Array) -> str | None:
+    """How a tensor's shape or dtype is wrong, in words."""
+    if (actual.shape, actual.dtype) == (expected.shape, expected.dtype):
+        return None
+    return f"{name} is {actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}"
 
 
 class _Guarded:

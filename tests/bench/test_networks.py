@@ -14,6 +14,7 @@ from autotune.bench.compare import compare
 from autotune.bench.comparison import EAGER
 from autotune.bench.timing import Sampling
 from autotune.bench.whole_network import random_inputs
+from autotune.graph.executor import Executor
 from autotune.measure.check import disagreement
 from tests.support import CPU, ROOT, require
 
@@ -57,17 +58,15 @@ def test_a_file_is_timed_beside_both_peers_and_profiled(benchmark_of_file):
 
 
 def test_a_network_that_disagrees_is_not_timed(benchmark_of_file, monkeypatch):
-    from autotune.bench.peers import onnx_runtime
-
-    right = onnx_runtime.reference_outputs
+    run = Executor.run
 
     def shifted(*arguments):
-        outputs = right(*arguments)
-        return {**outputs, "z": outputs["z"] * 1.01}
+        y, z = run(*arguments)
+        return [y, z * 1.01]
 
-    monkeypatch.setattr(onnx_runtime, "reference_outputs", shifted)
+    monkeypatch.setattr(Executor, "run", shifted)
     result = compare(benchmark_of_file, CPU)
-    assert result.error.startswith("wrong result: z: ")
+    assert result.error.startswith("wrong result: z: ") and "in step" in result.error
     assert (result.samples, result.peers) == ([], {})
 
 

@@ -8,9 +8,10 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import autotune
+from autotune.graph.checking import ModelCheck
 from autotune.graph.layers import layers_in
 from autotune.graph.source import Source
-from autotune.measure.check import disagreement, mismatch
+from autotune.measure.check import mismatch
 from tests.graph.networks import ANY_CPU, ANY_GPU, compiler, model, saved
 from tests.support import CPU, GPU, require
 
@@ -100,9 +101,9 @@ def test_zero_points_and_rescaling_are_steps_of_the_epilogue(tmp_path, target):
 def test_a_network_runs(tmp_path, form, target):
     proto = quantized(tmp_path, form)
     compiled = autotune.compile(proto, target)
-    assert_within_a_step(proto, result := compiled(IMAGE))
-    assert disagreement({"y": result * 1.05}, result, compiled.workloads) is None
-    assert disagreement({"y": result * 1.5}, result, compiled.workloads)
+    assert_within_a_step(proto, compiled(IMAGE))
+    check = ModelCheck(tmp_path / "int8.onnx", compiled._schedule, {"x": IMAGE})
+    assert check.is_quantized and check.first_difference(compiled._executor) is None
 
 
 @pytest.mark.parametrize(

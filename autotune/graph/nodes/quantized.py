@@ -90,7 +90,11 @@ def _quantized(b: Builder, ratio: View, zero: View | None, dtype: str) -> View:
     _require_bytes(dtype)
     zero = _shifted(b, zero or b.constant(np.zeros((), dtype)))
     result = b.apply("quantize", ratio, cast(b, zero, "float32"), dtype="int8")
-    return result if dtype == "int8" else b.apply("flip", result, dtype="uint8")
+    if dtype == "int8":
+        return result
+    unsigned = b.apply("flip", result, dtype="uint8")
+    b.network.signed[unsigned.buffer] = result.buffer
+    return unsigned
 
 
 def _difference(b: Builder, values: View, zero: View | None) -> View:

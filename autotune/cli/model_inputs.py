@@ -1,0 +1,63 @@
+"""Compiling a model for the inputs that a command is given."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+import typer
+
+from autotune.cli.model import compile_model, one_shape_set
+from autotune.dispatch import Sources, arrays
+from autotune.errors import Error
+from autotune.target import TargetLike
+from autotune.tensor import Array, Tensor
+
+if TYPE_CHECKING:
+    from autotune.graph.model import Model
+
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL.onnx", help="The network.")]
+InputOption = Annotated[
+    list[str] | None, typer.Option("--input", help="NAME=FILE.npy; the others are random.")
+]
+
+
+def compile_with_inputs(
+    model: str,
+    files: list[str] | None,
+    input_shape: list[str] | None,
+    target: TargetLike | None,
+    device: str | None,
+    sources: Sources,
+) -> tuple["Model", dict[str, Array]]:
+    """Return the model and all its inputs. Those that no file gives are random."""
+    given = dict(map(_input, files or []))
+    if len(given) < len(files or []):
+        raise Error("--input gives an input more than once; name each, as in NAME=FILE.npy")
+    stated = one_shape_set(input_shape)
+    for name in given.keys() & stated.keys():
+        arrays.checked(name or "--input", given[name], Tensor(stated[name], given[name].dtype.name))
+    shapes = stated | {name: array.shape for name, array in given.items()}
+    compiled = compile_model(model, target, device, sources, shapes)
+    if "" in given:
+        if len(compiled.inputs) > 1:
+            raise Error(f"--input takes NAME=FILE.npy; the inputs are {', '.join(compiled.inputs)}")
+        given = dict.fromkeys(compiled.inputs, given[""])
+    inputs = compiled._schedule.random_inputs() | given
+    return compiled, {
+        name: arrays.contiguous(arrays.checked(name, inputs[name], tensor))
+        for name, tensor in compiled.inputs.items()
+    }
+
+
+def _input(flag: str) -> tuple[str, Array]:
+    name, _, file = (
+        ("", "", flag) if "=" not in flag or Path(flag).is_file() else flag.partition("=")
+    )
+    try:
+        with Path(file).expanduser().open("rb") as opened:
+            array = np.lib.format.read_array(opened)
+    except OSError as error:
+        raise Error(f"cannot read the input {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise Error(f"{file} is not an array as numpy.save writes one: {error}") from None
+    return name, array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -1,0 +1,214 @@
+"""A model's tensors as ONNX Runtime computes them.
+
+The file is read here anew, and ONNX Runtime's optimisations are off, so that the reference shares
+no pass with what it judges.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import TensorProto, helper, numpy_helper
+
+from autotune.errors import Error
+from autotune.tensor import Array
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime is imported
+import onnxruntime
+
+# These nodes jump at some values of this operand. A requantizing product is moved by its scale.
+_JUMPS = {
+    **dict.fromkeys(["QuantizeLinear", "Floor", "Ceil", "Round", "Sign", "Cast"], 0),
+    **dict.fromkeys(["Less", "LessOrEqual", "Greater", "GreaterOrEqual"], 0),
+    **dict.fromkeys(["QLinearConv", "QLinearMatMul"], 6),
+}
+# How far a right kernel's operand may be from the reference's, as a share of its largest magnitude.
+_NUDGES = {TensorProto.FLOAT: 2e-5, TensorProto.FLOAT16: 2e-3}
+# For each integer product, the positions of its bytes and of their zero points.
+_BYTES = {
+    **dict.fromkeys(["MatMulInteger", "ConvInteger"], ((0, 2), (1, 3))),
+    **dict.fromkeys(["QLinearMatMul", "QLinearConv"], ((0, 2), (3, 5), (7, 7))),
+}
+_IR_VERSION = 10  # ONNX Runtime refuses a number newer than its own, whatever the file holds
+
+
+class Reference:
+    """It computes the model's outputs, and those of the `stored` tensors that the file names."""
+
+    def __init__(self, model: Path | onnx.ModelProto, stored: Collection[str]) -> None:
+        self._model, self._stored = model, stored
+        self._stepwise: _Graph | None = None
+
+    def whole(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Compute each tensor from the model's inputs alone."""
+        with _failing_clearly():
+            graph = _Graph(self._model, self._stored)
+            return graph.run(inputs)
+
+    def stepwise(self, tensors: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+        """Compute each tensor from the inputs and the stored tensors that are in `tensors`.
+
+        Two more results follow, with each operand that is rounded or compared nudged down and up.
+        A right kernel's value lies between them, even where it was on a tie.
+        """
+        with _failing_clearly():
+            if not self._stepwise:
+                self._stepwise = _Graph(self._model, self._stored)
+                self._stepwise.cut_at_stored()
+                self._stepwise.add_nudges()
+            graph = self._stepwise
+            zeros = {name: np.zeros((), dtype) for name, dtype in graph.nudges.items()}
+            yield (results := graph.run({**tensors, **zeros}))
+            sizes = {name: _nudge(results[f"{name} of"]) for name in graph.nudges}
+            for sign in (-1, 1) if sizes else ():
+                nudges = {name: np.asarray(sign * size) for name, size in sizes.items()}
+                yield graph.run({**tensors, **nudges})
+
+
+class _Graph:
+    """A copy of the model, which is rewritten and then run."""
+
+    def __init__(self, model: Path | onnx.ModelProto, stored: Collection[str]) -> None:
+        self._folder = model.absolute().parent if isinstance(model, Path) else None
+        if isinstance(model, Path):
+            model = onnx.load(model, format="protobuf", load_external_data=False)
+        self._proto = onnx.inliner.inline_local_functions(model)
+        self._proto.ir_version = _IR_VERSION
+        self._session: Any = None
+        self.nudges: dict[str, Any] = {}  # the scalar inputs that move an operand, and their dtypes
+        graph = self._graph = self._proto.graph
+
+        # The sizes that a file stores may be those of the example that it was exported with.
+        del graph.value_info[:]
+        for value in (*graph.input, *graph.output):
+            value.type.tensor_type.ClearField("shape")
+        inferred = onnx.shape_inference.infer_shapes(self._proto).graph
+        described = (*inferred.input, *inferred.value_info, *inferred.output)
+        self._types = {each.name: each.type.tensor_type.elem_type for each in described}
+        self._types |= {each.name: each.data_type for each in graph.initializer}
+
+        self._cuts = [name for node in graph.node for name in node.output if name in stored]
+        names = [*self._cuts, *(each.name for each in graph.output)]
+        self._results = dict(zip(names, names, strict=True))  # the graph's name for each
+        self._rewrite(self._unsigned)
+
+    def cut_at_stored(self) -> None:
+        """Make each stored tensor an input, so that its readers get the one that they are fed."""
+        cuts = {name for name in self._cuts if self._types.get(name)}
+        for node in self._graph.node:
+            for position, name in enumerate(node.output):
+                if name in cuts:
+                    node.output[position] = self._results[name] = f"{name} expected"
+                    self._add_input(name, self._types[name])
+
+    def add_nudges(self) -> None:
+        """A value that follows from constants and shapes alone is exact, and may be a size."""
+        inputs = {each.name for each in self._graph.input}
+        fed = inputs - {each.name for each in self._graph.initializer}
+        varying = set(fed)
+        for node in self._graph.node:
+            if node.op_type not in ("Shape", "Size") and varying.intersection(node.input):
+                varying.update(node.output)
+        self._rewrite(lambda node: self._nudged(node, fed, varying))
+
+    def run(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        self._session = self._session or self._new_session()
+        feeds = {each.name: tensors[each.name] for each in self._session.get_inputs()}
+        return dict(zip(self._results, self._session.run(None, feeds), strict=True))
+
+    def _new_session(self) -> Any:
+        del self._graph.output[:]
+        self._graph.output.extend(map(helper.make_empty_tensor_value_info, self._results.values()))
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4  # its errors arrive as exceptions
+        options.intra_op_num_threads = 1  # a pool's threads would spin while we time kernels
+        options.enable_cpu_mem_arena = False
+        if self._folder:
+            setting = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(setting, str(self._folder))
+        serialized = self._proto.SerializeToString()
+        del self._graph.initializer[:]
+        return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
+
+    def _rewrite(self, replacements: Callable[[onnx.NodeProto], Iterator[onnx.NodeProto]]) -> None:
+        nodes = [new for node in list(self._graph.node) for new in replacements(node)]
+        del self._graph.node[:]
+        self._graph.node.extend(nodes)
+
+    def _unsigned(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+        """Without VNNI, ONNX Runtime's sums saturate on int8. On uint8 they are always exact."""
+        label, restored = node.output[0] if node.output else "", []
+        for values, zero in () if node.domain else _BYTES.get(node.op_type, ()):
+            if self._types.get(node.input[values]) != TensorProto.INT8:
+                continue
+            node.input.extend([""] * (zero + 1 - len(node.input)))
+            node.input[zero] = node.input[zero] or self._constant(f"{label} {zero}", np.int8(0))
+            for position in sorted({values, zero}):
+                given, node.input[position] = node.input[position], f"{label} unsigned {position}"
+                yield from self._shifted(given, node.input[position], 128, TensorProto.UINT8)
+            if values == zero:  # this zero point is the result's, and gives it its type
+                node.output[0] = f"{label} unsigned"
+                restored = self._shifted(node.output[0], label, -128, TensorProto.INT8)
+        yield node
+        yield from restored
+
+    def _shifted(self, source: str, result: str, offset: int, dtype: int) -> list[onnx.NodeProto]:
+        addend = self._constant(f"{result} offset", np.int32(offset))
+        return [
+            helper.make_node("Cast", [source], [f"{result} wide"], to=TensorProto.INT32),
+            helper.make_node("Add", [f"{result} wide", addend], [f"{result} moved"]),
+            helper.make_node("Cast", [f"{result} moved"], [result], to=dtype),
+        ]
+
+    def _nudged(
+        self, node: onnx.NodeProto, fed: set[str], varying: set[str]
+    ) -> Iterator[onnx.NodeProto]:
+        if node.op_type == "DynamicQuantizeLinear":  # its scale must not move with the nudge
+            result, node.output[0] = node.output[0], f"{node.output[0]} unused"
+            given = [node.input[0], *node.output[1:]]
+            yield node
+            node = helper.make_node("QuantizeLinear", given, [result])
+        position = _JUMPS.get(node.op_type)
+        # A quantizer divides before it rounds. The others are exact on a tensor that is fed.
+        inexact = varying.intersection(node.input)
+        inexact = inexact if "Linear" in node.op_type else inexact - fed
+        if position is not None and inexact and self._jumps(node):
+            operand, nudge = node.input[position], f"{node.output[0]} nudge"
+            self.nudges[nudge] = helper.tensor_dtype_to_np_dtype(self._types[operand])
+            self._add_input(nudge, self._types[operand])
+            self._results[f"{nudge} of"], node.input[position] = f"{nudge} of", f"{nudge} added"
+            yield helper.make_node("Identity", [operand], [f"{nudge} of"])
+            yield helper.make_node("Add", [operand, nudge], [f"{nudge} added"])
+        yield node
+
+    def _jumps(self, node: onnx.NodeProto) -> bool:
+        if node.op_type == "Cast" and helper.get_node_attr_value(node, "to") in _NUDGES:
+            return False
+        return not node.domain and self._types.get(node.input[_JUMPS[node.op_type]]) in _NUDGES
+
+    def _add_input(self, name: str, dtype: int) -> None:
+        self._graph.input.append(helper.make_tensor_value_info(name, dtype, None))
+
+    def _constant(self, name: str, value: np.generic) -> str:
+        self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+def _nudge(operand: Array) -> Any:
+    largest = np.abs(operand).max(where=np.isfinite(operand), initial=0)
+    return largest * _NUDGES[helper.np_dtype_to_tensor_dtype(operand.dtype)]
+
+
+@contextmanager
+def _failing_clearly() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no other base
+        reason = " ".join(str(error).split())
+        raise Error(f"ONNX Runtime cannot run it, so it cannot be checked: {reason}") from None

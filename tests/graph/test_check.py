@@ -1,0 +1,143 @@
+"""`autotune check`. A fault is planted by giving the compiler another model than the judge."""
+
+import json
+
+import numpy as np
+import pytest
+
+import autotune
+from autotune.graph.checking import ModelCheck
+from autotune.graph.executor import Executor
+from autotune.graph.reference import Reference
+from tests.graph import networks
+from tests.graph.networks import model, saved
+
+pytestmark = pytest.mark.usefixtures("shared_kernels")
+RANDOM = np.random.default_rng(0)
+X = RANDOM.standard_normal((2, 32), np.float32)
+BYTES = RANDOM.integers(-127, 128, (32, 32)).astype(np.int8)
+
+
+def difference(path, compiled, proto, **inputs):
+    check = ModelCheck(saved(proto, path / "judged.onnx"), compiled._schedule, inputs)
+    return check.first_difference(compiled._executor)
+
+
+def scaled(proto, name, factor):
+    [weight] = [each for each in proto.graph.initializer if each.name == name]
+    weight.raw_data = (np.frombuffer(weight.raw_data, np.float32) * factor).tobytes()
+    return proto
+
+
+def quantized(zero=100):
+    body = """(float[2, 32] x) => (float[2, 32] y) {
+        q = QuantizeLinear(x, step, zero)  a = DequantizeLinear(q, step, zero)
+        w = DequantizeLinear(bytes, first)  product = MatMul(a, w)
+        r = QuantizeLinear(product, step, middle)  b = DequantizeLinear(r, step, middle)
+        v = DequantizeLinear(bytes, second)  y = MatMul(b, v) }"""
+    scales = {"step": np.float32(1 / 32), "first": np.float32(2**-9), "second": np.float32(0.01)}
+    return model(body, bytes=BYTES, zero=np.uint8(100), middle=np.uint8(zero), **scales)
+
+
+def test_a_right_model_agrees(cli, tmp_path):
+    external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    path = saved(networks.layers("rows"), tmp_path / "m.onnx", **external)
+    status, out, err = cli("check", path, "--input-shape=2,32", "--target=llvm", "--json")
+    assert status == 0, err
+    assert json.loads(out) == {"agrees": True, "first_difference": None, "steps": 2, "tensors": 2}
+
+
+def test_the_command_names_the_step_and_exits_with_1(cli, tmp_path, monkeypatch):
+    run = Executor.run
+    monkeypatch.setattr(Executor, "run", lambda *given: [run(*given)[0] * 1.002])
+    np.save(tmp_path / "x.npy", X)
+    path = saved(networks.layers("rows"), tmp_path / "m.onnx")
+    flags = [path, "--input", tmp_path / "x.npy", "--target=llvm"]
+    status, out, _ = cli("check", *flags, "--json")
+    document = json.loads(out)
+    assert status == 1 and document["agrees"] is False
+    assert (document["first_difference"]["step"], document["first_difference"]["nodes"]) == (
+        2,
+        ["y"],
+    )
+    status, out, _ = cli("check", *flags)
+    assert status == 1 and out.startswith("Step 2 of 2 differs")
+
+
+def test_a_model_that_onnx_runtime_cannot_run_is_an_error(cli, tmp_path):
+    proto = networks.layers()
+    proto.opset_import.add(domain="ai.onnx.ml", version=99)
+    status, out, err = cli("check", saved(proto, tmp_path / "m.onnx"), "--target=llvm")
+    assert status == 1 and not out and "ONNX Runtime cannot run it" in err
+
+
+@pytest.mark.parametrize(("weight", "tensor"), [("w", "hidden"), ("v", "y")])
+def test_the_step_at_fault_is_named(tmp_path, weight, tensor):
+    compiled = autotune.compile(networks.layers(), "llvm")
+    assert (
+        difference(tmp_path, compiled, scaled(networks.layers(), weight, 1.01), x=X).tensor
+        == tensor
+    )
+
+
+def test_errors_that_only_add_up_are_found(tmp_path):
+    compiled = autotune.compile(networks.layers(), "llvm")
+    once = scaled(networks.layers(), "v", 1.0007)
+    assert difference(tmp_path, compiled, once, x=X) is None
+    twice = scaled(scaled(once, "w", 1.0007), "b", 1.0007)
+    assert difference(tmp_path, compiled, twice, x=X).tensor == "y"
+
+
+def test_a_tensor_of_another_shape_is_named(tmp_path):
+    def cropped(end):
+        body = "(float[2, 32] x) => (float[] y) { c = Slice(x, start, end, axes)  y = Neg(c) }"
+        return model(body, start=[0], end=[end], axes=[1])
+
+    found = difference(tmp_path, autotune.compile(cropped(5), "llvm"), cropped(6), x=X)
+    assert found.fault == "y is float32 (2, 5), not float32 (2, 6)"
+
+
+def test_a_trace_shows_unsigned_tensors_that_are_held_as_signed():
+    trace = autotune.compile(quantized(), "llvm").trace(X)
+    assert trace["q"].dtype == trace["r"].dtype == np.uint8
+    assert (trace["q"] == np.clip(np.rint(X * 32) + 100, 0, 255)).all()
+
+
+def test_a_quantized_model_has_no_allowance(tmp_path):
+    compiled = autotune.compile(quantized(), "llvm")
+    assert difference(tmp_path, compiled, quantized(), x=X) is None
+    for wrong, tensor in (
+        (quantized(zero=101), "r"),
+        (scaled(quantized(), "first", 1.003), "r"),
+        (scaled(quantized(), "second", 1.003), "y"),
+    ):
+        assert difference(tmp_path, compiled, wrong, x=X).tensor == tensor
+
+
+def test_a_tie_may_be_rounded_either_way_and_does_not_spread(tmp_path):
+    ties = (np.rint(X * 32) + 0.5) / 32
+    compiled = autotune.compile(quantized(), "llvm")
+    moved = scaled(quantized(), "step", 1 + 2e-7)
+    assert abs(networks.expected(moved, {"x": ties})["y"] - compiled(ties)).max() > 0.05
+    assert difference(tmp_path, compiled, moved, x=ties) is None
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_the_references_integer_sums_do_not_saturate(dtype):
+    body = f"""({dtype.__name__}[1, 32] x) => (int32[1, 1] sums, {dtype.__name__}[1, 1] y) {{
+        sums = MatMulInteger(x, w)
+        y = QLinearMatMul(x, one, zero, w, one, w_zero, scale, zero) }}"""
+    zeros = {"zero": dtype(0), "w_zero": np.int8(0)}
+    weights = {
+        "w": np.full((32, 1), 127, np.int8),
+        "one": np.float32(1),
+        "scale": np.float32(2**14),
+    }
+    x = np.full((1, 32), np.iinfo(dtype).max, dtype)
+    results = Reference(model(body, **zeros, **weights), ()).whole({"x": x})
+    exact = 32 * 127 * np.iinfo(dtype).max
+    assert (results["sums"], results["y"], results["y"].dtype) == (
+        exact,
+        round(exact / 2**14),
+        dtype,
+    )
