@@ -25,10 +25,11 @@ _DTYPES = {"cpu": (torch.float32,), "cuda": (torch.float32, torch.float16)}
 
 
 class Lookup(NamedTuple):
-    """Where configs come from, as the operators take it."""
+    """How kernels are chosen and run, as the operators take it."""
 
     logs: str = ""
     require: str = ""
+    freeze: bool = False
 
 
 class Call:
@@ -40,13 +41,12 @@ class Call:
         self.given.update(options)
         self.is_understood = all(name in _PARAMETERS[function] for name in self.given)
         self.norm: Any = None
-        self.relu = False
+        self.relu = self.exact = False
 
     def site(self) -> str:
-        """Tells a module's calls apart, whatever the sizes of its input."""
         weight = self.given.get("weight")
         detail = self.given.get("dim") if weight is None else weight.shape[0]
-        return f"{self.function} {detail}"
+        return site_of(self.function, detail)
 
     def refusal(self) -> str:
         """Why PyTorch must run it; empty if we can."""
@@ -79,7 +79,9 @@ class Call:
             return self._linear(lookup, **self.given)
         data, dtype = self.given["input"], self.given.get("dtype")
         data, is_log = data if dtype is None else data.to(dtype), self.function == "log_softmax"
-        result: Tensor = operators.softmax(data, self.given["dim"], is_log, *lookup)
+        result: Tensor = operators.softmax(
+            data, self.given["dim"], is_log, lookup.logs, lookup.require
+        )
         return result
 
     def run_in_pytorch(self) -> Tensor:
@@ -105,7 +107,8 @@ class Call:
         else:
             sides = _pair(0 if isinstance(padding, str) else padding) * 2
         geometry = (_pair(stride), sides, dilation, groups)
-        result: Tensor = operators.conv2d(images, weight, bias, *geometry, *self._rest(lookup))
+        rest = *self._rest(lookup), self.exact
+        result: Tensor = operators.conv2d(images, weight, bias, *geometry, *rest)
         if _is_channels_last(images) or _is_channels_last(weight):
             result = result.contiguous(memory_format=torch.channels_last)
         return result[0] if input.dim() == 3 else result
@@ -118,10 +121,15 @@ class Call:
         return result.reshape(*input.shape[:-1], weight.shape[0])
 
     def _rest(self, lookup: Lookup) -> tuple[Any, ...]:
-        if (norm := self.norm) is None:
-            return self.relu, *lookup
-        statistics = [norm.running_mean, norm.running_var]
-        return self.relu, *lookup, *statistics, norm.weight, norm.bias, norm.eps
+        folded = None, None, None, None, 0.0
+        if (norm := self.norm) is not None:
+            folded = norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.eps
+        return self.relu, lookup.logs, lookup.require, *folded, lookup.freeze
+
+
+def site_of(function: str, detail: object) -> str:
+    """A site tells a module's calls apart, whatever the sizes of its input."""
+    return f"{function} {detail}"
 
 
 def _is_channels_last(tensor: Tensor) -> bool:

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from autotune import devices
 from autotune.dispatch import Kernel, build_from, log_sources
 from autotune.errors import Error
+from autotune.graph.passes.exact import made_exact
 from autotune.ops.workload import Workload
 from autotune.torch.stamp import Stamp
 from autotune.torch.tensors import as_array, beside_pytorch
@@ -34,6 +36,7 @@ class Weights(NamedTuple):
     scale: Tensor | None
     shift: Tensor | None
     epsilon: float
+    freeze: bool = False  # the caller's promise that they will not change
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -71,7 +74,7 @@ def run(
 
     out = data.new_empty(kernel.workload.output.shape)
     with beside_pytorch(kernel.device, data.device):
-        if weights and _is_watchable(weights):
+        if weights and _is_worth_binding(weights):
             _bound(kernel, weights)(as_array(data), out=as_array(out))
         else:
             kernel(
@@ -93,28 +96,38 @@ def _kernel(
     device: torch.device,
     logs: str,
     require: str,
+    *,
+    exact: bool = False,
     **options: Any,
 ) -> Kernel:
     workload = operator(*shapes, dtype=str(dtype).removeprefix("torch."), **options)
     # A saved model may have moved to a machine that lacks its logs.
     sources = log_sources([log for log in logs.split(os.pathsep) if log and Path(log).exists()])
-    if device.type == "cuda":
-        return build_from(workload, "cuda", str(device), sources, require=require or None)
-    if device.type == "cpu":
-        return build_from(workload, "opencl -device=cpu", None, sources, require=require or None)
-    raise Error(f"there are kernels for tensors on cpu and cuda, not on {device.type}")
+    if device.type not in ("cpu", "cuda"):
+        raise Error(f"there are kernels for tensors on cpu and cuda, not on {device.type}")
+    where = ("cuda", str(device)) if device.type == "cuda" else ("opencl -device=cpu", None)
+    if exact:
+        workload = made_exact(workload, devices.require_device(*where)[0])
+    return build_from(workload, *where, sources, require=require or None)
 
 
-def _is_watchable(weights: Weights) -> bool:
-    """Only of a parameter can we tell when it has changed. Anything else is packed on each call."""
-    is_parameter = (isinstance(each, nn.Parameter | None) for each in weights[:2])
-    return all(is_parameter) and not any(each.is_inference() for each in weights.tensors)
+def _is_worth_binding(weights: Weights) -> bool:
+    """The others are packed on each call. A tensor that is no parameter is seldom seen twice.
+
+    On a GPU, checking the values would make the host wait at every layer, and could not be
+    captured in a CUDA graph. Packing is queued like any other work.
+    """
+    are_parameters = all(isinstance(each, nn.Parameter | None) for each in weights[:2])
+    return are_parameters and (weights.weight.is_cpu or weights.freeze)
 
 
 class _Binding(NamedTuple):
     kernel: Kernel
     stamp: Stamp
     form: object  # what the stamp does not cover
+
+    def is_current(self, tensors: list[Tensor], form: object) -> bool:
+        return self.form == form and self.stamp.is_of(tensors) and self.stamp.has_same_values()
 
 
 _bindings: dict[int, dict[Kernel, _Binding]] = {}  # by the weight's id, for as long as it lives
@@ -128,8 +141,9 @@ def _bound(kernel: Kernel, weights: Weights) -> Kernel:
         kept = _bindings[id(weight)] = {}
         weakref.finalize(weight, _bindings.pop, id(weight), None)
     binding = kept.get(kernel)
-    if binding is None or binding.form != form or not binding.stamp.matches(tensors):
-        binding = kept[kernel] = _Binding(kernel.bind(**weights.folded()), Stamp(tensors), form)
+    if binding is None or not binding.is_current(tensors, form):
+        stamp = Stamp(tensors, freeze=weights.freeze)
+        binding = kept[kernel] = _Binding(kernel.bind(**weights.folded()), stamp, form)
         for oldest in list(kept)[:-_BINDINGS_KEPT]:
             kept.pop(oldest, None)
     return binding.kernel

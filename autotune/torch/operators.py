@@ -1,7 +1,7 @@
 """The custom operators and their shape functions. Exported programs hold these signatures.
 
 `logs` is a list of paths, joined as in AUTOTUNE_LOGS; `padding` is top, left, bottom, right.
-From `mean` on, the arguments are those of a batch norm that follows.
+From `mean` to `epsilon`, the arguments are those of a batch norm that follows.
 """
 
 import torch
@@ -28,13 +28,15 @@ def conv2d(
     scale: Tensor | None = None,
     shift: Tensor | None = None,
     epsilon: float = 1e-5,
+    freeze: bool = False,
+    exact: bool = False,
 ) -> Tensor:
     if not len(data):
         return _conv2d_shape(data, weight, bias, stride, padding, dilation)
-    weights = Weights(weight, bias, mean, variance, scale, shift, epsilon)
+    weights = Weights(weight, bias, mean, variance, scale, shift, epsilon, freeze)
     steps = {"stride": tuple(stride), "padding": tuple(padding), "dilation": tuple(dilation)}
     options = {"groups": groups, **steps, **_fused(weights, relu)}
-    return run(ops.conv2d, logs, require, data, weights, **options)
+    return run(ops.conv2d, logs, require, data, weights, exact=exact, **options)
 
 
 @torch.library.custom_op("autotune::dense", mutates_args=())
@@ -50,10 +52,11 @@ def dense(
     scale: Tensor | None = None,
     shift: Tensor | None = None,
     epsilon: float = 1e-5,
+    freeze: bool = False,
 ) -> Tensor:
     if not len(data):
         return _dense_shape(data, weight)
-    weights = Weights(weight, bias, mean, variance, scale, shift, epsilon)
+    weights = Weights(weight, bias, mean, variance, scale, shift, epsilon, freeze)
     return run(ops.dense, logs, require, data, weights, **_fused(weights, relu))
 
 

@@ -11,6 +11,7 @@ from torch import fx, nn
 from autotune.dispatch.building import check_requirement
 from autotune.dispatch.sources import Logs
 from autotune.errors import Error
+from autotune.ops import arguments
 from autotune.records.log import log_files
 from autotune.torch import kernels
 from autotune.torch.copying import copy_of
@@ -18,6 +19,7 @@ from autotune.torch.examples import Example, error_of
 from autotune.torch.functions import Lookup
 from autotune.torch.layers import accept_folded_state
 from autotune.torch.report import Report
+from autotune.torch.sensitivity import Sites, exact_sites
 from autotune.torch.substitution import Choice, fuse, substitute
 from autotune.torch.survey import Survey, is_sequence
 
@@ -31,19 +33,22 @@ def optimize(
     logs: Logs = None,
     require: str | None = None,
     keep_slower: bool = False,
+    freeze: bool = False,
 ) -> nn.Module:
     """A copy for inference, with our convolutions, linear layers and softmaxes where they win.
 
     `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. The copy's
     `report` lists what was replaced. Nothing is tuned here: `logs` and `require` are as for
-    `build`. With `keep_slower`, what is replaced does not depend on timing.
+    `build`. With `keep_slower`, what is replaced does not depend on timing. With `freeze`, calls
+    do not check whether the weights' values have changed.
     """
     if not isinstance(model, nn.Module):
         raise Error(f"optimize takes a torch.nn.Module, not {type(model).__name__}")
     if hasattr(model, "report"):
         raise Error("the model has a `report` already; pass the original, or rename that attribute")
     check_requirement(require)
-    lookup = Lookup(os.pathsep.join(str(f.absolute()) for f in log_files(logs)), require or "")
+    files = os.pathsep.join(str(each.absolute()) for each in log_files(logs))
+    lookup = Lookup(files, require or "", arguments.flag("freeze", freeze))
     example = Example.of(example_inputs)
     kernels.forget_kernels()
     # Each run has a copy of its own, and the one that is returned has never run.
@@ -53,14 +58,15 @@ def optimize(
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".splitlines()[0]
             raise Error(f"a copy of the model does not run on example_inputs: {reason}") from error
-        report, sites = _chosen(_inference_copy(model), example, lookup, keep_slower)
-        report.error = error_of(example.run(_substituted(model, sites, lookup)), expected)
+        exact = exact_sites(_inference_copy(model), example)
+        report, choices = _chosen(_inference_copy(model), example, lookup, exact, keep_slower)
+        report.error = error_of(example.run(_substituted(model, choices)), expected)
         if not report.error <= _LARGEST_ERROR:
             raise Error(
                 f"the optimized copy is off by {report.error:.1e} on example_inputs, though each "
                 "layer is right: the model magnifies rounding, or depends on state outside itself"
             )
-        optimized: Any = _substituted(model, sites, lookup)
+        optimized: Any = _substituted(model, choices)
     optimized.report = report
     if isinstance(optimized, fx.GraphModule):  # whose deep copy has no other attributes
         optimized.meta.setdefault("_user_preserved_attributes", {})["report"] = report
@@ -76,10 +82,10 @@ def _inference_copy(model: nn.Module) -> nn.Module:
 
 
 def _chosen(
-    spare: nn.Module, example: Example, lookup: Lookup, keep_slower: bool
-) -> tuple[Report, dict[str, list[str]]]:
-    """With the sites to replace, by module's name."""
-    survey, report, sites = Survey(spare, lookup), Report(), defaultdict(list)
+    spare: nn.Module, example: Example, lookup: Lookup, exact: Sites, keep_slower: bool
+) -> tuple[Report, dict[str, Choice]]:
+    """Return the report, and what to replace in each module, by its name."""
+    survey, report, sites = Survey(spare, lookup, exact), Report(), defaultdict(list)
     example.run(spare, survey)
     left = {}
     for key, (_, trial, reason) in survey.findings.items():
@@ -98,14 +104,17 @@ def _chosen(
             report.left[name] = left.get((module, site), "a like call inside its module is left")
             report.slower += (trial,) if trial else ()
     report.left |= survey.unreached()
-    return report, sites
+    return report, {
+        name: Choice(tuple(each), lookup, tuple(exact.get(name, ())))
+        for name, each in sites.items()
+    }
 
 
-def _substituted(model: nn.Module, sites: dict[str, list[str]], lookup: Lookup) -> nn.Module:
+def _substituted(model: nn.Module, choices: dict[str, Choice]) -> nn.Module:
     spare = _inference_copy(model)
     for name, module in spare.named_modules():
-        if name in sites:
-            substitute(module, Choice(tuple(sites[name]), lookup))
+        if name in choices:
+            substitute(module, choices[name])
     for module in filter(is_sequence, spare.modules()):
         if any(hasattr(layer, "_autotune") for layer in module.children()):
             fuse(module)

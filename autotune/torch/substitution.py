@@ -22,6 +22,7 @@ _NORMS = {(nn.Conv2d, 4): nn.BatchNorm2d, (nn.Linear, 2): nn.BatchNorm1d}  # by 
 class Choice(NamedTuple):
     sites: tuple[str, ...]  # of the calls to exchange
     lookup: Lookup
+    exact: tuple[str, ...] = ()  # the sites where Winograd's errors would show
 
 
 def substitute(module: nn.Module, choice: Choice) -> None:
@@ -47,6 +48,7 @@ class Substitution(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in SPELLINGS and (call := Call(SPELLINGS[func], args, kwargs or {})).is_understood:
             call.norm, call.relu = self.norm, self.relu
+            call.exact = call.site() in self.choice.exact
             is_chosen = call.site() in self.choice.sites and all(each is Tensor for each in types)
             return call.run(self.choice.lookup) if is_chosen else call.run_in_pytorch()
         return func(*args, **kwargs or {})

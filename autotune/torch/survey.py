@@ -15,6 +15,7 @@ from autotune.torch import kernels
 from autotune.torch.examples import error_of
 from autotune.torch.functions import SPELLINGS, Call, Lookup
 from autotune.torch.report import Replaced
+from autotune.torch.sensitivity import Sites
 from autotune.torch.substitution import followers
 
 _TIMED_CALLS = 5
@@ -36,8 +37,9 @@ class Finding(NamedTuple):
 class Survey(TorchFunctionMode):
     """It hooks the model, which must be a spare one. `findings` are by module's name and site."""
 
-    def __init__(self, model: nn.Module, lookup: Lookup) -> None:
+    def __init__(self, model: nn.Module, lookup: Lookup, exact: Sites) -> None:
         super().__init__()
+        self._exact = exact
         self.findings: dict[tuple[str, str], Finding] = {}
         self._lookup, self._names = lookup, {module: n for n, module in model.named_modules()}
         self._running: list[nn.Module] = [model]
@@ -92,6 +94,7 @@ class Survey(TorchFunctionMode):
             return Finding(name, None, reason)
         place = self._running[-2], module, call.given["input"].dim()
         call.norm, call.relu = self._followers.get(place, (None, False))
+        call.exact = call.site() in self._exact.get(self._names[module], ())
         expected = call.run_in_pytorch()
         try:
             result, kernel = _witnessed(partial(call.run, self._lookup._replace(require="")))

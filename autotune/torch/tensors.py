@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autotune.devices import Device
+from autotune import devices
+from autotune.devices import Device, DeviceInfo
+from autotune.target import Target
 from autotune.torch.openmp import no_spinning
 
 _CUDA_ALIGNMENT = 16
@@ -18,6 +20,11 @@ def as_array(tensor: Tensor) -> Any:
         return tensor.contiguous().numpy(force=True)
     tensor = tensor.detach().resolve_neg().contiguous()
     return tensor.clone() if tensor.data_ptr() % _CUDA_ALIGNMENT else tensor
+
+
+def host_device() -> tuple[Target, DeviceInfo]:
+    has_llvm = bool(devices.discover("llvm")[0])
+    return devices.require_device("llvm" if has_llvm else "opencl -device=cpu")
 
 
 def beside_pytorch(device: Device, place: torch.device) -> AbstractContextManager[None]:

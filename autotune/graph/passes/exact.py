@@ -22,7 +22,7 @@ from autotune.templates import templates_for
 
 # A small error in an operand of these stays small. Any other function is taken to magnify it.
 _STABLE = {*ACTIVATIONS, "add", "sub", "mul", "max", "min", "neg", "abs", "where"}
-_STABLE |= {"exp", "erf", "sin", "cos"}
+_STABLE |= {"exp", "expm1", "erf", "sin", "cos", "log1p"}  # only Softplus uses log1p, on (0, 1]
 
 
 def choose_exact(network: Network, target: Target, precision: str | None = None) -> None:
@@ -97,12 +97,16 @@ def _is_product(workload: Fusable) -> bool:
 
 
 def _make_exact(calls: Sequence[Call], target: Target) -> None:
-    """A convolution that has only exact kernels anyway keeps its key, and so its records."""
     for call in calls:
-        if isinstance(conv := call.workload, Conv2d | Convolution) and conv.precision is None:
-            exact = replace(conv, precision="exact")
-            if _choices(exact, target) != _choices(conv, target):
-                call.workload = exact
+        call.workload = made_exact(call.workload, target)
+
+
+def made_exact(workload: Workload, target: Target) -> Workload:
+    """A workload that has only exact kernels anyway keeps its key, and so its records."""
+    if not isinstance(workload, Conv2d | Convolution) or workload.precision is not None:
+        return workload
+    exact = replace(workload, precision="exact")
+    return workload if _choices(exact, target) == _choices(workload, target) else exact
 
 
 def _choices(workload: Workload, target: Target) -> list[tuple[str, int]]:

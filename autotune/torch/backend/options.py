@@ -11,9 +11,11 @@ from autotune.devices import DeviceInfo
 from autotune.dispatch import Sources, log_sources
 from autotune.dispatch.building import check_requirement
 from autotune.errors import Error, unknown
+from autotune.ops import arguments
 from autotune.target import Target
+from autotune.torch.tensors import host_device
 
-_NAMES = ("target", "logs", "require")
+_NAMES = ("target", "logs", "require", "precision", "freeze")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Options:
     target: Target | None
     sources: Sources
     require: str | None
+    precision: str | None
+    freeze: bool
 
     @staticmethod
     def of(given: Any) -> "Options":
@@ -30,7 +34,11 @@ class Options:
             raise unknown("option", name, _NAMES)
         check_requirement(given.get("require"))
         target = devices.wanted_target(given.get("target"))
-        return Options(target, log_sources(given.get("logs")), given.get("require"))
+        if (precision := given.get("precision")) is not None:
+            arguments.one_of("precision", precision, ["exact"])
+        freeze = arguments.flag("freeze", given.get("freeze", False))
+        sources = log_sources(given.get("logs"))
+        return Options(target, sources, given.get("require"), precision, freeze)
 
     def device_for(self, place: torch.device) -> tuple[Target, DeviceInfo]:
         """For tensors on the CPU or on CUDA."""
@@ -38,7 +46,4 @@ class Options:
             if self.target and devices.backend_name(self.target) != "cuda":
                 raise Error(f"tensors on {place} need the target cuda, not {self.target.kind.name}")
             return devices.require_device(self.target or "cuda", str(place))
-        if self.target:
-            return devices.require_device(self.target)
-        has_llvm = bool(devices.discover("llvm")[0])
-        return devices.require_device("llvm" if has_llvm else "opencl -device=cpu")
+        return devices.require_device(self.target) if self.target else host_device()

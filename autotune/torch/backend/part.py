@@ -13,6 +13,7 @@ from autotune.dispatch.building import acceptable, compiled
 from autotune.errors import CompileError, InvalidConfig
 from autotune.graph.executor import Executor, require_room
 from autotune.graph.lowering import lower
+from autotune.graph.passes.exact import protect
 from autotune.graph.schedule import make_schedule
 from autotune.ops.workload import Workload
 from autotune.torch.backend.explanation import Explanation
@@ -34,9 +35,11 @@ class Part:
         nodes: Sequence[fx.Node],
         views: Collection[fx.Node],
         outputs: Sequence[fx.Node],
+        sensitive: Collection[fx.Node],
         options: Options,
         constants: dict[str, dict[str, Buffer]],
     ) -> None:
+        """The `sensitive` outputs go on to code that may magnify their errors."""
         translation = Translation(recording, nodes, views)
         self.inputs = translation.inputs
         self._input_orders = [recording.layouts[node].order for node in self.inputs]
@@ -45,7 +48,9 @@ class Part:
         self._place = self._outputs[0].device
         target, info = options.device_for(self._place)
         self._device = device = devices.open_device(info)
-        network = lower(translation.finish(outputs), target)
+        network = lower(translation.finish(outputs), target, options.precision)
+        ends = zip(outputs, network.outputs.values(), strict=True)
+        protect(network, target, [view.buffer for node, view in ends if node in sensitive])
 
         def selections(workload: Workload) -> Iterator[Selection]:
             lookup = Lookup(workload, target, info, options.sources)

@@ -47,11 +47,20 @@ class Recording(fx.Interpreter):
         self.static = fx.Graph()
         self.layouts: dict[fx.Node, Any] = {}  # a list, for a node with several results
         self.constants: dict[fx.Node, Any] = {}
+        self.held: set[fx.Node] = set()  # the constants whose values a schedule has taken
         self._copies: dict[fx.Node, Any] = {}
         placeholders = module.graph.find_nodes(op="placeholder")
         self._weights = {placeholders[position] for position in weights}
         self.results = self.run(*inputs)
         self.is_pure = all(is_pure(n) or n in self.constants for n in self.static.nodes)
+
+    def held_weights(self) -> set[int]:
+        """Return the positions of the inputs that the `held` constants were computed from."""
+        held = set(self.held)
+        for node in reversed(self.static.nodes):
+            if node in held:
+                held.update(node.all_input_nodes)
+        return {n for n, x in enumerate(self.static.find_nodes(op="placeholder")) if x in held}
 
     def run_node(self, n: fx.Node) -> Any:
         result = super().run_node(n)

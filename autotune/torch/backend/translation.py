@@ -53,6 +53,7 @@ class Translation:
             tensor = self._recording.constants.get(node)
             if tensor is not None and not (self._is_trial and tensor.is_floating_point()):
                 value = self._writer.constant(tensor.numpy(force=True))
+                self._recording.held.add(node)
             elif node in self._inside:
                 value = self._translated(node)
             elif 0 in layout.shape:
