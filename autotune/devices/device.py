@@ -1,6 +1,5 @@
 """What every backend offers. A device knows buffers and launches, nothing of operators."""
 
-import os
 import re
 import statistics
 import time
@@ -8,10 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autotune.cores import usable_cores
 from autotune.errors import CompileError, DeviceError
 from autotune.plan import Launch, Program
 from autotune.target import Target
@@ -67,7 +68,7 @@ class Device(ABC):
 
     @abstractmethod
     def synchronize(self) -> None:
-        """Wait for everything that has been queued."""
+        """Wait for everything that has been queued, and then `run_pending_checks`."""
 
     @abstractmethod
     def empty(self, tensor: Tensor) -> Any:
@@ -153,6 +154,38 @@ class Device(ABC):
     def keep_if_captured(self, owner: object) -> None:  # noqa: B027
         """Keep `owner` alive if what is queued now goes into a caller's graph, to be run later."""
 
+    def _is_capturing(self) -> bool:
+        return False
+
+    @cached_property
+    def is_queued(self) -> bool:
+        """Whether a launch may return before it is done."""
+        return bool(self.info.target.kind.attribute("backend") != "llvm")
+
+    def check_after_wait(self, check: Callable[[], None]) -> None:
+        """Have the next synchronisation call `check`, which raises if queued work went wrong.
+
+        Work in a caller's graph can run again unseen, so every later one calls its check.
+        """
+        if self._is_capturing():
+            self._lasting_checks.add(check)
+        else:
+            self._pending_checks.add(check)
+
+    def run_pending_checks(self) -> None:
+        """Whatever has waited for the device on a user's behalf calls this, as `get` does."""
+        for check in [*self._pending_checks, *self._lasting_checks]:
+            self._pending_checks.discard(check)
+            check()
+
+    @cached_property
+    def _pending_checks(self) -> set[Callable[[], None]]:
+        return set()
+
+    @cached_property
+    def _lasting_checks(self) -> set[Callable[[], None]]:
+        return set()
+
     def mirror(self, array: Array, *, copy: bool) -> Buffer:
         """A buffer that stands for a contiguous host array during one call."""
         buffer = self.allocate(array.nbytes)
@@ -183,11 +216,6 @@ def wall_time(call: Callable[[], object], calls: int) -> float:
         call()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
-
-
-def usable_cores() -> int:
-    """Those of this process's affinity mask."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 # The names that tophub's logs use, so that these cards find their records.

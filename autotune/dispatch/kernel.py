@@ -106,6 +106,7 @@ class Kernel:
         buffers["out"] = self.device.mirror(result, copy=False)
         self._run(buffers)
         self.device.read(buffers["out"], result)
+        self.device.run_pending_checks()
         if destination is not None and destination is not result:
             destination[...] = result
         return result if out is None else out

@@ -41,7 +41,8 @@ def export(
     if not listed or any(getattr(each, "op", None) not in operators for each in listed):
         raise Error(f"export takes workloads of {', '.join(operators)}")
     placed, sources = placement(target, device), log_sources(logs, only_logs=only_logs)
-    project, distinct, entries = Project("kernels", name, placed.target), dict.fromkeys(listed), {}
+    project = Project("kernels", name, placed.target, target)
+    distinct, entries = dict.fromkeys(listed), {}
     labels = numbered(f"custom_{w.name}" if isinstance(w, Custom) else w.op for w in distinct)
     for workload, label in zip(distinct, labels, strict=True):
         if label in project.programs:

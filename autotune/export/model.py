@@ -33,7 +33,7 @@ def export_model(
 ) -> dict[str, Any]:
     """Returns the manifest. Nothing is compiled here, so no device is needed."""
     source, placed = Source(model), placement(target, device)
-    project = Project("model", name, placed.target)
+    project = Project("model", name, placed.target, target)
     compiler = Compiler(source, placed.target, placed.info, sources, require)
     schedule, arrays = compiler.schedule(shapes)
 
@@ -74,6 +74,7 @@ def export_model(
             "tensors": tensors,
         },
         {weights.name: weights},
+        source.files,
     )
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import jinja2
 
-from autotune import devices
+from autotune import devices, overwriting
 from autotune.devices.llvm import clang, unit
 from autotune.errors import Error
 from autotune.export import literals
@@ -40,9 +40,12 @@ def placement(target: TargetLike | None, device: str | None) -> devices.Placemen
 
 
 class Project:
-    """`library` is "kernels" or "model": the folder under files/ with the rest of its source."""
+    """`library` is "kernels" or "model": the folder under files/ with the rest of its source.
 
-    def __init__(self, library: str, name: str, target: Target) -> None:
+    `asked` is the target as the user wrote it.
+    """
+
+    def __init__(self, library: str, name: str, target: Target, asked: TargetLike | None) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
             raise Error(f"a library's name is small letters, digits and underscores, not {name!r}")
         self.library, self.name, self.target = library, name, target
@@ -52,6 +55,7 @@ class Project:
         self.suffix = "cu" if self.backend == "cuda" else "cl"
         self.programs: dict[str, Program] = {}
         self.kernels: dict[tuple[str, str], int] = {}  # a number for each program's each kernel
+        wanted = Target.current() if asked is None else Target(asked)
         self._variables = {
             "name": name,
             "NAME": name.upper(),
@@ -60,6 +64,8 @@ class Project:
             "project": self,
             "backend": self.backend,
             "is_cpu": target.is_cpu,
+            # What the builder's machine filled in must not limit the machine that runs the library.
+            "most_threads": wanted and wanted.options.get("compute_units"),
             **_backend_variables(target),
         }
 
@@ -90,13 +96,14 @@ class Project:
         paths: Iterable[str],
         variables: Mapping[str, Any],
         binaries: Mapping[str, Iterable[Any]] = {},
+        inputs: Sequence[Path] = (),
     ) -> dict[str, Any]:
         """Returns the manifest. `paths` are the library's own, and `binaries` come in pieces."""
         head = {"autotune_export": 1, "name": self.name, "target": str(self.target)}  # format 1
         manifest = json.dumps({**head, **described}, indent=2) + "\n"
         texts = {_MANIFEST: manifest, **self._kernel_files(), **self._rendered(paths, variables)}
         files = {path: [text.encode()] for path, text in texts.items()}
-        _write({**files, **binaries}, Path(folder).expanduser())
+        _write({**files, **binaries}, Path(folder).expanduser(), inputs)
         return dict(json.loads(manifest))
 
     def _path(self, program: str) -> str:
@@ -153,18 +160,22 @@ def _backend_variables(target: Target) -> dict[str, Any]:
         "processor_options": processor_options,
         "kernel_options": unit.OPTIONS,
         "oldest_clang": clang.OLDEST,
-        "most_threads": target.options.get("compute_units"),
     }
 
 
-def _write(files: Mapping[str, Iterable[Any]], folder: Path) -> None:
+def _write(files: Mapping[str, Iterable[Any]], folder: Path, inputs: Sequence[Path]) -> None:
     try:
-        taken = [folder / path for path in files if (folder / path).exists()]
-        if taken and not _is_an_export(folder):
-            raise Error(f"{taken[0]} is not from an export and would be lost; name another folder")
+        real = overwriting.real_path(folder)
+        is_export = _is_an_export(real)
+        for path in files:
+            overwriting.require_no_input(folder / path, inputs)
+            # An export makes no links, so whatever one leads to is the user's.
+            if not is_export or overwriting.real_path(real / path) != real / path:
+                overwriting.require_kind(folder / path, "from an export", lambda _: False)
         for path, pieces in files.items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / path).open("wb") as file:
+            (real / path).parent.mkdir(parents=True, exist_ok=True)
+            (real / path).unlink(missing_ok=True)  # another name of the old file keeps its contents
+            with (real / path).open("wb") as file:
                 file.writelines(pieces)
     except OSError as error:
         raise Error(f"cannot write {error.filename or folder}: {error.strerror}") from None

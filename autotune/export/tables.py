@@ -4,6 +4,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from autotune.graph.schedule import Schedule, Step
+from autotune.ops.movement import FAULT
 from autotune.plan import Launch
 
 
@@ -20,6 +21,7 @@ class Tables:
         buffers = [
             *(constant.buffer for constant in self.constants),
             *(view.buffer for view in (*schedule.inputs.values(), *schedule.outputs.values())),
+            *([FAULT] if schedule.fault_messages else []),
             *schedule.offsets,
         ]
         self.numbers = {buffer: number for number, buffer in enumerate(buffers)}

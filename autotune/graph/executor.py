@@ -10,7 +10,9 @@ import numpy as np
 from autotune.devices import libraries
 from autotune.devices.device import Buffer, Command, Device, Launcher
 from autotune.forking import new_lock
+from autotune.graph.index_checks import FaultWord
 from autotune.graph.schedule import Schedule, Step, Weights
+from autotune.ops.movement import FAULT
 from autotune.plan import Launch
 from autotune.target import Target
 from autotune.tensor import Array
@@ -38,7 +40,7 @@ class Executor:
         self._ends = [
             view.buffer for view in (*schedule.inputs.values(), *schedule.outputs.values())
         ]
-        arena = device.allocate(max(schedule.arena_bytes, 1))
+        self._arena = arena = device.allocate(max(schedule.arena_bytes, 1))
         self._buffers: dict[str, Buffer | int] = {
             **{name: constants[name] for name in schedule.constants},
             **{name: position for position, name in enumerate(self._ends)},
@@ -49,6 +51,14 @@ class Executor:
                 for name, offset in schedule.offsets.items()
             },
         }
+        self.checks_indices = True  # a caller that makes up its inputs may turn this off
+        # Calls that wait have a word apart, so that no other thread's wait can take their error.
+        self._fault: FaultWord | None = None
+        self._queued_fault: FaultWord | None = None
+        if messages := schedule.fault_messages:
+            self._fault = FaultWord(device, messages)
+            self._queued_fault = FaultWord(device, messages, "in an earlier call, ")
+            self._buffers[FAULT] = len(self._ends)
         self._replay = self._recorded(schedule.steps)
 
     def run(self, inputs: Sequence[Array | Buffer]) -> list[Any]:
@@ -62,17 +72,29 @@ class Executor:
         return results
 
     def run_into(self, inputs: Sequence[Array | Buffer], outputs: Sequence[Array | Buffer]) -> None:
-        """It waits for the device only if an output is a NumPy array."""
+        """It waits for the device only if an output is a NumPy array.
+
+        An index that is out of range raises at that wait, or else at the device's next one.
+        """
+        device = self._device
         with self._lock:
             ends = [
                 self._from_host(n, x) if isinstance(x, np.ndarray) else x
                 for n, x in enumerate((*inputs, *outputs))
             ]
-            self._device.keep_if_captured(self)
+            results = zip(ends[len(inputs) :], outputs, strict=True)
+            copies = [(buffer, output) for buffer, output in results if buffer is not output]
+            waits = bool(copies) or not device.is_queued
+            if fault := self._fault if waits else self._queued_fault:
+                ends.append(fault.buffer)
+            device.keep_if_captured(self)
             self._replay(ends)
-            for buffer, output in zip(ends[len(inputs) :], outputs, strict=True):
-                if buffer is not output:
-                    self._device.read(buffer, output)
+            for buffer, output in copies:
+                device.read(buffer, output)
+            if waits:
+                self._after_waiting()
+            elif fault and self.checks_indices:
+                device.check_after_wait(fault.check)
 
     def trace(self, inputs: Sequence[Array | Buffer]) -> dict[str, Array]:
         stored = {}
@@ -82,6 +104,7 @@ class Executor:
                 name = step.buffers["out"]
                 buffer, stored[name] = self._buffers[name], np.empty(*self.schedule.buffers[name])
                 self._device.read(ends[buffer] if isinstance(buffer, int) else buffer, stored[name])
+            self._after_waiting()
         unsigned = {
             name: np.array(view.read(stored[view.buffer]).view(np.uint8) ^ 128)
             for name, view in self.schedule.signed.items()
@@ -96,7 +119,13 @@ class Executor:
         with self._lock:
             launches = [launch for _, launch, _ in self._each_step(inputs)]
             samples = [[self._device.time(each, 1) for each in launches] for _ in range(1 + runs)]
+            self._after_waiting()
         return [statistics.median(each[1:]) for each in zip(*samples, strict=True)]
+
+    def _after_waiting(self) -> None:
+        if self._fault and self.checks_indices:
+            self._fault.check()
+        self._device.run_pending_checks()  # an input may be the result of a call that failed
 
     def _each_step(
         self, inputs: Sequence[Array | Buffer]
@@ -105,6 +134,8 @@ class Executor:
             self._from_host(n, x) if isinstance(x, np.ndarray) else x for n, x in enumerate(inputs)
         ]
         ends = given + self._staging[len(given) :]
+        if self._fault:
+            ends.append(self._fault.buffer)
         for step, replay in zip(self.schedule.steps, self._single_steps, strict=True):
             yield step, partial(replay, ends), ends
 

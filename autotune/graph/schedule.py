@@ -1,17 +1,19 @@
 """A network as plain data: programs in order, and a place for every buffer that they name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
 
 from autotune.dispatch import Selection
 from autotune.graph import arena
+from autotune.graph.index_checks import fault_message, with_index_check
 from autotune.graph.network import Call, Network
 from autotune.graph.packing import digest, packed_names
 from autotune.graph.validation import validate
 from autotune.graph.view import View
+from autotune.ops.movement import FAULT, Take
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, Program
 from autotune.space import Config
@@ -35,7 +37,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Schedule:
-    """A buffer is an input, an output, in the arena, or constant.
+    """A buffer is an input, an output, in the arena, constant, or the fault word `FAULT`.
 
     A constant one is named after what it holds, so that schedules can share it. It is a weight,
     or is written by a step's packing.
@@ -54,13 +56,36 @@ class Schedule:
     def __post_init__(self) -> None:
         validate(self)
 
+    @property
+    def fault_messages(self) -> dict[int, str]:
+        """What each value of the fault word means. It is empty if no index is computed."""
+        nodes: dict[int, list[list[str]]] = {}
+        for step in self.steps:
+            if isinstance(step.workload, Take) and step.workload.checked:
+                nodes.setdefault(step.workload.data[1], []).append(step.nodes)
+        return {length: fault_message(each, length) for length, each in nodes.items()}
+
     def random_inputs(self) -> dict[str, Array]:
-        """Whole numbers are 0 or 1, which suits token ids and masks alike."""
-        random, arrays = np.random.default_rng(0), {}
+        """Whole numbers are 0 or 1, which suits token ids and masks alike.
+
+        Those that choose from a table of one row are 0.
+        """
+        random, arrays, only_zero = np.random.default_rng(0), {}, self._indices_of_single_rows()
         for name, view in self.inputs.items():
-            draw = random.standard_normal if view.tensor.is_float else partial(random.integers, 2)
+            whole = partial(random.integers, 1 if view.buffer in only_zero else 2)
+            draw = random.standard_normal if view.tensor.is_float else whole
             arrays[name] = np.asarray(draw(size=view.shape), view.dtype)
         return arrays
+
+    def _indices_of_single_rows(self) -> set[str]:
+        """Return the buffers that such indices are computed from."""
+        found: set[str] = set()
+        for step in reversed(self.steps):
+            if step.buffers["out"] in found:
+                found.update(step.buffers[name] for name in step.workload.inputs)
+            if isinstance(step.workload, Take) and step.workload.data[1] == 1:
+                found.add(step.buffers["indices"])
+        return found
 
 
 def make_schedule(
@@ -72,7 +97,8 @@ def make_schedule(
     buffers = {names.get(name, name): tensor for name, tensor in network.buffers.items()}
     steps, constant = [], set(weights)
     for call in network.calls:
-        steps.append(step := _step(call, select(call.workload), names))
+        workload = with_index_check(call, network.weights)
+        steps.append(step := _step(replace(call, workload=workload), select(workload), names))
         buffers |= {step.buffers[name]: tensor for name, tensor in step.program.scratch.items()}
         constant.update(step.buffers[name] for launch in step.packing for name in launch.arguments)
 
@@ -84,7 +110,7 @@ def make_schedule(
     lifetimes = {
         name: arena.Lifetime(buffers[name].nbytes, range(numbers[0], numbers[-1] + 1))
         for name, numbers in uses.items()
-        if name not in constant and name not in ends
+        if name not in constant and name not in ends and name != FAULT
     }
     stored = {call.output for call in network.calls}
     values = {name: view for name, view in network.values.items() if view.buffer in stored}
@@ -111,6 +137,8 @@ def _step(call: Call, selection: Selection, constants: dict[str, str]) -> Step:
     given = dict(zip(call.workload.inputs, call.arguments, strict=True))
     buffers = {name: constants.get(buffer, buffer) for name, buffer in given.items()}
     buffers |= {"out": call.output} | {name: f"{call.output} {name}" for name in program.scratch}
+    if FAULT in program.temporaries:
+        buffers[FAULT] = FAULT  # all steps share it, so the host reads one word
     packing, launches = (), program.packing + program.launches
     if program.packing and given["weight"] in constants:
         buffers |= packed_names(program, selection.template.target, buffers["weight"])

@@ -1,7 +1,8 @@
 """The copies that strides cannot describe: by a table of indices, and from several tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -9,12 +10,15 @@ from autotune.ops import arguments
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Shape, Tensor
 
+FAULT = "fault"
+
 
 @dataclass(frozen=True, repr=False)
 class Take(Workload):
     """Slices of `data` (outer, length, inner) by index. One that is out of range gives zeros.
 
     With several `taps`, each result is a weighted sum of so many slices, which interpolates.
+    A `checked` one also reports such an index, by writing `length` into its temporary `FAULT`.
     """
 
     op = "take"
@@ -23,6 +27,7 @@ class Take(Workload):
     count: int
     taps: int = 1
     dtype: str = "float32"
+    checked: bool = False
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -49,6 +54,9 @@ class Take(Workload):
     def make_inputs(self, random: np.random.Generator) -> list[Array]:
         data, indices, *weights = super().make_inputs(random)
         return [data, random.integers(-self.data[1] - 1, self.data[1] + 1, indices.shape), *weights]
+
+    def bare(self) -> Self:
+        return replace(self, checked=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,13 +87,16 @@ class Concat(Workload):
         return np.concatenate(arrays, axis=1)
 
 
-def take(data: Sequence[int], count: int, *, taps: int = 1, dtype: str = "float32") -> Take:
+def take(
+    data: Sequence[int], count: int, *, taps: int = 1, dtype: str = "float32", checked: bool = False
+) -> Take:
     taps = arguments.integer("taps", taps, minimum=1)
     return Take(
         arguments.shape("data", data, "outer, length, inner"),
         arguments.integer("count", count, minimum=1),
         taps,
         arguments.dtype(dtype, arguments.MOVABLE if taps == 1 else arguments.FLOATS),
+        arguments.flag("checked", checked),
     )
 
 

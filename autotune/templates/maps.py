@@ -10,13 +10,14 @@ from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from autotune.ops.elementwise import Elementwise, merged_axes
-from autotune.ops.movement import Concat, Take
+from autotune.ops.movement import FAULT, Concat, Take
 from autotune.ops.pooling import Pool
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.prelude import lanes_within
 from autotune.templates.template import Template, ceil_div
+from autotune.tensor import Tensor
 
 W = TypeVar("W", bound=Workload)
 
@@ -42,16 +43,24 @@ class Map(Template[W]):
     @abstractmethod
     def matrix(self) -> Matrix: ...
 
+    @property
+    def temporaries(self) -> dict[str, Tensor]:
+        return {}
+
     def assemble(self, grid: int, block: int, frame: str, **variables: Any) -> Plan:
         workload, matrix = self.workload, self.matrix
         segments = list(zip(accumulate(matrix.widths, initial=0), matrix.widths, strict=False))
         shared = {"workload": workload, "frame": frame, "c_types": _C_TYPES, "segments": segments}
         shared |= {"columns": sum(matrix.widths), "strides": matrix.strides}
-        launch = Launch(workload.op, (*workload.inputs, "out"), (grid, 1, 1), (block, 1, 1))
+        shared |= {"temporaries": self.temporaries, "passed": [*workload.inputs, *self.temporaries]}
+        launch = Launch(
+            workload.op, (*workload.inputs, *self.temporaries, "out"), (grid, 1, 1), (block, 1, 1)
+        )
         return Plan(
             self.file,
             shared | matrix.variables | variables,
             (launch,),
+            self.temporaries,
             tile=ceil_div(workload.output.size, grid),
             traffic=workload.bytes,
             flops=workload.flops,
@@ -118,6 +127,10 @@ class ElementwiseMap(Map[Elementwise]):
 class TakeMap(Map[Take]):
     computes: ClassVar[type[Workload]] = Take
     file = "maps/take.j2"
+
+    @property
+    def temporaries(self) -> dict[str, Tensor]:
+        return {FAULT: Tensor((1,), "int32")} if self.workload.checked else {}
 
     @property
     def matrix(self) -> Matrix:

@@ -87,7 +87,13 @@ static void call_wrongly(const char *weights) {
     report_thrown("wrong vector", [&] { model.set_input("ids", Floats(2)); });
 
     model.set_input("ids", std::vector<int64_t>{1 << 30, -(1 << 30)});  // no read leaves the table
-    model.run();
+    report_thrown("bad index", [&] { model.run(), model.get_output("scores"); });
+    report("output of a failed run", tuned_get_output(model.handle(), "scores", &out));
+    report_thrown("bad index, synchronized", [&] { model.run(), model.synchronize(); });
+    report_thrown("bad index, traced", [&] { model.trace("rows"); });
+    report_thrown("bad index, profiled", [&] { model.profile(); });
+    TunedModel fresh(weights);
+    EXPECT(scores(model, -5) == scores(fresh, -5));
 }
 
 static void trace_in_any_order(const char *weights) {

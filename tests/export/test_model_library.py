@@ -123,6 +123,11 @@ def test_a_bad_file_of_weights_is_refused_by_name(outcomes, label, message):
         ("device", 5, "not on device 0 of type 2"),
         ("strides", 6, "row-major"),
         ("no such device", 7, "device 99"),
+        ("bad index", 10, "an index is out of range"),
+        ("bad index, synchronized", 10, "among 5 entries"),
+        ("bad index, traced", 10, "among 5 entries"),
+        ("bad index, profiled", 10, "among 5 entries"),
+        ("output of a failed run", 1, "run the model first"),
     ],
 )
 def test_a_wrong_call_gets_a_code_and_a_message(outcomes, label, status, message):

@@ -1,6 +1,12 @@
 import pytest
 
 from autotune import disk_cache
+from tests.graph import guards
+
+
+@pytest.fixture(autouse=True)
+def guard_zones(monkeypatch):
+    guards.install(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -31,3 +31,30 @@ def test_a_run_is_one_graph_launch_on_the_callers_arrays():
         results = [model(x) for x in arrays]
     assert model.launches > 1 and [stream for stream, _ in gpu.queue] == [STREAM] * 2
     assert np.allclose([each.get() for each in results], wanted, atol=1e-4)
+
+
+def test_an_index_out_of_range_raises_after_a_replay_and_after_each_of_a_callers_graph():
+    table = np.arange(6, dtype=np.float32).reshape(3, 2)
+    proto = networks.model("(int64[2] ids) => (float[2, 2] y) { y = Gather(t, ids) }", t=table)
+    model = autotune.compile(proto, "cuda")
+    device, good, bad = model.device, np.array([2, -3]), np.array([0, 3])
+    with pytest.raises(autotune.Error, match="out of range"):
+        model(bad)
+    ids = device.to_device(bad)
+    out = model(ids)
+    assert len(gpu.queue) == 1
+    with pytest.raises(autotune.Error, match="out of range"):
+        out.get()
+
+    gpu.capturing, gpu.captured = STREAM, []
+    with device.on_stream(STREAM):
+        model._executor.run_into([ids.base], [out.base])
+    gpu.capturing = None
+    for _ in range(2):
+        ids.set(bad)
+        gpu.queue += gpu.captured
+        with pytest.raises(autotune.Error, match="out of range"):
+            device.synchronize()
+        ids.set(good)
+        gpu.queue += gpu.captured
+        assert np.array_equal(out.get(), table[good])

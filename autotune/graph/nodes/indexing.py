@@ -1,4 +1,4 @@
-"""Gathers and scatters. Each is a `take`, which gives zeros for an index that is out of range."""
+"""Gathers and scatters. Each is a `take`, whose indices `index_checks` keeps in range."""
 
 import math
 from collections.abc import Sequence

@@ -1,0 +1,57 @@
+"""Turns an index that is out of range into an error.
+
+A kernel cannot raise. So a `take` that meets such an index writes the length of its axis into the
+schedule's fault word, and the host reads that word when it next waits for the device.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from autotune.devices.device import Device
+from autotune.errors import Error
+from autotune.graph.network import Call
+from autotune.ops.movement import Take
+from autotune.ops.workload import Workload
+from autotune.tensor import Array
+
+
+class IndexOutOfRange(Error):
+    """A gather was given an index beyond its axis."""
+
+
+def with_index_check(call: Call, weights: Mapping[str, Array]) -> Workload:
+    """Return the call's workload. Constant indices are checked now, and others as it runs."""
+    take = call.workload
+    if not isinstance(take, Take):
+        return take
+    if (known := weights.get(call.arguments[1])) is None:
+        return replace(take, checked=True)
+    indices, length = known.reshape(-1)[: take.inputs["indices"].size], take.data[1]
+    if indices.min() < -length or indices.max() >= length:
+        raise IndexOutOfRange(fault_message([call.nodes], length))
+    return take
+
+
+def fault_message(nodes: Iterable[list[str]], length: int) -> str:
+    """Steps whose axes are equally long write the same word, so any of them may be the one."""
+    names = " or ".join(dict.fromkeys(repr(name) for each in nodes for name in each))
+    return f"an index is out of range in the node {names}, which chooses among {length} entries"
+
+
+class FaultWord:
+    """It may outlive its model, so that dropping the model does not lose the error."""
+
+    def __init__(self, device: Device, messages: Mapping[int, str], preamble: str = "") -> None:
+        self._device, self._messages, self._preamble = device, messages, preamble
+        self._value = np.zeros(1, np.int32)
+        self.buffer = device.allocate(self._value.nbytes)
+        device.write(self.buffer, self._value)
+
+    def check(self) -> None:
+        """Wait for the device, and raise once for the runs since the last check."""
+        self._device.read(self.buffer, self._value)
+        if length := int(self._value[0]):
+            self._device.write(self.buffer, np.zeros_like(self._value))
+            raise IndexOutOfRange(self._preamble + self._messages[length])
