@@ -178,7 +178,7 @@ def _write(files: Mapping[str, Iterable[Any]], folder: Path, inputs: Sequence[Pa
             with (real / path).open("wb") as file:
                 file.writelines(pieces)
     except OSError as error:
-        raise Error(f"cannot write {error.filename or folder}: {error.strerror}") from None
+        raise Error(f"cannot write {folder}: {error.strerror}") from None
 
 
 def _is_an_export(folder: Path) -> bool:

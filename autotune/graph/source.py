@@ -42,9 +42,9 @@ class Source:
         if not self.is_file:
             return []
         _require_onnx()
-        from autotune.graph.reading import _parsed, external_files
+        from autotune.graph.reading import external_files, parse
 
-        return [self._model, *sorted(external_files(_parsed(self._model)))]
+        return [self._model, *sorted(external_files(parse(self._model)))]
 
     def read(self, shapes: "Shapes") -> "ir.Graph":
         _require_onnx()
