@@ -9,6 +9,7 @@ import typer
 from autotune.cli.model import compile_model, one_shape_set
 from autotune.dispatch import Sources, arrays
 from autotune.errors import Error
+from autotune.graph.source import Source
 from autotune.target import TargetLike
 from autotune.tensor import Array, Tensor
 
@@ -49,10 +50,21 @@ def compile_with_inputs(
     }
 
 
+def files_read(model: str, files: list[str] | None) -> list[Path]:
+    """Return the model's files and the inputs', which nothing that a command writes may replace."""
+    given = (Path(_name_and_file(flag)[1]).expanduser() for flag in files or [])
+    return [*Source(model).files, *given]
+
+
+def _name_and_file(flag: str) -> tuple[str, str]:
+    if "=" not in flag or Path(flag).is_file():
+        return "", flag
+    name, _, file = flag.partition("=")
+    return name, file
+
+
 def _input(flag: str) -> tuple[str, Array]:
-    name, _, file = (
-        ("", "", flag) if "=" not in flag or Path(flag).is_file() else flag.partition("=")
-    )
+    name, file = _name_and_file(flag)
     try:
         with Path(file).expanduser().open("rb") as opened:
             array = np.lib.format.read_array(opened)

@@ -2,18 +2,15 @@
 
 import statistics
 import time
-import urllib.parse
-import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 import typer
 
-from autotune.cli import options
+from autotune.cli import array_files, options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption
-from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_inputs
+from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_inputs, files_read
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.dispatch import log_sources
 from autotune.errors import Error
@@ -23,7 +20,6 @@ if TYPE_CHECKING:
     from autotune.graph.model import Model
 
 _TIMED_SECONDS = 1
-_LONGEST_NAME = 200  # of a file, which leaves room for a number and the suffix
 
 
 @app.command()
@@ -42,14 +38,17 @@ def run(
 ) -> None:
     """Compile a whole network, run it and time it."""
     sources = log_sources(logs, only_logs=only_logs)
+    read = files_read(model, files) if out or trace else []
+    if out:
+        array_files.require_npz_place(out, read)
     compiled, inputs = compile_with_inputs(model, files, input_shape, target, device, sources)
     results = compiled(**inputs)
     try:
         if out:
             results = results if isinstance(results, tuple) else (results,)
-            _save_all(out, dict(zip(compiled.outputs, results, strict=True)))
+            array_files.save_npz(out, dict(zip(compiled.outputs, results, strict=True)), read)
         if trace:
-            _save_each(trace, compiled.trace(**inputs))
+            array_files.save_each(trace, compiled.trace(**inputs), read)
     except OSError as error:
         raise Error(f"cannot write {error.filename or out or trace}: {error.strerror}") from None
 
@@ -69,23 +68,6 @@ def run(
     show(f"time      {duration(seconds)} on {compiled.device.info.id}")
     show(f"launches  {compiled.launches}")
     show(f"arena     {compiled.memory / 2**20:.1f} MiB")
-
-
-def _save_all(path: Path, named: dict[str, Array]) -> None:
-    """As `numpy.savez`, which would take an output named "file" for its own argument."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in named.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
-
-
-def _save_each(folder: Path, named: dict[str, Array]) -> None:
-    """A name is escaped as in a URL, since ONNX's names hold slashes."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, (name, array) in enumerate(named.items()):
-        stem = urllib.parse.quote(name, safe="")
-        stem = stem if len(stem) <= _LONGEST_NAME else f"{stem[:_LONGEST_NAME]}-{number}"
-        np.save(folder / f"{stem}.npy", array)
 
 
 def _seconds(model: "Model", inputs: dict[str, Array]) -> float:

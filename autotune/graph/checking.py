@@ -42,7 +42,7 @@ class ModelCheck:
 
         self._inputs = {name: inputs[name] for name in schedule.inputs}
         stored = _writers(schedule)
-        self._reference = Reference(model, stored)
+        self._reference = Reference(model, stored, schedule.outputs)
         self._whole = self._reference.whole(self._inputs)
         self.tensors = [name for name in stored if name in self._whole]  # in the steps' order
         self.outputs = {name: self._whole[name] for name in schedule.outputs}

@@ -7,6 +7,7 @@ no pass with what it judges.
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,21 +35,24 @@ _BYTES = {
     **dict.fromkeys(["MatMulInteger", "ConvInteger"], ((0, 2), (1, 3))),
     **dict.fromkeys(["QLinearMatMul", "QLinearConv"], ((0, 2), (3, 5), (7, 7))),
 }
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _IR_VERSION = 10  # ONNX Runtime refuses a number newer than its own, whatever the file holds
 
 
 class Reference:
-    """It computes the model's outputs, and those of the `stored` tensors that the file names."""
+    """It computes the outputs, and those of the `stored` tensors that the file names.
 
-    def __init__(self, model: Path | onnx.ModelProto, stored: Collection[str]) -> None:
-        self._model, self._stored = model, stored
+    `outputs` has a name for each of the file's, in order, since a file may list one twice.
+    """
+
+    def __init__(self, model: Path, stored: Collection[str], outputs: Collection[str]) -> None:
+        self._new_graph = partial(_Graph, model, stored, outputs)
         self._stepwise: _Graph | None = None
 
     def whole(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Compute each tensor from the model's inputs alone."""
         with _failing_clearly():
-            graph = _Graph(self._model, self._stored)
-            return graph.run(inputs)
+            return self._new_graph().run(inputs)
 
     def stepwise(self, tensors: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
         """Compute each tensor from the inputs and the stored tensors that are in `tensors`.
@@ -58,7 +62,7 @@ class Reference:
         """
         with _failing_clearly():
             if not self._stepwise:
-                self._stepwise = _Graph(self._model, self._stored)
+                self._stepwise = self._new_graph()
                 self._stepwise.cut_at_stored()
                 self._stepwise.add_nudges()
             graph = self._stepwise
@@ -73,11 +77,10 @@ class Reference:
 class _Graph:
     """A copy of the model, which is rewritten and then run."""
 
-    def __init__(self, model: Path | onnx.ModelProto, stored: Collection[str]) -> None:
-        self._folder = model.absolute().parent if isinstance(model, Path) else None
-        if isinstance(model, Path):
-            model = onnx.load(model, format="protobuf", load_external_data=False)
-        self._proto = onnx.inliner.inline_local_functions(model)
+    def __init__(self, model: Path, stored: Collection[str], outputs: Collection[str]) -> None:
+        self._folder = model.absolute().parent
+        proto = onnx.load(model, format="protobuf", load_external_data=False)
+        self._proto = onnx.inliner.inline_local_functions(proto) if proto.functions else proto
         self._proto.ir_version = _IR_VERSION
         self._session: Any = None
         self.nudges: dict[str, Any] = {}  # the scalar inputs that move an operand, and their dtypes
@@ -93,8 +96,8 @@ class _Graph:
         self._types |= {each.name: each.data_type for each in graph.initializer}
 
         self._cuts = [name for node in graph.node for name in node.output if name in stored]
-        names = [*self._cuts, *(each.name for each in graph.output)]
-        self._results = dict(zip(names, names, strict=True))  # the graph's name for each
+        self._results = {name: name for name in self._cuts}  # the graph's name for each
+        self._results |= zip(outputs, (each.name for each in graph.output), strict=True)
         self._rewrite(self._unsigned)
 
     def cut_at_stored(self) -> None:
@@ -103,8 +106,11 @@ class _Graph:
         for node in self._graph.node:
             for position, name in enumerate(node.output):
                 if name in cuts:
-                    node.output[position] = self._results[name] = f"{name} expected"
+                    node.output[position] = f"{name} expected"
                     self._add_input(name, self._types[name])
+        self._results |= {
+            k: f"{name} expected" for k, name in self._results.items() if name in cuts
+        }
 
     def add_nudges(self) -> None:
         """A value that follows from constants and shapes alone is exact, and may be a size."""
@@ -119,19 +125,20 @@ class _Graph:
     def run(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
         self._session = self._session or self._new_session()
         feeds = {each.name: tensors[each.name] for each in self._session.get_inputs()}
-        return dict(zip(self._results, self._session.run(None, feeds), strict=True))
+        names = [each.name for each in self._graph.output]
+        arrays = dict(zip(names, self._session.run(names, feeds), strict=True))
+        return {key: arrays[name] for key, name in self._results.items()}
 
     def _new_session(self) -> Any:
         del self._graph.output[:]
-        self._graph.output.extend(map(helper.make_empty_tensor_value_info, self._results.values()))
+        names = dict.fromkeys(self._results.values())
+        self._graph.output.extend(map(helper.make_empty_tensor_value_info, names))
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4  # its errors arrive as exceptions
         options.intra_op_num_threads = 1  # a pool's threads would spin while we time kernels
         options.enable_cpu_mem_arena = False
-        if self._folder:
-            setting = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(setting, str(self._folder))
+        options.add_session_config_entry(_WEIGHTS_FOLDER, str(self._folder))
         serialized = self._proto.SerializeToString()
         del self._graph.initializer[:]
         return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])

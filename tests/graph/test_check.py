@@ -97,6 +97,14 @@ def test_a_tensor_of_another_shape_is_named(tmp_path):
     assert found.fault == "y is float32 (2, 5), not float32 (2, 6)"
 
 
+def test_outputs_that_are_inputs_constants_or_listed_twice_are_compared(tmp_path):
+    ends = "float[2, 32] y, float[2, 32] x, float[2, 32] y, float[3] c"
+    proto = model(f"(float[2, 32] x) => ({ends}) {{ y = Neg(x) }}", c=(3,))
+    compiled = autotune.compile(proto, "llvm")
+    assert difference(tmp_path, compiled, proto, x=X) is None
+    assert difference(tmp_path, compiled, scaled(proto, "c", 2), x=X).tensor == "c"
+
+
 def test_a_trace_shows_unsigned_tensors_that_are_held_as_signed():
     trace = autotune.compile(quantized(), "llvm").trace(X)
     assert trace["q"].dtype == trace["r"].dtype == np.uint8
@@ -123,7 +131,7 @@ def test_a_tie_may_be_rounded_either_way_and_does_not_spread(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-def test_the_references_integer_sums_do_not_saturate(dtype):
+def test_the_references_integer_sums_do_not_saturate(tmp_path, dtype):
     body = f"""({dtype.__name__}[1, 32] x) => (int32[1, 1] sums, {dtype.__name__}[1, 1] y) {{
         sums = MatMulInteger(x, w)
         y = QLinearMatMul(x, one, zero, w, one, w_zero, scale, zero) }}"""
@@ -134,7 +142,8 @@ def test_the_references_integer_sums_do_not_saturate(dtype):
         "scale": np.float32(2**14),
     }
     x = np.full((1, 32), np.iinfo(dtype).max, dtype)
-    results = Reference(model(body, **zeros, **weights), ()).whole({"x": x})
+    path = saved(model(body, **zeros, **weights), tmp_path / "m.onnx")
+    results = Reference(path, (), ["sums", "y"]).whole({"x": x})
     exact = 32 * 127 * np.iinfo(dtype).max
     assert (results["sums"], results["y"], results["y"].dtype) == (
         exact,

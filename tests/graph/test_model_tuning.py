@@ -3,6 +3,7 @@
 import json
 from random import Random
 
+import numpy as np
 import pytest
 
 import autotune
@@ -120,6 +121,39 @@ def test_a_finalist_that_changes_the_outputs_is_dropped(
     in_network(lambda step: 2 + (step.config == incumbent))
     tune(proto, "--trials=2")
     assert config_in_use(proto) == incumbent
+
+
+def test_a_quantized_finalist_is_judged_by_its_own_steps(tune, alone, in_network, monkeypatch):
+    body = """(int8[4, 64] x) => (int8[4, 8] y) {
+        a = DequantizeLinear(x, s)  b = DequantizeLinear(w, s)  c = MatMul(a, b)
+        y = QuantizeLinear(c, s, zero) }"""
+    constants = {"s": np.float32(0.5), "zero": np.int8(0), "w": np.full((64, 8), 3, np.int8)}
+    proto, run = networks.model(body, **constants), Executor.run
+    incumbent = config_in_use(proto)
+
+    def spoiled(executor, inputs):
+        [step], [result] = executor.schedule.steps, run(executor, inputs)
+        return [result if step.config == incumbent else result + np.int8(2)]
+
+    in_network(lambda step: 2 + (step.config == incumbent))
+    with monkeypatch.context() as patch:
+        patch.setattr(Executor, "run", spoiled)
+        tune(proto, "--trials=2")
+    assert config_in_use(proto) == incumbent
+    tune(proto, "--trials=2")
+    assert config_in_use(proto) != incumbent
+
+
+def test_a_model_that_onnx_runtime_cannot_run_is_still_tuned(
+    cli, alone, in_network, softmax, tmp_path
+):
+    proto, incumbent = softmax
+    proto.opset_import.add(domain="ai.onnx.ml", version=99)
+    in_network(lambda step: 2 + (step.config == incumbent))
+    path = networks.saved(proto, tmp_path / "m.onnx")
+    status, _, err = cli("tune", "--model", path, "--target=llvm", "--trials=2")
+    assert status == 0 and "ONNX Runtime cannot run it" in err
+    assert config_in_use(path) != incumbent
 
 
 def test_an_interrupted_search_changes_no_choice(cli, alone, softmax, tmp_path, monkeypatch, home):
