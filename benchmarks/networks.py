@@ -5,8 +5,8 @@
     python benchmarks/networks.py --profile  # speed, and where our time goes
     python benchmarks/networks.py --load --arena --passes --photographs
 
-It reads the shipped logs, --logs and, with --store, the per-user store. It exits with 1 if a goal
-is missed.
+It reads the shipped logs, --logs and, with --store, the per-user store. A time is the median of
+three runs. It exits with 1 if a goal is missed.
 """
 
 import argparse
@@ -27,7 +27,8 @@ from autotune import Error, devices
 from autotune.bench import suite, wording, zoo
 from autotune.bench.comparison import EAGER
 from autotune.bench.isolation import Isolated
-from autotune.bench.runner import run_suite
+from autotune.bench.repeats import RUNS, median_results
+from autotune.bench.runner import empty_run
 from autotune.bench.timing import ROUNDS
 from autotune.bench.whole_network import random_inputs
 from autotune.cli.output import duration, show, show_table, tell
@@ -50,7 +51,6 @@ PASSES_GOAL = 13  # times as long, for ten times the nodes
 PHOTOGRAPHS = ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"]
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TIMEOUT_SECONDS = 1800
-PROCESSES = 3  # fresh ones for a time, of which the median is taken; one does for memory
 
 # Something for every pass. Each # stands for the block's number, and @ for the next one's.
 BLOCK = """
@@ -117,7 +117,7 @@ def speed_table(results):
                 *(result.name, target, result.origin or ""),
                 duration(result.seconds) if result.seconds else "failed",
                 *(duration(times[p].seconds) if p in times else "" for p in (*PEERS, EAGER)),
-                *(wording.ratio(result.ratio), wording.ratio(goal)),
+                *(wording.rounded_ratio(result.ratio), f"{goal}×"),
                 verdict(set(PEERS) <= times.keys() and result.ratio >= goal),
             ]
         )
@@ -134,17 +134,18 @@ def profile_table(results):
 
 
 def timed(benchmarks, flags):
-    def progress(number, result):
-        tell(f"{result.name}: {result.error or wording.ratio(result.ratio)}")
+    def progress(result):
+        tell(f"{result.name}: {result.error or wording.rounded_ratio(result.ratio)}")
         for peer, error in result.peer_errors.items():
             tell(f"warning: {peer} is left out: {error}")
 
     results = {}
     for name in flags.target:
-        placed = devices.require_device(TARGETS[name])
-        run = run_suite(benchmarks, *placed, flags.sources, flags.rounds, TIMEOUT_SECONDS, progress)
-        show(wording.machine(run.device))
-        results |= {(b, name): result for b, result in zip(benchmarks, run.results, strict=True)}
+        show(wording.machine(empty_run(*devices.require_device(TARGETS[name])).device))
+        medians = median_results(
+            benchmarks, TARGETS[name], flags.sources, flags.rounds, flags.runs, progress
+        )
+        results |= {(b, name): result for b, result in zip(benchmarks, medians, strict=True)}
     return results
 
 
@@ -180,7 +181,7 @@ def in_fresh_processes(network, inputs, target, flags):
     samples = {"autotune": [], "onnxruntime": []}
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "inputs.npz"), **inputs)
-        for runtime in [*samples] * (PROCESSES if flags.load else 1):
+        for runtime in [*samples] * (flags.runs if flags.load else 1):  # one does for memory
             words = [runtime, network.file(), folder, TARGETS[target], flags.store, *flags.logs]
             printed = subprocess.check_output([sys.executable, "-c", FRESH, *map(str, words)])
             samples[runtime].append(json.loads(printed))
@@ -260,7 +261,7 @@ def photographs_table(flags):
 
 
 def at_most(ours, other, words, goal):
-    ratios = map(wording.ratio, (ours / other, goal))
+    ratios = wording.rounded_ratio(ours / other), f"{goal}×"
     return [words(ours), words(other), *ratios, verdict(ours / other <= goal)]
 
 
@@ -270,7 +271,8 @@ def main():
     parser.add_argument("--target", action="append", choices=TARGETS, help="by default, both")
     parser.add_argument("--logs", action="append", default=[], help="a log or a folder of logs")
     parser.add_argument("--store", action="store_true", help="read the per-user store too")
-    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of each run")
+    parser.add_argument("--runs", type=int, default=RUNS, help="of which the median is taken")
     measures = {
         "speed": "our time and each peer's; with --memory, the default",
         "profile": "speed, and our time by kind of layer",

@@ -15,16 +15,14 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from autotune import Error, devices, paths
+from autotune import Error, devices, disk_cache
 from autotune.bench import suite, wording
-from autotune.bench.compare import compare, unmeasured
-from autotune.bench.isolation import Isolated
+from autotune.bench.repeats import RUNS, median_results
 from autotune.bench.timing import ROUNDS
 from autotune.cli.output import duration, show, show_table, tell
 from autotune.dispatch import log_sources
 
 MEAN_GOAL, LOWEST_GOAL = 1.15, 0.9
-TIMEOUT_SECONDS = 1800  # for one network
 EXPORTERS = {"dynamo": True, "script": False}
 
 
@@ -119,20 +117,17 @@ def exported(folder, pattern):
             yield path
 
 
-def measured(files, target, rounds):
+def measured(files, target, rounds, runs):
     """With no rounds, a network is only compiled and checked."""
-    for benchmark in suite.load(map(str, files)):
-        try:
-            with Isolated(TIMEOUT_SECONDS) as process:
-                sources = log_sources(store=False)
-                result = process.call(compare, benchmark, target, None, sources, rounds)
-        except Error as error:
-            result = unmeasured(benchmark, str(error))
-        outcome = wording.ratio(result.ratio) if rounds else "agrees"
+
+    def progress(result):
+        outcome = wording.rounded_ratio(result.ratio) if rounds else "agrees"
         tell(f"{result.name}: {result.error or outcome}")
         for peer, error in result.peer_errors.items():
             tell(f"warning: {peer} is left out: {error}")
-        yield result
+
+    benchmarks, sources = suite.load(map(str, files)), log_sources(store=False)
+    return median_results(benchmarks, target, sources, rounds, runs, progress)
 
 
 def reaches_goals(results):
@@ -141,7 +136,7 @@ def reaches_goals(results):
         [
             *(result.name, duration(result.seconds) if result.seconds else "failed"),
             *(duration(result.peers[p].seconds) if p in result.peers else "" for p in peers),
-            wording.ratio(result.ratio),
+            wording.rounded_ratio(result.ratio),
         ]
         for result in results
     ]
@@ -150,8 +145,9 @@ def reaches_goals(results):
     if not ratios:
         return False
     mean = statistics.geometric_mean(ratios)
-    show(f"\nGeometric mean of {len(ratios)}: {wording.ratio(mean)} (the goal is {MEAN_GOAL}×)")
-    show(f"Lowest: {wording.ratio(min(ratios))} (the goal is {LOWEST_GOAL}×)")
+    words = wording.rounded_ratio(mean)
+    show(f"\nGeometric mean of {len(ratios)}: {words} (the goal is {MEAN_GOAL}×)")
+    show(f"Lowest: {wording.rounded_ratio(min(ratios))} (the goal is {LOWEST_GOAL}×)")
     has_both_peers = all(set(peers) <= result.peers.keys() for result in results)
     return has_both_peers and mean >= MEAN_GOAL and min(ratios) >= LOWEST_GOAL
 
@@ -163,19 +159,23 @@ def main():
     parser.add_argument("--only", default="*", metavar="PATTERN", help="such as '*-dynamo'")
     parser.add_argument("--agreement", action="store_true", help="check, but do not time")
     parser.add_argument("--export", type=Path, metavar="FOLDER", help="only write the files here")
-    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of each run")
+    parser.add_argument("--runs", type=int, default=RUNS, help="of which the median is taken")
     flags = parser.parse_args()
     if flags.folder:
         files = [f for f in sorted(flags.folder.glob("*.onnx")) if fnmatchcase(f.stem, flags.only)]
     else:
-        files = list(exported(flags.export or paths.cache() / "other-networks", flags.only))
+        files = list(
+            exported(flags.export or disk_cache.private_folder("other-networks"), flags.only)
+        )
     if not files:
         parser.error("no network matches")
     if flags.export:
         return 0
     _, info = devices.require_device(flags.target)
     show(f"{info.name}, {info.target.compute_units} cores, target {flags.target}")
-    results = list(measured(files, flags.target, 0 if flags.agreement else flags.rounds))
+    rounds, runs = (0, 1) if flags.agreement else (flags.rounds, flags.runs)
+    results = measured(files, flags.target, rounds, runs)
     agreeing = sum(not result.error for result in results)
     is_fast = flags.agreement or reaches_goals(results)
     show(f"{agreeing} of {len(results)} agree with ONNX Runtime")

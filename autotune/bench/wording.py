@@ -10,6 +10,14 @@ def ratio(value: float | None) -> str:
     return "none" if value is None else f"{value:.2f}×"
 
 
+def rounded_ratio(value: float | None) -> str:
+    """For a published figure. Only two digits come out the same from one day to the next."""
+    if value is None:
+        return "none"
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:.{max(0, 1 - math.floor(math.log10(rounded)))}f}×"
+
+
 def change(logarithm: float) -> str:
     """A change of time: "+20%" is slower."""
     return f"{math.expm1(logarithm):+.0%}".replace("-", "−")

@@ -25,6 +25,8 @@ class LineUp:
         self.counts = Counter(step.workload.key for step in steps)
         self.candidates = {key: Candidate(s.template, s.config) for key, s in self.steps.items()}
         self.executors = executors
+        for executor in executors:  # random inputs may make an index that no real one would
+            executor.checks_indices = False
         self._runs = [(each, list(each.schedule.random_inputs().values())) for each in executors]
 
     def outputs(self) -> dict[str, Array]:
