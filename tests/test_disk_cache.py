@@ -1,4 +1,7 @@
 import os
+import stat
+
+import pytest
 
 from autotune import disk_cache, paths
 
@@ -25,4 +28,47 @@ def test_the_least_recently_used_entry_goes_first():
 def test_a_cache_that_cannot_be_written_is_no_error(home):
     home.write_text("a file where the folder should be")
     disk_cache.put("key", b"contents")
+    assert disk_cache.get("key") is None
+
+
+def modes():
+    folder = paths.cache()
+    return {stat.S_IMODE(each.stat().st_mode) for each in (folder, *folder.rglob("*"))}
+
+
+@pytest.mark.parametrize("is_inherited", [False, True])
+def test_only_its_user_can_enter_it(is_inherited):
+    mask = os.umask(0)
+    try:
+        if is_inherited:
+            (paths.cache() / "entries").mkdir(parents=True)
+        disk_cache.put("key", b"contents")
+    finally:
+        os.umask(mask)
+    assert modes() == {0o700, 0o600} and disk_cache.get("key") == b"contents"
+
+
+def test_another_users_folder_is_not_used(monkeypatch):
+    disk_cache.put("key", b"contents")
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    disk_cache.put("other", b"contents")
+    assert disk_cache.get("key") is None
+    assert len(list((paths.cache() / "entries").iterdir())) == 1
+
+
+@pytest.mark.parametrize("change", ["writable", "link", "pipe", "renamed"])
+def test_what_others_could_have_left_is_a_miss(tmp_path, change):
+    disk_cache.put("key", b"contents")
+    [entry] = (paths.cache() / "entries").iterdir()
+    if change == "writable":
+        entry.chmod(0o666)
+    else:
+        moved = entry.rename(tmp_path / "moved")
+        if change == "link":
+            entry.symlink_to(moved)
+        elif change == "pipe":
+            os.mkfifo(entry)
+        else:
+            disk_cache.put("other", b"other contents")
+            next(entry.parent.iterdir()).rename(entry)
     assert disk_cache.get("key") is None

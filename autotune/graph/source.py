@@ -31,6 +31,7 @@ class Source:
             raise Error(f"a model is {wanted}, not {type(model).__name__}")
         self.identity = self._identity()
         self.weight_stamps: dict[Path, str] = {}  # of each external file, when it was first seen
+        self._knows_weight_files = False
 
     @property
     def is_file(self) -> bool:
@@ -38,13 +39,15 @@ class Source:
 
     @property
     def files(self) -> list[Path]:
-        """The model's file and its external weights. It parses the model, but reads no weight."""
+        """The model's file and its external weights. It parses the model if nothing has yet."""
         if not self.is_file:
             return []
-        _require_onnx()
-        from autotune.graph.reading import external_files, parse
+        if not self._knows_weight_files:
+            _require_onnx()
+            from autotune.graph.reading import external_files, parse
 
-        return [self._model, *sorted(external_files(parse(self._model)))]
+            self.note_weight_files(sorted(external_files(parse(self._model))))
+        return [self._model, *self.weight_stamps]
 
     def read(self, shapes: "Shapes") -> "ir.Graph":
         _require_onnx()
@@ -55,6 +58,7 @@ class Source:
         return graph
 
     def note_weight_files(self, files: list[Path]) -> None:
+        self._knows_weight_files = True
         for file in files:
             self.weight_stamps.setdefault(file, stamp([file]))
 

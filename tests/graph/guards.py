@@ -3,6 +3,7 @@
 import numpy as np
 
 from autotune.devices import libraries
+from autotune.graph import serialization
 from autotune.graph.arena import ALIGNMENT
 from autotune.graph.executor import Executor
 from autotune.ops.movement import FAULT
@@ -69,6 +70,8 @@ def install(monkeypatch):
     def rehearsed(executor, inputs):
         if "guarded" not in vars(executor):
             executor.guarded = GuardedRun(executor)
+            # Most tests' models are in memory, so nothing else would take them through the cache.
+            assert serialization.loads(serialization.dumps(executor.schedule)) == executor.schedule
         device, nbytes = executor._device, executor.schedule.arena_bytes
         if nbytes:
             type(device).write(device, executor._arena, poison(nbytes))

@@ -78,6 +78,21 @@ def test_inputs_go_in_order_or_by_name_and_outputs_come_as_a_tuple():
         assert not np.shares_memory(same, a) and not np.shares_memory(y, z)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_outputs_that_are_an_input_a_constant_a_view_or_a_repeat_are_arrays_of_their_own(target):
+    graph = """(float[2, 32] x) => (float[2, 32] x, c, y, t, y, twin, y, n) {
+        y = Relu(x)  t = Transpose(y)  twin = Relu(x)  n = Neg(x)
+    }"""
+    model, y = autotune.compile(networks.model(graph, c=2 * X), target), np.maximum(X, 0)
+    wanted = [X, 2 * X, y, y.T, y, y, y, -X]
+    on_host, on_device = model(X), model(x := model.device.to_device(X))
+    for number, (here, there) in enumerate(zip(on_host, on_device, strict=True)):
+        assert np.array_equal([here, there.get()], [wanted[number]] * 2)
+        here[...] = 7
+        there.set(here)
+    assert all(map(np.array_equal, model(x.get()), wanted)) and len(model.outputs) == len(wanted)
+
+
 def test_any_host_array_will_do(layers):
     class Foreign:
         __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
