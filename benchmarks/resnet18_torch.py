@@ -104,13 +104,16 @@ def median_seconds(models, image, rounds, calls=10):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=15, help="turns that each model takes")
+    parser.add_argument(
+        "--freeze", action="store_true", help="do not check the weights on each call"
+    )
     parser.add_argument("--onnx", metavar="FILE", help="only write the original model here")
     flags = parser.parse_args()
     model, image = pretrained(), photograph(PHOTOGRAPHS[0])
     if flags.onnx:
         torch.onnx.export(model, (image,), flags.onnx, dynamo=False)
         return
-    optimized = autotune.torch.optimize(model, image)
+    optimized = autotune.torch.optimize(model, image, freeze=flags.freeze)
     print(optimized.report, end="\n\n")
     with torch.inference_mode():
         agreements = [agrees(model, optimized, name) for name in PHOTOGRAPHS]

@@ -4,8 +4,9 @@
     python benchmarks/torch_backend.py
     python benchmarks/torch_backend.py --only 'resnet*' --no-inductor
 
-Each network must agree with eager PyTorch, and be at least 1.2× as fast. Inductor runs with
-freezing, which lets it too fold and pack the weights.
+Each network must agree with eager PyTorch, and be at least 1.2× as fast. Ours is timed by default,
+when each call checks the weights, and with `freeze`. Inductor runs with freezing, which lets it too
+fold and pack the weights, and is compared with the latter.
 """
 
 import argparse
@@ -28,6 +29,17 @@ from autotune.cli.output import duration, show, show_table, tell
 
 GOAL, TOLERANCE = 1.2, 1e-3
 TIMEOUT_SECONDS = 3600  # for one network
+COLUMNS = [
+    "Network",
+    "Eager",
+    "Default",
+    "Ratio",
+    "Frozen",
+    "Ratio",
+    "Inductor",
+    "Ratio",
+    "First call",
+]
 OTHERS = [
     "efficientnet_b0",
     "convnext_tiny",
@@ -61,7 +73,8 @@ def measure(name, target, with_inductor, rounds):
     torch.manual_seed(0)
     inputs = [drawn(*each) for each in examples.items()]
     ours = torch.compile(model.eval(), backend="autotune", options={"target": target})
-    models = {"eager": model, "autotune": ours}
+    frozen = torch.compile(model, backend="autotune", options={"target": target, "freeze": True})
+    models = {"eager": model, "autotune": ours, "frozen": frozen}
     if with_inductor:
         torch._inductor.config.freezing = True
         models["Inductor"] = torch.compile(model)
@@ -84,11 +97,13 @@ def measure(name, target, with_inductor, rounds):
 
 
 def row(name, seconds, first):
-    ours, inductor = seconds["autotune"], seconds.get("Inductor")
+    eager, ours, frozen = (seconds[each] for each in ("eager", "autotune", "frozen"))
+    inductor = seconds.get("Inductor")
     return [
-        *(name, duration(ours), duration(seconds["eager"]), wording.ratio(seconds["eager"] / ours)),
-        *((duration(inductor), wording.ratio(inductor / ours)) if inductor else ("", "")),
-        " / ".join(f"{first[each]:.0f} s" for each in first if each != "eager"),
+        *(name, duration(eager), duration(ours), wording.ratio(eager / ours)),
+        *(duration(frozen), wording.ratio(eager / frozen)),
+        *((duration(inductor), wording.ratio(inductor / frozen)) if inductor else ("", "")),
+        " / ".join(f"{first[each]:.0f} s" for each in ("autotune", "Inductor") if each in first),
     ]
 
 
@@ -112,12 +127,12 @@ def main():
                 seconds, first, found = process.call(measure, name, *settings)
         except Error as error:
             tell(f"{name}: {error}")
-            rows.append([name, "failed", *[""] * 5])
+            rows.append([name, "failed", *[""] * (len(COLUMNS) - 2)])
             continue
         rows.append(row(name, seconds, first))
         tell(f"{' | '.join(rows[-1])}\n{found}\n")
         reached += seconds["eager"] / seconds["autotune"] >= GOAL
-    show_table(["Network", "Time", "Eager", "Ratio", "Inductor", "Ratio", "First call"], rows)
+    show_table(COLUMNS, rows)
     show(f"\n{reached} of {len(names)} reach {GOAL}× eager")
     return int(reached < len(names))
 

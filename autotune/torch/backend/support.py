@@ -13,6 +13,7 @@ from autotune.torch.backend.aten import TRANSLATIONS
 from autotune.torch.backend.options import Options
 from autotune.torch.backend.recording import Layout, Recording, is_pure, kind_of
 from autotune.torch.backend.translation import Translation, is_view
+from autotune.torch.backend.writer import numpy_dtype
 
 _DTYPES = {"cpu": (torch.float32,), "cuda": (torch.float32, torch.float16)}
 _OF_MASKS = (torch.int64, torch.bool)
@@ -74,9 +75,12 @@ def _refusal(recording: Recording, node: fx.Node, options: Options) -> str:
         network = lower(translation.finish(_results(node)), target)
     except Error as error:
         return str(error).replace("these nodes cannot be compiled: 1 ", "no kernel takes its ")
-    shapes = [tuple(each.shape[axis] for axis in each.order) for each in results]
-    is_alike = shapes == [view.shape for view in network.outputs.values()]
-    return "" if is_alike else "PyTorch gives it another shape than ONNX does"
+    wanted = [
+        (tuple(each.shape[axis] for axis in each.order), numpy_dtype(each.dtype).name)
+        for each in results
+    ]
+    is_alike = wanted == [(view.shape, view.dtype) for view in network.outputs.values()]
+    return "" if is_alike else "PyTorch gives it another shape or type than ONNX does"
 
 
 def _unfit(layouts: list[Layout]) -> str:

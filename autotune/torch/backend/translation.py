@@ -1,17 +1,23 @@
 """Some of a recording's nodes as an ONNX graph."""
 
+import inspect
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, cast
 
+import numpy as np
 import onnx_ir as ir
+import torch
 from torch import fx
 from torch._ops import OpOverload
 
 from autotune.errors import Error
-from autotune.torch.backend.aten import TRANSLATIONS
+from autotune.torch.backend.aten import TRANSLATIONS, UNREAD
 from autotune.torch.backend.recording import Layout, Recording, arguments, kind_of
 from autotune.torch.backend.writer import Writer
+
+# For tensors of float16, PyTorch computes these in float32, with Python's numbers unrounded.
+_WIDENED = {"add", "sub", "rsub", "mul", "div", "pow", "leaky_relu", "addmm", "baddbmm"}
 
 
 def is_view(node: fx.Node) -> bool:
@@ -72,13 +78,31 @@ class Translation:
                 raise Error("only its first result can be computed, and another is used")
             return writer.typed(results[position], layout)
         given: Any = {name: fx.map_arg(x, self._value) for name, x in arguments(node).items()}
-        assert isinstance(node.target, OpOverload)
-        keywords = [each.name for each in node.target._schema.arguments if each.kwarg_only]
-        named = {name: given.pop(name) for name in keywords}
         writer.name, writer.kind = node.name, kind_of(node)
         writer.result = layout[0] if isinstance(layout, list) else layout
         writer.operand = self._recording.layouts[node.all_input_nodes[0]]
-        result = TRANSLATIONS[writer.kind](writer, *given.values(), **named)
+        if is_widened := _needs_float32(writer.kind, writer.result.dtype, given.values()):
+            writer.result = layout._replace(dtype=torch.float32)
+            given |= {name: writer.cast(x) for name, x in given.items() if isinstance(x, ir.Value)}
+        assert isinstance(node.target, OpOverload)
+        keywords = [each.name for each in node.target._schema.arguments if each.kwarg_only]
+        named = {name: given.pop(name) for name in keywords}
+        translate = TRANSLATIONS[writer.kind]
+        try:
+            inspect.signature(translate).bind(writer, *given.values(), **named)
+        except TypeError:
+            raise Error(UNREAD) from None
+        result = translate(writer, *given.values(), **named)
+        if is_widened:
+            result = writer.cast(writer.typed(result, writer.result), layout.dtype)
         if isinstance(layout, list):
             return result if isinstance(result, list) else [result]
         return writer.typed(result, layout)
+
+
+def _needs_float32(kind: str, dtype: torch.dtype, given: Iterable[Any]) -> bool:
+    """Whether float16 would round one of the numbers that the operator is given."""
+    if kind not in _WIDENED or dtype != torch.float16:
+        return False
+    with np.errstate(over="ignore"):
+        return any(float(np.float16(x)) != x for x in given if isinstance(x, int | float))

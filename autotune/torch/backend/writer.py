@@ -60,7 +60,7 @@ class Writer:
         if given.dtype in (None, onnx_type := ir.DataType.from_numpy(wanted)):
             return given
         result = self.op("Cast", given, to=int(onnx_type))
-        result.shape = given.shape
+        result.shape, result.dtype = given.shape, onnx_type
         return result
 
     def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:

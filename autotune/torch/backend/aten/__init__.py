@@ -1,7 +1,8 @@
 """From ATen operators to ONNX nodes: a short function for each.
 
 A function takes the writer and the operator's arguments, with a value for each tensor. It serves
-every overload, and raises `Error` for a form that it cannot write.
+every overload, and raises `Error` for a form that it cannot write. It names every argument, even
+one that has no bearing on the values: an operator with any other argument is left to PyTorch.
 """
 
 import importlib
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 F = TypeVar("F", bound=Callable[..., Any])
 
 TRANSLATIONS: dict[str, Callable[..., Any]] = {}
+UNREAD = "it has an argument that no kernel reads"
 
 
 def translates(*kinds: str) -> Callable[[F], F]:

@@ -7,14 +7,14 @@ import torch
 from onnx_ir import Value
 
 from autotune.errors import Error
-from autotune.torch.backend.aten import translates
+from autotune.torch.backend.aten import UNREAD, translates
 from autotune.torch.backend.aten.movement import split, transpose
 from autotune.torch.backend.aten.products import linear
 from autotune.torch.backend.aten.reductions import layer_norm
 from autotune.torch.backend.writer import Writer, shape_of
 
 
-@translates("_scaled_dot_product_flash_attention_for_cpu", "_scaled_dot_product_flash_attention")
+@translates("_scaled_dot_product_flash_attention_for_cpu")
 def _attention(
     w: Writer,
     query: Value,
@@ -22,7 +22,7 @@ def _attention(
     value: Value,
     dropout: float = 0,
     is_causal: bool = False,
-    *_: Any,
+    *,
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> Value:
@@ -33,11 +33,39 @@ def _attention(
     return w.shaped(result, (*shape_of(query)[:3], shape_of(value)[3]))
 
 
+@translates("_scaled_dot_product_flash_attention")
+def _flash(
+    w: Writer,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout: float,
+    is_causal: bool,
+    returns_mask: bool,
+    *,
+    scale: Any,
+) -> Value:
+    """CUDA's flash attention aligns a causal mask at the lower right, unlike all the others."""
+    if is_causal and shape_of(query)[2] != shape_of(key)[2]:
+        raise Error("there is no kernel for a causal mask that is aligned at the lower right")
+    return _attention(w, query, key, value, dropout, is_causal, scale=scale)
+
+
 @translates("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention")
 def _biased(
-    w: Writer, query: Value, key: Value, value: Value, bias: Any, _: bool, *rest: Any, scale: Any
+    w: Writer,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Any,
+    returns_sums: bool,
+    dropout: float,
+    is_causal: bool,
+    returns_mask: bool = False,
+    *,
+    scale: Any,
 ) -> Value:
-    return _attention(w, query, key, value, *rest, attn_mask=bias, scale=scale)
+    return _attention(w, query, key, value, dropout, is_causal, attn_mask=bias, scale=scale)
 
 
 @translates("_native_multi_head_attention")
@@ -45,7 +73,10 @@ def _multi_head(
     w: Writer, query: Value, key: Value, value: Value, size: int, heads: int, *rest: Any
 ) -> Value:
     """The fast path of `nn.MultiheadAttention`."""
-    weight, bias, out_weight, out_bias, mask, *_, mask_type = rest
+    if len(rest) != 8:
+        raise Error(UNREAD)
+    # The two flags are about the second result, which PyTorch must compute if it is used.
+    weight, bias, out_weight, out_bias, mask, _, _, mask_type = rest
     batch, length, _ = shape_of(query)
     if query is key is value:
         projected = split(w, linear(w, query, weight, bias), size, -1)
@@ -75,11 +106,17 @@ def _masking(w: Writer, mask: Value, mask_type: int | None) -> Value:
 @translates("_transformer_encoder_layer_fwd")
 def _encoder_layer(w: Writer, x: Value, size: int, heads: int, *rest: Any) -> Value:
     """The fast path of `nn.TransformerEncoderLayer`."""
-    projections, (is_gelu, is_norm_first, epsilon), masks = rest[:4], rest[4:7], rest[15:]
+    if len(rest) != 17:
+        raise Error(UNREAD)
+    projections, (is_gelu, is_norm_first, epsilon), (mask, mask_type) = (
+        rest[:4],
+        rest[4:7],
+        rest[15:],
+    )
     first_norm, second_norm, widening, narrowing = (rest[n : n + 2] for n in (7, 9, 11, 13))
 
     def attend(x: Value) -> Value:
-        return _multi_head(w, x, x, x, size, heads, *projections, *masks)
+        return _multi_head(w, x, x, x, size, heads, *projections, mask, False, False, mask_type)
 
     def feed_forward(x: Value) -> Value:
         wide = linear(w, x, *widening)

@@ -30,15 +30,18 @@ _COMPARISONS = {
     "gt": "Greater",
     "ge": "GreaterOrEqual",
 }
+_SEEN_IN_THE_RESULT = {"dtype", "layout", "device", "non_blocking", "memory_format"}  # of a copy
 
 
 @translates(*_FUNCTIONS)
-def _function(w: Writer, *operands: Any) -> Value:
+def _function(w: Writer, x: Any, y: Any = None) -> Value:
+    operands = [x] if y is None else [x, y]
     return w.op(_FUNCTIONS[w.kind], *map(w.cast, operands))
 
 
 @translates(*_LOGICAL)
-def _logical(w: Writer, *operands: Any) -> Value:
+def _logical(w: Writer, x: Any, y: Any = None) -> Value:
+    operands = [x] if y is None else [x, y]
     if w.result.dtype != torch.bool:
         raise Error("there is no kernel for it on whole numbers")
     return w.op(_LOGICAL[w.kind], *map(w.cast, operands))
@@ -125,7 +128,9 @@ def _masked_fill(w: Writer, x: Value, mask: Value, fill: Any) -> Value:
 
 
 @translates("_to_copy", "clone")
-def _copy(w: Writer, x: Value, *, pin_memory: bool | None = None, **_: Any) -> Value:
+def _copy(w: Writer, x: Value, *, pin_memory: bool | None = None, **others: Any) -> Value:
+    for name in others.keys() - _SEEN_IN_THE_RESULT:
+        raise Error(f"no kernel reads its argument {name}")
     if pin_memory:
         raise Error("it pins memory")
     return w.cast(x)

@@ -21,7 +21,7 @@ _PAD_MODES = {
 
 
 @translates("_unsafe_view", "squeeze", "unsqueeze", "alias", "detach")
-def _reshape(w: Writer, x: Value, *_: Any) -> Value:
+def _reshape(w: Writer, x: Value, sizes_or_axes: Any = None) -> Value:
     return w.reshape(x, w.result.shape)
 
 
@@ -58,7 +58,7 @@ def transpose(w: Writer, x: Value, first: int = 0, second: int = -1) -> Value:
 
 
 @translates("expand")
-def _expand(w: Writer, x: Value, *_: Any, **__: Any) -> Value:
+def _expand(w: Writer, x: Value, sizes: Any, *, implicit: bool) -> Value:
     return w.expand(x, w.result.shape)
 
 
@@ -157,7 +157,10 @@ def _known(indices: Value) -> Any:
 
 
 @translates("embedding")
-def _embedding(w: Writer, table: Value, indices: Value, *_: Any) -> Value:
+def _embedding(
+    w: Writer, table: Value, indices: Value, padding: int, scales: bool, sparse: bool
+) -> Value:
+    """The last three arguments affect only gradients."""
     return _index_select(w, table, 0, indices)
 
 

@@ -14,14 +14,14 @@ def _product(w: Writer, left: Value, right: Value) -> Value:
 
 
 @translates("mm")
-def _mm(w: Writer, left: Value, right: Value, *_: object) -> Value:
+def _mm(w: Writer, left: Value, right: Value) -> Value:
     if (weight := constant(right)) is not None:  # most often a transposed one, which needs no copy
         return w.op("Gemm", left, w.constant(weight.T), transB=1)
     return w.op("MatMul", left, right)
 
 
 @translates("bmm")
-def _bmm(w: Writer, left: Value, right: Value, *_: object) -> Value:
+def _bmm(w: Writer, left: Value, right: Value) -> Value:
     """`matmul` has flattened the batch and the heads, which attention is recognised by."""
     whole = [w.unreshaped(each) for each in (left, right)]
     shapes = [() if each.shape is None else shape_of(each) for each in whole]
@@ -34,7 +34,7 @@ def _bmm(w: Writer, left: Value, right: Value, *_: object) -> Value:
 
 @translates("addmm", "baddbmm")
 def _add_product(
-    w: Writer, addend: Value, left: Value, right: Value, *_: object, beta: float, alpha: float
+    w: Writer, addend: Value, left: Value, right: Value, *, beta: float, alpha: float
 ) -> Value:
     product = scaled(w, (_mm if w.kind == "addmm" else _bmm)(w, left, right), alpha)
     return w.op("Add", product, scaled(w, addend, beta)) if beta else product

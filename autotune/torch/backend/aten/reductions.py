@@ -1,5 +1,6 @@
 """Operators that combine values along axes: reductions, softmax and the norms."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from onnx_ir import Value
 
 from autotune.errors import Error
-from autotune.torch.backend.aten import translates
+from autotune.torch.backend.aten import UNREAD, translates
 from autotune.torch.backend.aten.elementwise import rsqrt
 from autotune.torch.backend.writer import Writer, numpy_dtype, shape_of
 
@@ -15,12 +16,16 @@ _REDUCERS = {"sum": "ReduceSum", "mean": "ReduceMean", "amax": "ReduceMax", "ami
 
 
 @translates(*_REDUCERS)
-def _reduce(w: Writer, x: Value, axes: Any = None, keepdim: bool = False, **_: Any) -> Value:
+def _reduce(
+    w: Writer, x: Value, axes: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Value:
     return w.op(_REDUCERS[w.kind], w.cast(x), axes or None, keepdims=int(keepdim))
 
 
 @translates("linalg_vector_norm")
-def _vector_norm(w: Writer, x: Value, power: float, axes: Any, keepdim: bool, **_: Any) -> Value:
+def _vector_norm(
+    w: Writer, x: Value, power: float, axes: Any, keepdim: bool, *, dtype: Any
+) -> Value:
     if power != 2:
         raise Error("there is a kernel only for the Euclidean norm")
     wide = w.cast(x, torch.float32)
@@ -35,9 +40,10 @@ def _softmax(w: Writer, x: Value, axis: int, half_to_float: bool) -> Value:
 
 @translates("_safe_softmax")
 def safe_softmax(w: Writer, x: Value, axis: int, dtype: Any = None) -> Value:
-    """A row that is all masked gives zeros."""
-    weights = w.op("Softmax", w.cast(x), axis=axis)
-    return w.op("Where", w.op("IsNaN", weights), 0, weights)
+    """A row that is all -inf gives zeros, but a row that has a NaN gives NaN."""
+    scores = w.cast(x)
+    is_masked = w.op("Equal", w.op("ReduceMax", scores, [axis]), -math.inf)
+    return w.op("Where", is_masked, 0, w.op("Softmax", scores, axis=axis))
 
 
 @translates("native_layer_norm")
@@ -56,16 +62,33 @@ def _rms_norm(w: Writer, x: Value, shape: list[int], weight: Any, eps: float | N
 
 
 @translates("native_group_norm")
-def _group_norm(w: Writer, x: Value, weight: Any, bias: Any, *rest: Any) -> Value:
-    batch, channels, pixels, groups, eps = rest
+def _group_norm(
+    w: Writer,
+    x: Value,
+    weight: Any,
+    bias: Any,
+    batch: int,
+    channels: int,
+    pixels: int,
+    groups: int,
+    eps: float,
+) -> Value:
     grouped = w.reshape(x, (batch, groups, channels // groups, pixels))
     result = layer_norm(w, grouped, [channels // groups, pixels], None, None, eps)
     return _affine(w, w.reshape(result, shape_of(x)), weight, bias)
 
 
 @translates("_native_batch_norm_legit_no_training", "_batch_norm_no_update")
-def _batch_norm(w: Writer, x: Value, weight: Any, bias: Any, *rest: Any) -> Value:
-    mean, variance, *_, eps = rest
+def _batch_norm(
+    w: Writer,
+    x: Value,
+    weight: Any,
+    bias: Any,
+    mean: Value,
+    variance: Value,
+    momentum: float,
+    eps: float,
+) -> Value:
     dtype = numpy_dtype(w.result.dtype)
     scale = weight or w.constant(np.ones(shape_of(mean), dtype))
     shift = bias or w.constant(np.zeros(shape_of(mean), dtype))
@@ -75,10 +98,12 @@ def _batch_norm(w: Writer, x: Value, weight: Any, bias: Any, *rest: Any) -> Valu
 @translates("native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit")
 def _any_batch_norm(w: Writer, x: Value, weight: Any, bias: Any, *rest: Any) -> Value:
     """An instance norm arrives as one in training mode, with a batch of 1 and no statistics."""
-    *statistics, is_training, _, eps = rest
+    if len(rest) not in (3, 5):
+        raise Error(UNREAD)
+    mean, variance, is_training, momentum, eps = (None, None, *rest)[-5:]
     if not is_training:
-        return _batch_norm(w, x, weight, bias, *statistics, eps)
-    if any(statistics) or shape_of(x)[0] != 1:
+        return _batch_norm(w, x, weight, bias, mean, variance, momentum, eps)
+    if mean or variance or shape_of(x)[0] != 1:
         raise Error("it is in training mode")
     result = layer_norm(w, x, list(shape_of(x)[2:]), None, None, eps)
     return _affine(w, result, weight, bias)

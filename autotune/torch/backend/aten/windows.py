@@ -6,13 +6,23 @@ from typing import Any
 from onnx_ir import Value
 
 from autotune.errors import Error
-from autotune.torch.backend.aten import translates
+from autotune.torch.backend.aten import UNREAD, translates
 from autotune.torch.backend.writer import Writer, shape_of
 
 
 @translates("convolution")
-def _convolution(w: Writer, x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
-    stride, padding, dilation, is_transposed, output_padding, groups = rest
+def _convolution(
+    w: Writer,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    is_transposed: bool,
+    output_padding: Any,
+    groups: int,
+) -> Value:
     rank = len(shape_of(weight)) - 2
     geometry = _geometry(rank, stride, padding) | {"dilations": _each(rank, dilation)}
     if is_transposed:
@@ -25,6 +35,8 @@ def _convolution(w: Writer, x: Value, weight: Value, bias: Value | None, *rest: 
 def _deformable(
     w: Writer, x: Value, weight: Value, offset: Value, mask: Value, *rest: Any
 ) -> Value:
+    if len(rest) != 10:
+        raise Error(UNREAD)
     bias, *steps, groups, offset_groups, has_mask = rest
     geometry = _geometry(2, steps[:2], steps[2:4]) | {"dilations": steps[4:]}
     inputs = x, weight, offset, bias, mask if has_mask else None
@@ -32,15 +44,24 @@ def _deformable(
 
 
 @translates("max_pool2d_with_indices", "max_pool3d_with_indices")
-def _max_pool(w: Writer, x: Value, taps: Any, stride: Any, padding: Any, *rest: Any) -> Value:
-    dilation, ceil_mode = rest
+def _max_pool(
+    w: Writer, x: Value, taps: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Value:
     more = {"dilations": _each(_rank(w), dilation), "ceil_mode": int(ceil_mode)}
     return _pool(w, "MaxPool", x, taps, stride, padding, **more)
 
 
 @translates("avg_pool2d", "avg_pool3d")
-def _average_pool(w: Writer, x: Value, taps: Any, stride: Any, padding: Any, *rest: Any) -> Value:
-    ceil_mode, counts_padding, divisor = rest
+def _average_pool(
+    w: Writer,
+    x: Value,
+    taps: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Value:
     if divisor is not None:
         raise Error("there is no kernel for divisor_override")
     more = {"ceil_mode": int(ceil_mode), "count_include_pad": int(counts_padding)}

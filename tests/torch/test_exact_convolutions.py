@@ -1,0 +1,86 @@
+"""The backend and `optimize` keep Winograd out of the convolutions where it would show."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from autotune.torch.examples import Example
+from autotune.torch.sensitivity import exact_sites
+from tests.torch.compiled import agrees, compile
+from tests.torch.networks import replace_all
+
+pytestmark = pytest.mark.usefixtures("fresh_dynamo")
+
+
+class Two(nn.Module):
+    def __init__(self, end, channels=4):
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(channels, channels, 3, bias=False) for _ in range(2))
+        self.end = end
+
+    def forward(self, x):
+        return self.end(self.second(self.first(x * 2 - 1).relu_()))
+
+
+def broken(y):
+    torch._dynamo.graph_break()
+    return y > 0
+
+
+def through_a_slice(y):
+    whole = torch.ones(2, *y.shape)
+    whole[1] = y
+    return whole.log()
+
+
+@pytest.mark.parametrize(
+    ("end", "is_exact"),
+    [
+        (lambda y: F.max_pool2d(F.gelu(y) / 3, 2) ** 2, False),
+        (lambda y: nn.BatchNorm2d(4).eval()(y).softmax(1), False),
+        (lambda y: (y @ y).sqrt() + torch.zeros_like(y).round(), False),
+        (lambda y: y.relu().mean(1) > 0, True),
+        (lambda y: torch.ones(1) / y.clamp(min=1e-8), True),
+        (lambda y: y.abs_().sqrt_(), True),
+        (lambda y: y.long(), True),
+        (lambda y: y.argmax(1), True),
+        (F.instance_norm, True),
+        (through_a_slice, True),
+    ],
+)
+def test_values_are_followed_through_the_example(end, is_exact):
+    with torch.no_grad():
+        sites = exact_sites(Two(end), Example.of(torch.randn(1, 4, 8, 8)))
+    assert sites == {name: ["conv2d 4"] for name in ["first", "second"][: 1 + is_exact]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("end", "options", "second"),
+    [
+        (torch.relu, {}, None),
+        (torch.relu, {"precision": "exact"}, "exact"),
+        (lambda y: y.abs().sqrt(), {}, "exact"),
+        (lambda y: y.relu().flatten().sign(), {}, "exact"),  # which PyTorch runs
+        (broken, {}, "exact"),
+    ],
+)
+def test_the_backend_chooses(end, options, second):
+    model = Two(end).eval()
+    found = agrees(compile(model, **options), model, torch.randn(1, 4, 8, 8))
+    assert [each.precision for each in found.workloads if each.op == "conv2d"] == ["exact", second]
+
+
+@pytest.mark.slow
+def test_optimize_keeps_zeros_and_a_bad_pixel_in_place():
+    model, x = Two(lambda y: y != 0, channels=32), torch.rand(1, 32, 24, 24)
+    x[..., 5:18, 6:19] = 0.5
+    fast = replace_all(model, x)
+    assert [each.precision for each in fast.report.workloads] == ["exact", "exact"]
+    with torch.no_grad():
+        assert torch.equal(fast(x), model(x)) and not model(x).all()
+        x[0, 0, 2, 2] = torch.nan
+        assert torch.equal(fast.first(x).isnan(), model.first(x).isnan())
+    relaxed = replace_all(Two(torch.relu), torch.randn(1, 4, 8, 8))
+    assert [each.precision for each in relaxed.report.workloads] == ["exact", None]
