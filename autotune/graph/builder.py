@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from autotune.errors import Error
+from autotune.graph.budget import Budget
 from autotune.graph.network import Call, Network
-from autotune.graph.view import View
-from autotune.ops import movement
-from autotune.ops.elementwise import elementwise
+from autotune.graph.view import View, broadcast
+from autotune.ops import arguments, functions, movement
+from autotune.ops.elementwise import Elementwise, elementwise
 from autotune.ops.epilogue import is_number
 from autotune.ops.workload import Workload
 from autotune.target import Target
@@ -22,11 +23,12 @@ from autotune.templates import templates_for
 from autotune.tensor import Array, Tensor
 
 _MOST_PIECES = 32  # of one concat, which keeps its arguments within every device's limit
+_CHUNK = 1 << 16  # elements that are folded at a time, so that their float64 copies stay small
 
 
 class Builder:
-    def __init__(self, target: Target) -> None:
-        self.network, self.target = Network(), target
+    def __init__(self, target: Target, budget: Budget) -> None:
+        self.network, self.target, self.budget = Network(), target, budget
         self.nodes: list[str] = []  # those being lowered
         self._results: dict[tuple[Workload, tuple[str, ...]], View] = {}
         self._computable: set[Workload] = set()
@@ -68,24 +70,28 @@ class Builder:
     def dense(self, view: View) -> View:
         if view.is_dense:
             return view
-        return self.copy(view) if (array := self.known(view)) is None else self.constant(array)
+        if (array := self.known(view)) is None or not self._affords(view.tensor):
+            return self.copy(view)
+        return self.constant(array)
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
-        if math.prod(shape) != view.size:
+        if math.prod(shape) != view.size or min(shape, default=0) < 0:
             raise Error(f"a tensor of shape {view.shape} cannot have the shape {tuple(shape)}")
         return view.reshaped(shape) or self.reshape(self.dense(view), shape)
 
     def apply(self, function: str, *operands: View | float, dtype: str | None = None) -> View:
         """One row of the table of functions, with broadcasting. `dtype` is the result's."""
         views = [each for each in operands if isinstance(each, View)]
-        shape = np.broadcast_shapes(*(view.shape for view in views))
+        for view in views:
+            arguments.dtype(view.dtype, arguments.MOVABLE)
+        shape = broadcast(*(view.shape for view in views))
         leader = max(views, key=lambda view: (self.known(view) is None, view.size))
         order, read, names = leader.expanded(shape).order, list[View](), list[str | float]()
         for each in operands:
             if not isinstance(each, View):
                 each = self.constant(np.array(each, views[-1].dtype))
             array = self.known(each) if each.size == 1 and each is not leader else None
-            if array is not None and array.dtype.kind == "f" and is_number(array.item()):
+            if array is not None and array.dtype.kind == "f" and _is_literal(array.item()):
                 names.append(array.item())
             else:
                 read += [laid] if (laid := each.expanded(shape).permuted(order)) not in read else []
@@ -93,9 +99,9 @@ class Builder:
         step = function, names, dtype or views[-1].dtype
         workload = elementwise([self._operand(view) for view in read], [step])
         buffers = [view.buffer for view in read]
-        if all(buffer in self.network.weights for buffer in buffers):
-            folded = workload.reference(*(self.network.weights[buffer] for buffer in buffers))
-            result = self.constant(folded.astype(workload.output.dtype))
+        if all(name in self.network.weights for name in buffers) and self._affords(workload.output):
+            with self.budget.timing():
+                result = self.constant(self._folded(workload, read))
         else:
             result = self.call_on(workload, buffers)
         return self.reshape(result, read[0].shape).unpermuted(order)
@@ -133,6 +139,31 @@ class Builder:
         result = self.call(workload, *(piece.permuted(order) for piece in pieces))
         return self.reshape(result, shape).unpermuted(order)
 
+    def _affords(self, tensor: Tensor) -> bool:
+        """Whether a new constant fits the budget, which it is then taken from."""
+        if fits := self.budget.allows(tensor.nbytes):
+            self.budget.nbytes -= tensor.nbytes
+        return fits
+
+    def _folded(self, workload: Elementwise, operands: list[View]) -> Array:
+        arrays = [view.read(self.network.weights[view.buffer]) for view in operands]
+        result, done = np.empty(workload.output.size, workload.output.dtype), 0
+        # An iterator of one array would not give tuples, so the first is there twice.
+        chunks = np.nditer(
+            [arrays[0], *arrays], ["external_loop", "buffered"], order="C", buffersize=_CHUNK
+        )
+        for first, *pieces in chunks:
+            named = dict(zip(workload.inputs, pieces, strict=True))
+            with np.errstate(over="ignore"):
+                result[done : done + first.size] = functions.evaluate(workload.steps, named, "a0")
+            done += first.size
+        return result
+
     def _operand(self, view: View) -> tuple[object, ...]:
         axes = list(zip(view.shape, view.strides, strict=True)) or [(1, 0)]
         return view.dtype, self.network.buffers[view.buffer].size, view.offset, axes
+
+
+def _is_literal(number: float) -> bool:
+    """A step with -0.0 would compare equal to one with 0.0, and so share its kernel."""
+    return is_number(number) and (number != 0 or math.copysign(1, number) > 0)

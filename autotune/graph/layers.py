@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from autotune import ops
 from autotune.errors import Error
+from autotune.graph.budget import Budget
 from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes.convolutions import transposed
 from autotune.graph.nodes.reductions import REDUCERS, softmax_axis
@@ -23,15 +24,17 @@ from autotune.templates.template import MAX_ELEMENTS
 
 
 def layers_in(graph: ir.Graph, on_left_out: Callable[[str], None]) -> list[Workload]:
-    fold_constants(graph)
+    fold_constants(graph, Budget.of(graph))
     workloads, others = [], Counter[str]()
-    for node in map(Node, graph):
-        if node.kind not in _READERS:
+    for given in graph:
+        if (node := Node(given)).kind not in _READERS:
             others[node.kind] += 1
             continue
         try:
+            if "fault" in given.meta:
+                raise Error(given.meta["fault"])
             workloads.append(_within_limits(_READERS[node.kind](node)))
-        except (Error, ValueError, TypeError) as error:  # the last two for a malformed node
+        except Error as error:
             on_left_out(f"Left out {node.kind} {node.name!r}: {error}")
     if others:
         counts = ", ".join(f"{count} {kind}" for kind, count in others.most_common())

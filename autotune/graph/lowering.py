@@ -1,16 +1,13 @@
 """From an ONNX graph to a network of fused calls."""
 
-import importlib
-import pkgutil
-
 import onnx_ir as ir
 
 from autotune.errors import Error
-from autotune.graph import nodes
+from autotune.graph.budget import Budget
 from autotune.graph.builder import Builder
 from autotune.graph.network import Network
 from autotune.graph.node import Node, tensor_of
-from autotune.graph.nodes import LOWERINGS
+from autotune.graph.nodes import LOWERINGS, lowered
 from autotune.graph.passes.activations import recognise_activations
 from autotune.graph.passes.attention import recognise_attention
 from autotune.graph.passes.batch_norms import fold_batch_norms
@@ -25,10 +22,7 @@ from autotune.graph.reading import MissingWeights, constant
 from autotune.graph.view import View
 from autotune.target import Target
 
-for _module in pkgutil.iter_modules(nodes.__path__, f"{nodes.__name__}."):
-    importlib.import_module(_module.name)
-
-_FOLDED = ("Shape", "Size", "ConstantOfShape", "Range")  # wherever the sizes are known
+_FOLDED = ("Shape", "Size", "Range")  # wherever the sizes are known
 
 
 class Unsupported(Error):
@@ -36,13 +30,13 @@ class Unsupported(Error):
 
 
 def lower(graph: ir.Graph, target: Target, precision: str | None = None) -> Network:
-    fold_constants(graph)
+    fold_constants(graph, budget := Budget.of(graph))
     recognise_dequantized(graph)
     fold_batch_norms(graph)
     recognise_layer_norms(graph)
     if target.is_cpu:  # on a GPU, the tiled products are the safer choice
         recognise_attention(graph)
-    network = _Lowering(graph, builder := Builder(target)).network()
+    network = _Lowering(graph, builder := Builder(target, budget)).network()
     for rewrite in recognise_activations, fuse_epilogues, fuse_elementwise:
         rewrite(network)
         network.prune()
@@ -88,39 +82,21 @@ class _Lowering:
             self._blocked.update(node.outputs)
             return
         try:
-            if node.kind in _FOLDED:
-                node.result()
-            if node.kind not in LOWERINGS:
-                raise Error("")
-            for value in unknown:
-                raise Error(f"the shape of its input {value.name!r} is not known")
             if "fault" in given.meta:
                 raise Error(given.meta["fault"])
+            if node.kind in _FOLDED and "unfolded" not in given.meta:
+                node.result()
+            if node.kind not in LOWERINGS:
+                raise Error(given.meta.get("unfolded", ""))
+            for value in unknown:
+                raise Error(f"the shape of its input {value.name!r} is not known")
             self._builder.nodes = node.names
-            self._store(node, self._results(node), needed)
+            inputs = [value and self._view(value) for value in node.inputs]
+            self._views |= lowered(self._builder, node, inputs, needed)
         except MissingWeights:
             raise
-        except (Error, ValueError, TypeError, LookupError) as error:  # or a malformed attribute
+        except Error as error:
             self._refused.setdefault((node.kind, str(error)), []).append(node.name)
-
-    def _results(self, node: Node) -> list[View]:
-        if node.outputs[0].name and not node.result().size:
-            raise Error("its result is empty")
-        inputs = [value and self._view(value) for value in node.inputs]
-        results = LOWERINGS[node.kind](self._builder, node, *inputs)
-        return [results] if isinstance(results, View) else results
-
-    def _store(self, node: Node, results: list[View], needed: set[ir.Value]) -> None:
-        for position, value in enumerate(node.outputs):
-            if value in needed:
-                if position >= len(results):
-                    raise Error(f"its output {value.name!r} cannot be computed")
-                view, wanted = results[position], node.result(position)
-                if view.tensor != wanted or not view.size:
-                    raise Error(
-                        f"no kernel gives it a {wanted.dtype} result of shape {wanted.shape}"
-                    )
-                self._views[value] = view
 
     def _view(self, value: ir.Value) -> View:
         if value not in self._views:

@@ -1,5 +1,6 @@
 """An ONNX node, as passes and lowering read it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,11 +45,24 @@ class Node:
             raise Error("the shape of its result is not known until it runs")
         return tensor
 
+    def require_shape(self, position: int, *shapes: Sequence[int]) -> None:
+        """The input, unless it is absent, must have one of the shapes."""
+        if (value := self.input(position)) is None:
+            return
+        if (shape := self.tensor(position).shape) not in map(tuple, shapes):
+            raise Error(f"its input {value.name!r} needs the shape {tuple(shapes[0])}, not {shape}")
+
     def attribute(self, name: str, default: Any = None) -> Any:
         if name not in self._attributes:
             return default
         value = self._attributes[name].value
         return list(value) if isinstance(value, tuple) else value
+
+    def axis(self, given: int) -> int:
+        """Return an axis of the first input, counted from the front."""
+        if not -(rank := len(self.tensor(0).shape)) <= given < rank:
+            raise Error(f"its input, of rank {rank}, has no axis {given}")
+        return given % rank
 
     def numbers(self, position: int, attribute: str = "") -> list[Any]:
         """A constant input, which older operator sets had as an attribute; empty if absent."""
@@ -57,6 +71,19 @@ class Node:
         if (array := constant(value)) is None:
             raise Error(f"its input {value.name!r} must be a constant")
         return list(array.ravel().tolist())
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def inputs_of(node: ir.Node) -> list[ir.Value]:
+    """Return its inputs, and what the graphs in its attributes read from outside themselves."""
+    graphs = subgraphs(node)
+    inner = [each for graph in graphs for each in graph.all_nodes()]
+    own = [each for graph in graphs for each in (graph, *graph.subgraphs())]
+    values = [*node.inputs, *(value for each in inner for value in each.inputs)]
+    return list(dict.fromkeys(v for v in values if v is not None and v.graph not in own))
 
 
 def rewrite(
@@ -82,5 +109,5 @@ def producer(value: ir.Value | None, *kinds: str) -> ir.Node | None:
 def scalar(value: ir.Value | None) -> float | None:
     """The value of a constant that has one element."""
     tensor = tensor_of(value)
-    array = constant(value) if tensor and tensor.size == 1 else None
+    array = constant(value) if tensor and tensor.size == 1 and tensor.dtype != "object" else None
     return None if array is None else float(array.item())

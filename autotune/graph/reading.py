@@ -46,6 +46,8 @@ def _parsed(source: Path | onnx.ModelProto) -> ir.Graph:
         graph.opset_imports[""] = graph.opset_imports.pop("ai.onnx")
     if "" not in graph.opset_imports or not graph.outputs:
         raise ValueError("it has no graph of standard operators")
+    for body in graph.subgraphs():
+        body.opset_imports.update(graph.opset_imports)
     named = [*graph.inputs, *(each for n in graph for each in (n, *n.inputs, *n.outputs))]
     if any(isinstance(getattr(each, "name", None), bytes) for each in named):
         raise ValueError("a name in it is not UTF-8")  # protobuf hands those over undecoded

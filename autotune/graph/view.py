@@ -2,12 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from autotune.errors import Error
 from autotune.ops.elementwise import merged_axes
 from autotune.tensor import Array, Shape, Tensor
+
+
+def broadcast(*shapes: Sequence[int]) -> Shape:
+    sizes = [set(each) - {1} for each in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(each) > 1 for each in sizes):
+        raise Error(f"the shapes {' and '.join(str(tuple(s)) for s in shapes)} do not broadcast")
+    return tuple(max(each, default=1) for each in reversed(sizes))
 
 
 class View(NamedTuple):
@@ -68,6 +77,8 @@ class View(NamedTuple):
         return self.permuted([*range(self.rank - 2), -1, -2])
 
     def expanded(self, shape: Sequence[int]) -> Self:
+        if broadcast(self.shape, shape) != tuple(shape):
+            raise Error(f"the shape {self.shape} does not broadcast to {tuple(shape)}")
         own = [stride if n > 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)]
         return self._replace(shape=tuple(shape), strides=(*[0] * (len(shape) - self.rank), *own))
 

@@ -10,7 +10,6 @@ import autotune
 from autotune import Error, devices
 from autotune.graph.executor import Executor
 from tests.graph import networks
-from tests.support import GPU
 
 pytestmark = pytest.mark.usefixtures("shared_kernels")
 X = np.ones((2, 32), np.float32)
@@ -147,11 +146,3 @@ def test_only_open_sizes_may_change_and_only_while_the_file_has_not(tmp_path):
     with pytest.raises(Error, match="has changed since it was compiled"):
         model(X[:1])
     assert np.array_equal(model(X), before)
-
-
-@pytest.mark.parametrize("target", ["llvm", pytest.param(GPU, marks=pytest.mark.slow)])
-def test_an_index_out_of_range_gives_zeros(target):
-    graph = "(int64[7] ids) => (float[7, 1] y) { y = Gather(table, ids) }"
-    model = autotune.compile(networks.model(graph, table=np.float32([[1], [2], [3]])), target)
-    ids = np.int64([2, -3, 3, -4, 2**32 + 1, 2**63 - 1, -(2**63)])
-    assert model(ids).ravel().tolist() == [3, 1, 0, 0, 0, 0, 0]

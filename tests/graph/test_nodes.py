@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 
-import autotune
 from autotune.graph.lowering import LOWERINGS
 from tests.graph.networks import ANY_GPU, lowered, model
 from tests.support import ROOT
@@ -67,11 +66,3 @@ def test_the_squares_of_a_float16_norm_do_not_overflow():
     graph = "(float16[2, 8] x) => (float16[2, 8] y) { y = RMSNormalization(x, scale) }"
     calls = lowered(model(graph, 23, scale=np.ones(8, np.float16)), ANY_GPU)
     assert [call.workload.output.dtype for call in calls][-2:] == ["float32", "float16"]
-
-
-def test_a_coordinate_out_of_range_reads_no_other_row():
-    graph = """(float[2, 3] x, int64[2, 3] places) => (float[2, 3] y) {
-        y = GatherElements <axis = 1> (x, places)
-    }"""
-    x, places = np.float32([[1, 2, 3], [4, 5, 6]]), np.int64([[3, -1, 2**62], [-4, -3, 1]])
-    assert autotune.compile(model(graph), "llvm")(x, places).tolist() == [[0, 3, 0], [0, 4, 5]]

@@ -1,20 +1,74 @@
 """From ONNX nodes to calls: a short function for each kind of node."""
 
-from collections.abc import Callable
+import importlib
+import pkgutil
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import onnx_ir as ir
+
+from autotune.errors import Error
+from autotune.graph.builder import Builder
+from autotune.graph.node import Node
 from autotune.graph.view import View
+from autotune.tensor import Shape
 
 Lowering = Callable[..., View | list[View]]
 
 LOWERINGS: dict[str, Lowering] = {}
+# For the kinds whose shape ONNX's inference gets wrong. None leaves it to that.
+SHAPES: dict[str, Callable[[Node], Shape | None]] = {}
 
 
 def lowers(*kinds: str) -> Callable[[Any], Any]:
     """The function takes the builder, the node, and a view or None for each input."""
+    return _registering(LOWERINGS, kinds)
 
-    def register(function: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(kinds, function))
+
+def shapes(*kinds: str) -> Callable[[Any], Any]:
+    """The function takes the node, and returns the shape of its results."""
+    return _registering(SHAPES, kinds)
+
+
+def _registering(table: dict[str, Any], kinds: Sequence[str]) -> Callable[[Any], Any]:
+    def register(function: Any) -> Any:
+        table.update(dict.fromkeys(kinds, function))
         return function
 
     return register
+
+
+def lowered(
+    b: Builder, node: Node, inputs: Sequence[View | None], needed: Collection[ir.Value]
+) -> dict[ir.Value, View]:
+    """Add the node's calls, and return a view for each of its outputs that is needed."""
+    if node.outputs[0].name and not node.result().size:
+        raise Error("its result is empty")
+    for value, view in zip(node.inputs, inputs, strict=True):
+        if value and view and not view.size and not _may_be_empty(node, value, view):
+            raise Error(f"its input {value.name!r} is empty")
+    given = LOWERINGS[node.kind](b, node, *inputs)
+    results, views = [given] if isinstance(given, View) else given, {}
+    for position, value in enumerate(node.outputs):
+        if value in needed:
+            if position >= len(results):
+                raise Error(f"its output {value.name!r} cannot be computed")
+            view, wanted = results[position], node.result(position)
+            if view.tensor != wanted or not view.size:
+                raise Error(f"no kernel gives it a {wanted.dtype} result of shape {wanted.shape}")
+            views[value] = view
+    return views
+
+
+def _may_be_empty(node: Node, value: ir.Value, view: View) -> bool:
+    """An empty input may be a list of no axes or sizes, a piece of a whole, or a placeholder."""
+    if node.kind in ("Concat", "ConstantOfShape"):
+        return True
+    if node.kind == "Attention":
+        return value in node.inputs[4:6]  # the past
+    is_list = view.tensor == ((0,), "int64") or node.kind in ("Resize", "Pad", "CastLike")
+    return is_list and value is not node.inputs[0]
+
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

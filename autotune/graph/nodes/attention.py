@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autotune import ops
+from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
@@ -28,14 +29,22 @@ def _recognised(
 def _attention(b: Builder, node: Node, *inputs: View) -> list[View]:
     query, key, value, mask, past_key, past_value, lengths = (*inputs, *[None] * 4)[:7]
     assert query and key and value
+    if {query.rank, key.rank, value.rank} not in ({3}, {4}):
+        raise Error("its queries, keys and values need 3 dimensions each, or 4")
     if is_flat := query.rank == 3:
-        heads = (node.attribute(f"{name}_num_heads") for name in ("q", "kv", "kv"))
+        heads = (node.attribute(f"{name}_num_heads", 1) for name in ("q", "kv", "kv"))
         query, key, value = (
             b.reshape(view, (*view.shape[:2], n, view.shape[2] // n)).permuted((0, 2, 1, 3))
             for view, n in zip((query, key, value), heads, strict=True)
         )
+    if bool(past_key) != bool(past_value):
+        raise Error("it needs both past keys and past values, or neither")
     if past_key and past_value:
-        key, value = b.concat([past_key, key], 2), b.concat([past_value, value], 2)
+        key, value = _appended(b, past_key, key), _appended(b, past_value, value)
+    wanted = query.shape[0], math.gcd(query.shape[1], key.shape[1]), value.shape[2], query.shape[3]
+    if key.shape != wanted or value.shape[:2] != wanted[:2]:
+        raise Error(f"its heads, {query.shape}, {key.shape} and {value.shape}, do not fit together")
+    node.require_shape(6, query.shape[:1])
     hides = [node.attribute(f"{side}_window_size", -1) for side in ("left", "right")]
     causal, mask = bool(node.attribute("is_causal")), mask and _additive(b, mask, key)
     if lengths or (causal and past_key) or max(hides) >= 0:
@@ -43,6 +52,8 @@ def _attention(b: Builder, node: Node, *inputs: View) -> list[View]:
         past = past_key.shape[2] if past_key else 0
         for seen in _seen(b, query.shape[2], key.shape[2], past, lengths, *hides):
             mask = b.apply("where", seen, mask or _constant(b, 0, key), _constant(b, -np.inf, key))
+    if mask:
+        mask.expanded((*query.shape[:3], key.shape[2]))  # which fails unless it broadcasts
     scale = node.attribute("scale", query.shape[3] ** -0.5)
     if node.attribute("softcap") or len(node.outputs) > 3:
         result, *scores = _written_out(b, node, query, key, value, mask, scale, causal)
@@ -52,12 +63,20 @@ def _attention(b: Builder, node: Node, *inputs: View) -> list[View]:
     return [result, key, value, *scores]
 
 
+def _appended(b: Builder, past: View, new: View) -> View:
+    if past.rank != 4 or past.shape[:2] + past.shape[3:] != new.shape[:2] + new.shape[3:]:
+        raise Error(f"its past, {past.shape}, does not fit {new.shape}")
+    return b.concat([past, new], 2) if past.size else new
+
+
 def _constant(b: Builder, values: Any, like: View) -> View:
     return b.constant(np.asarray(values, like.dtype))
 
 
 def _additive(b: Builder, mask: View, key: View) -> View:
     """The keys past its end are hidden."""
+    if not mask.rank or mask.shape[-1] > key.shape[2]:
+        raise Error(f"its mask, {mask.shape}, does not fit {key.shape[2]} keys")
     if mask.dtype == "bool":
         mask = b.apply("where", mask, _constant(b, 0, key), _constant(b, -np.inf, key))
     rest = np.full((*mask.shape[:-1], key.shape[2] - mask.shape[-1]), -np.inf)
@@ -133,12 +152,16 @@ def _attended(
 def _rotary(
     b: Builder, node: Node, x: View, cos: View, sin: View, positions: View | None = None
 ) -> View:
+    if x.rank not in (3, 4) or cos.shape != sin.shape or cos.rank != (2 if positions else 3):
+        raise Error(f"its input, {x.shape}, and its tables, {cos.shape}, do not fit together")
     if is_flat := x.rank == 3:
-        heads = node.attribute("num_heads")
+        if not (heads := node.attribute("num_heads")):
+            raise Error("it lacks the attribute num_heads")
         x = b.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)).permuted((0, 2, 1, 3))
     if positions:
         cos, sin = (b.take(t, 0, b.reshape(positions, (positions.size, 1))) for t in (cos, sin))
-    half = cos.shape[-1]
+    if 2 * (half := cos.shape[-1]) > x.shape[3]:
+        raise Error(f"its tables are for heads of at least {2 * half}, not {x.shape[3]}")
     # The two of a pair lie along a new axis, after the frequencies' or before it.
     axis, pair, one = (
         (4, (half, 2), (half, 1)) if node.attribute("interleaved") else (3, (2, half), (1, half))

@@ -18,6 +18,8 @@ def transposed(node: Node, *, is_channels_last: bool = False, bias: bool = False
     strides, dilations = (node.attribute(name, [1] * rank) for name in ("strides", "dilations"))
     extras, mode = node.attribute("output_padding", [0] * rank), node.attribute("auto_pad", "")
     pads = [0] * 2 * rank if mode == "VALID" else node.attribute("pads", [0] * 2 * rank)
+    if len(node.result().shape) != len(data) or len(pads) != 2 * rank:
+        raise Error("its output_shape or its pads do not fit its input")
     if mode.startswith("SAME") or node.attribute("output_shape"):
         sizes = zip(data[2:], weight[2:], strides, dilations, extras, strict=True)
         wholes = [(size - 1) * s + (taps - 1) * d + 1 + extra for size, taps, s, d, extra in sizes]

@@ -34,6 +34,13 @@ def _expand(b: Builder, node: Node, x: View, *_: View) -> View:
     return x.expanded(node.result().shape)
 
 
+@lowers("ConstantOfShape")
+def _filled(b: Builder, node: Node, _: View) -> View:
+    value = node.attribute("value")
+    fill = b.constant(np.zeros((), np.float32) if value is None else value.numpy())
+    return b.reshape(fill, ()).expanded(node.result().shape)
+
+
 @lowers("Slice")
 def _slice(b: Builder, node: Node, x: View, *_: View) -> View:
     starts, ends = node.numbers(1, "starts"), node.numbers(2, "ends")
@@ -103,6 +110,8 @@ def _pad(
         fill = b.constant(np.array(node.attribute("value", 0), x.dtype))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         x = x.sliced(axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
+        if not x.size:
+            raise Error("its negative pads remove all of its input")
         widths = max(before, 0), max(after, 0)
         if mode == "constant":
             x = padded(b, x, axis, widths, fill)

@@ -2,13 +2,11 @@
 
 import math
 
-import numpy as np
-
 from autotune import ops
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
-from autotune.graph.view import View
+from autotune.graph.view import View, broadcast
 
 
 @lowers("MatMul")
@@ -37,7 +35,7 @@ def product(b: Builder, data: View, weight: View) -> View:
         laid = data.permuted(order)
         result = b.call(ops.dense((data.size // k, k), (n, k), dtype=data.dtype), laid, weight)
         return b.reshape(result, (*laid.shape[:-1], n)).unpermuted(order)
-    batch = np.broadcast_shapes(data.shape[:-2], weight.shape[:-2])
+    batch = broadcast(data.shape[:-2], weight.shape[:-2])
     count = math.prod(batch)
     workload = ops.batch_matmul((count, m, k), (count, n, k), dtype=data.dtype)
     result = b.call(workload, data.expanded((*batch, m, k)), weight.expanded((*batch, n, k)))

@@ -56,7 +56,7 @@ def _recurrent(
 ) -> list[View]:
     cell, activations, count = _CELLS[node.kind]
     bias, _, *given, peepholes = (*others, *[None] * 5)[:5]
-    directions, gates, size = recurrent.shape
+    directions, gates, size = _checked_sizes(node)
     if is_batch_first := node.attribute("layout"):
         x, given = x.permuted((1, 0, 2)), [each and each.permuted((1, 0, 2)) for each in given]
     length, batch, _ = x.shape
@@ -85,6 +85,20 @@ def _recurrent(
     sequence = _stacked(b, sequences).permuted((2, 1, 0, 3) if is_batch_first else (1, 0, 2, 3))
     last = [_stacked(b, each) for each in zip(*finals, strict=True)]
     return [sequence, *(each.permuted((1, 0, 2)) if is_batch_first else each for each in last)]
+
+
+def _checked_sizes(node: Node) -> tuple[int, int, int]:
+    """Return the number of directions, of gates' values and of hidden values."""
+    data, recurrent = node.tensor(0).shape, node.tensor(2).shape
+    if len(data) != 3 or len(recurrent) != 3:
+        raise Error("its input and its weights need 3 dimensions")
+    directions, size = 1 + (node.attribute("direction") == "bidirectional"), recurrent[2]
+    gates = size * (4 if node.kind == "LSTM" else 3)
+    state = (data[0], directions, size) if node.attribute("layout") else (directions, data[1], size)
+    weights = (directions, gates, data[2]), (directions, gates, size), (directions, 2 * gates)
+    for position, shape in (*enumerate(weights, start=1), (5, state), (6, state)):
+        node.require_shape(position, shape)
+    return directions, gates, size
 
 
 def _parts(view: View, count: int, axis: int = -1) -> list[View]:

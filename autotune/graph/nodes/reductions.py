@@ -33,7 +33,9 @@ def _norm(b: Builder, node: Node, x: View, *_: View) -> View:
 
 @lowers("LpNormalization")
 def _unit_length(b: Builder, node: Node, x: View) -> View:
-    is_sum = node.attribute("p", 2) == 1
+    if (p := node.attribute("p", 2)) not in (1, 2):
+        raise Error(f"its p is {p}, not 1 or 2")
+    is_sum = p == 1
     terms = b.apply("abs", x) if is_sum else _squares(b, x)
     total = reduced(b, terms, "sum", [node.attribute("axis", -1)])
     length = total if is_sum else b.apply("sqrt", total)
@@ -49,13 +51,14 @@ def _squares(b: Builder, x: View) -> View:
 
 def _axes(node: Node, x: View) -> Sequence[int]:
     every = () if node.attribute("noop_with_empty_axes") else range(x.rank)
-    return node.numbers(1, "axes") or every
+    return sorted(set(map(node.axis, node.numbers(1, "axes")))) or every
 
 
 @lowers("CumSum")
 def _running_sum(b: Builder, node: Node, x: View, _: View) -> View:
     """Hillis and Steele's scan: each round adds what lies twice as far back as the last."""
-    [axis] = node.numbers(1)
+    node.require_shape(1, (), (1,))
+    axis = node.axis(*node.numbers(1))
     places, zero = range(x.shape[axis]), b.constant(np.zeros((), x.dtype))
     way = places[::-1] if node.attribute("reverse") else places
 
@@ -175,6 +178,10 @@ def _group_norm(b: Builder, node: Node, x: View, scale: View, bias: View) -> Vie
     groups = node.attribute("num_groups")
     grouped = b.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     result = b.reshape(_normalized(b, node, grouped, range(2, grouped.rank)), x.shape)
+    if node.opset < 21 and scale.size == groups:  # a scale and a bias for each group
+        scale, bias = (
+            b.reshape(v, (v.size, 1)).expanded(grouped.shape[1:3]) for v in (scale, bias)
+        )
     return b.apply("add", b.apply("mul", result, _by_channel(b, scale, x)), _by_channel(b, bias, x))
 
 
@@ -186,13 +193,22 @@ def _rms_norm(b: Builder, node: Node, x: View, scale: View) -> View:
 
 @lowers("BatchNormalization")
 def _batch_norm(b: Builder, node: Node, x: View, *statistics: View) -> View:
-    if node.attribute("training_mode"):
+    if is_training(node):
         raise Error("it is in training mode")
+    if not node.attribute("spatial", 1):
+        raise Error("it has statistics for each pixel")
     scale, bias, mean, variance = (cast(b, each, "float32") for each in statistics)
     factor = b.apply("div", scale, _deviation(b, node, variance))
     shift = b.apply("sub", bias, b.apply("mul", mean, factor))
     scaled = b.apply("mul", x, _by_channel(b, factor, x))
     return b.apply("add", scaled, _by_channel(b, shift, x))
+
+
+def is_training(batch_norm: Node) -> bool:
+    """Until operator set 14, further outputs said so."""
+    return bool(
+        batch_norm.attribute("training_mode") or any(v.name for v in batch_norm.outputs[1:])
+    )
 
 
 def _deviation(b: Builder, node: Node, variance: View) -> View:

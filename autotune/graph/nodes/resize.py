@@ -1,67 +1,117 @@
-"""Resize, one axis at a time, with indices and weights worked out at compile time."""
+"""Resize, one axis at a time, with indices and weights worked out at compile time.
+
+Sizes and places are in float32, as in ONNX Runtime and PyTorch. The scale 0.7 is stored as a
+little less, so exact arithmetic would make 6 pixels of 10 where they make 7.
+"""
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
-from autotune.graph.nodes import lowers
+from autotune.graph.nodes import lowers, shapes
 from autotune.graph.view import View
-from autotune.tensor import Array
+from autotune.templates.template import MAX_ELEMENTS
+from autotune.tensor import Array, Shape
 
+_TIE = 1e-6  # ONNX Runtime takes a place this near to a half for a tie
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
 
 
-@lowers("Resize")
+class _Stretch(NamedTuple):
+    length: int
+    outputs: int
+    scale: np.float32
+
+
+def _stretches(node: Node) -> list[_Stretch]:
+    """Return what it does to each axis."""
+    shape = node.tensor(0).shape
+    axes = [node.axis(each) for each in node.attribute("axes", range(len(shape)))]
+    scales = node.numbers(1, "scales") if node.opset < 11 else node.numbers(2)
+    given, lengths = scales or node.numbers(3), np.float32([shape[axis] for axis in axes])
+    if len(given) != len(axes) or not all(0 < each <= MAX_ELEMENTS for each in given):
+        raise Error(f"it needs a positive scale or size for each of {len(axes)} axes")
+    if not all(shape):
+        raise Error("its input is empty")
+    factors = np.float32(scales) if scales else np.float32(given) / lengths
+    counts = lengths * factors if scales else given
+    policy = node.attribute("keep_aspect_ratio_policy", "stretch")
+    if policy != "stretch" and not scales:
+        factors[:] = factors.min() if policy == "not_larger" else factors.max()
+        counts = (lengths * factors).astype(float) + 0.5
+    stretches = [_Stretch(length, length, np.float32(1)) for length in shape]
+    for axis, count, factor in zip(axes, counts, factors, strict=True):
+        if factor != 1:  # float32 does not hold every length
+            stretches[axis] = _Stretch(shape[axis], int(count), factor)
+    return stretches
+
+
+@shapes("Resize", "Upsample")
+def _shape(node: Node) -> Shape | None:
+    factors = node.inputs[1:] if node.opset < 11 else node.inputs[2:]
+    if any(value is not None and value.const_value is None for value in factors):
+        return None
+    return tuple(each.outputs for each in _stretches(node))
+
+
+@lowers("Resize", "Upsample")
 def _resize(b: Builder, node: Node, x: View, *_: View) -> View:
-    if node.opset < 11:
-        raise Error("it needs operator set 11 or later")
-    axes = node.attribute("axes", range(x.rank))
-    if not (scales := node.numbers(2)):
-        scales = [size / x.shape[axis] for axis, size in zip(axes, node.numbers(3), strict=True)]
-        if (policy := node.attribute("keep_aspect_ratio_policy", "stretch")) != "stretch":
-            scales = [min(scales) if policy == "not_larger" else max(scales)] * len(scales)
+    stretches, mode = _stretches(node), node.attribute("mode", "nearest")
+    if node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise Error("it has the coordinate_transformation_mode tf_crop_and_resize")
+    if node.result().shape == x.shape:  # both runtimes copy, whatever the scales
+        return x
     # The innermost axis is the slowest to take along, so it goes first, while there is least of it.
-    for axis, scale in reversed(list(zip(axes, scales, strict=True))):
-        length, count = x.shape[axis], node.result().shape[axis]
-        places = np.round(_places(node, length, count, scale), 9)
-        if np.array_equal(places, np.arange(length)):
+    for axis, stretch in reversed(list(enumerate(stretches))):
+        if stretch.scale == 1:
             continue
-        if node.attribute("mode", "nearest") == "nearest":
-            rounded = _ROUNDINGS[node.attribute("nearest_mode", "round_prefer_floor")](places)
-            indices, weights = rounded[:, None], []
+        b.budget.require(64 * max(stretch.length, stretch.outputs))  # for the tables
+        places = _places(node, *stretch).astype(float)
+        if mode == "nearest":
+            indices, weights = _rounding(node, stretch)(places)[:, None], []
         else:
-            indices, shares = _filter(node, places, length, scale)
+            indices, shares = _filter(node, places, stretch.length, float(stretch.scale))
             weights = [b.constant(shares.astype(np.float32))]
-        x = b.take(x, axis, b.constant(indices.clip(0, length - 1).astype(np.int64)), *weights)
+        indices = indices.clip(0, stretch.length - 1).astype(np.int64)
+        x = b.take(x, axis, b.constant(indices), *weights)
     return x
 
 
-def _places(node: Node, length: int, count: int, scale: float) -> Array:
-    """Where each output lies in the input."""
-    outputs = np.arange(count)
+def _rounding(node: Node, stretch: _Stretch) -> Callable[[Array], Array]:
+    if node.opset < 11:
+        return np.ceil if stretch.scale < 1 else np.floor
+    return _ROUNDINGS[node.attribute("nearest_mode", "round_prefer_floor")]
+
+
+def _places(node: Node, length: int, count: int, scale: np.float32) -> Array:
+    """Return where each output lies in the input."""
+    outputs = np.arange(count, dtype=np.float32)
     centred = (outputs + 0.5) / scale - 0.5
-    match mode := node.attribute("coordinate_transformation_mode", "half_pixel"):
+    default = "asymmetric" if node.opset < 11 else "half_pixel"
+    match mode := node.attribute("coordinate_transformation_mode", default):
         case "half_pixel":
             return centred
         case "pytorch_half_pixel":
             return centred * (count > 1)
         case "half_pixel_symmetric":
-            return centred + length / 2 * (1 - count / (scale * length))
+            offset = length / 2 * (1 - count / (scale * length))
+            return (offset + (outputs.astype(float) + 0.5) / scale - 0.5).astype(np.float32)
         case "align_corners":
             return outputs * (length - 1) / (count - 1 or 1)
         case "asymmetric":
             return outputs / scale
         case "tf_half_pixel_for_nn":
-            return centred + 0.5
+            return (outputs + 0.5) / scale
     raise Error(f"it has the coordinate_transformation_mode {mode}")
 
 

@@ -7,7 +7,7 @@ from autotune import ops
 from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
-from autotune.graph.nodes import lowers
+from autotune.graph.nodes import lowers, shapes
 from autotune.graph.nodes.convolutions import convolved
 from autotune.graph.nodes.elementwise import cast
 from autotune.graph.view import View
@@ -16,6 +16,7 @@ from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.pooling import Window, pool
+from autotune.tensor import Shape
 
 CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -49,6 +50,10 @@ def window_steps(node: Node, taps: Sequence[int]) -> tuple[list[int], ...]:
     strides = list(arguments.integers("strides", node.attribute("strides", [1] * rank), minimum=1))
     dilations, mode = node.attribute("dilations", [1] * rank), node.attribute("auto_pad", "NOTSET")
     pads = [0] * 2 * rank if mode == "VALID" else node.attribute("pads", [0] * 2 * rank)
+    if {len(sizes), len(strides), len(dilations), len(pads) / 2} != {rank}:
+        raise Error(f"its window, strides, dilations and pads need {len(sizes)} dimensions")
+    if node.attribute("kernel_shape", list(taps)) != list(taps):
+        raise Error(f"its kernel_shape is not that of its weight, {list(taps)}")
     if mode in ("SAME_UPPER", "SAME_LOWER"):
         totals = list(map(_same_padding, sizes, taps, strides, dilations))
         less, more = [n // 2 for n in totals], [n - n // 2 for n in totals]
@@ -133,6 +138,19 @@ def _conv(b: Builder, node: Node, x: View, weight: View, bias: View | None = Non
     if bias:
         result = b.apply("add", result, b.reshape(bias, (s.filters, 1, 1)))
     return b.reshape(result, node.result().shape)
+
+
+@shapes("MaxPool", "AveragePool")
+def _pooled_shape(node: Node) -> Shape:
+    """With ceil_mode, a last window counts only if it starts before the end of the data."""
+    shape, taps = node.tensor(0).shape, node.attribute("kernel_shape")
+    sizes, steps = [], window_steps(node, taps)
+    for size, count, stride, dilation, before, after in zip(shape[2:], taps, *steps, strict=True):
+        room = before + size + after - (count - 1) * dilation - 1
+        last = -(-room // stride) if node.attribute("ceil_mode") else room // stride
+        is_dropped = node.attribute("ceil_mode") and last * stride >= before + size
+        sizes.append(max(last if is_dropped else last + 1, 0))
+    return *shape[:2], *sizes
 
 
 @lowers("MaxPool", "AveragePool")

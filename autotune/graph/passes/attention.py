@@ -28,7 +28,7 @@ def _recognise(last: ir.Node) -> None:
         if (node := producer(value, "Mul", "Div")) is not None:
             for position in (1, 0) if node.op_type == "Mul" else (1,):
                 other, factor = node.inputs[1 - position], scalar(node.inputs[position])
-                if factor and tensor_of(other) == tensor_of(value):
+                if factor and _is_moderate(factor) and tensor_of(other) == tensor_of(value):
                     absorbed.insert(0, node)
                     return other, factor if node.op_type == "Mul" else 1 / factor
         return value, 1
@@ -65,7 +65,7 @@ def _recognise(last: ir.Node) -> None:
         return
     if shapes[3] != shape or max(shapes[0][-1], shapes[2][-1]) > _LARGEST_HEAD:
         return
-    if Node(last).result().dtype == "float32" and math.isfinite(scale) and abs(scale) < 1e30:
+    if Node(last).result().dtype == "float32":
         is_needless = (array := constant(mask)) is not None and not array.any()
         inputs = [queries, keys, values, None if is_needless else mask]
         rewrite(
@@ -86,6 +86,11 @@ def _finds_masked_rows(test: ir.Node, scores: ir.Value | None) -> bool:
     is_of_rows = top.inputs[0] is scores and _shape(test.outputs[0]) == (*_shape(scores)[:-1], 1)
     keeps_axes = Node(top).attribute("keepdims", 1) == 1
     return is_of_rows and keeps_axes and scalar(test.inputs[1]) == -math.inf
+
+
+def _is_moderate(factor: float) -> bool:
+    """Whether it can be applied at another place without overflowing or losing small values."""
+    return 1e-6 <= abs(factor) <= 1e6
 
 
 def _shape(value: ir.Value | None) -> tuple[int, ...]:

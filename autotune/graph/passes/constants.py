@@ -1,46 +1,191 @@
 """Works out every shape from the inputs alone, and every value that does not depend on theirs."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-from onnx import helper, numpy_helper
 
-from autotune.graph.node import Node, scalar, tensor_of
+from autotune.errors import Error
+from autotune.graph.budget import Budget, OverBudget
+from autotune.graph.evaluation import Known, evaluate, has_known_inputs, known
+from autotune.graph.inference import infer
+from autotune.graph.node import Node, inputs_of, scalar, subgraphs
 from autotune.graph.passes.dequantized import is_quantized_weight
-from autotune.graph.reading import MissingWeights, constant, one_line
-
-_SMALL = 1024  # elements; only a tensor this small is taken to hold shapes or axes
-_LARGEST = 1 << 29  # elements; a larger result is not worth holding in place of its making
-_MOST_ITERATIONS = 10_000
-_READ_ONLY_THE_TYPE = {("Shape", 0), ("Size", 0), ("CastLike", 1), ("EyeLike", 0)}
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+from autotune.graph.reading import MissingWeights, constant
 
 
-def fold_constants(graph: ir.Graph) -> None:
-    """One walk, in order. A node that ONNX rejects gets the reason as its `meta["fault"]`."""
-    for value in graph.initializers.values():
-        _set_constant(value, value.const_value)
-    for node in graph:
-        with suppress(MissingWeights):  # only compiling needs them, and it reads them again
-            if node.domain or not (_inline_branch(node, graph) or _fold(node)):
-                continue
-            for position in range(len(node.inputs)):
-                node.replace_input_with(position, None)
-            graph.remove(node)
+def fold_constants(graph: ir.Graph, budget: Budget) -> None:
+    """Walk the graph once, in order.
+
+    A malformed node gets the reason as its `meta["fault"]`, and a node that reads only constants
+    but has to stay gets it as `meta["unfolded"]`.
+    """
+    _Folding(budget).fold(graph)
+
+
+class _Folding:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._held: dict[ir.Value, int] = {}  # the bytes of each result that is still needed
+
+    def fold(self, graph: ir.Graph) -> None:
+        _adopt_initializers(graph)
+        for node in graph:
+            if not node.domain and self._folds(node, graph):
+                self._remove(node, graph)
+
+    def _folds(self, node: ir.Node, graph: ir.Graph) -> bool:
+        stage = "fault"
+        try:
+            if _adopt_constant(node) or _inline_branch(node, graph):
+                return True
+            infer(node)
+            if not _is_computable(node) or is_quantized_weight(node):
+                return False
+            stage = "unfolded"
+            self._compute(node)
+        except MissingWeights:  # only compiling needs them, and it reads them again
+            return False
+        except Error as error:
+            node.meta[stage] = str(error)
+            return False
+        return True
+
+    def _compute(self, node: ir.Node) -> None:
+        named = [value for value in node.outputs if value.name]
+        if node.op_type == "If":
+            results = self._run(_branch(node), [])
+        elif node.op_type in ("Loop", "Scan"):
+            results = self._loop(Node(node)) if node.op_type == "Loop" else self._scan(Node(node))
+        else:
+            results = evaluate(node, self._budget)
+        self._hold(list(node.outputs) if subgraphs(node) else named, results)
+
+    def _run(self, body: ir.Graph, inputs: list[Known]) -> list[Known]:
+        if self._budget.seconds <= 0:
+            raise OverBudget("time")
+        seconds = self._budget.seconds
+        with self._budget.timing():
+            _adopt_initializers(body)
+            self._hold(body.inputs, inputs)
+            for node in body:
+                if node.domain or not _is_computable(node):
+                    raise Error(f"its {Node(node).kind} cannot be computed at compile time")
+                if not _adopt_constant(node):
+                    if not subgraphs(node):  # the shapes in a body may change as it runs
+                        infer(node)
+                    self._compute(node)
+            self._budget.seconds = seconds  # the time of its nodes is counted once, by this block
+        results = [each for each in map(known, body.outputs) if each is not None]
+        if len(results) < len(body.outputs):
+            raise Error("nothing computes an output of its body")
+        return results
+
+    def _loop(self, node: Node) -> list[Known]:
+        if (count := scalar(node.input(0))) is None:
+            raise Error("it needs a count of iterations")
+        self._budget.spend_iterations(int(count))
+        goes_on, states = scalar(node.input(1)) != 0, _known(node.inputs[2:])
+        steps: list[list[Known]] = []
+        while goes_on and len(steps) < count:
+            given = [np.array(len(steps), np.int64), np.array(True), *states]
+            condition, *results = self._run(node.attribute("body"), given)
+            goes_on, states = bool(np.all(condition)), results[: len(states)]
+            self._append(steps, results[len(states) :])
+        return [*states, *map(_stacked, zip(*steps, strict=True))]
+
+    def _scan(self, node: Node) -> list[Known]:
+        ways = [
+            f"scan_{end}_{way}" for end in ("input", "output") for way in ("axes", "directions")
+        ]
+        if node.opset < 9 or any(any(node.attribute(name, [])) for name in ways):
+            raise Error("only a scan forwards along the first axis is computed at compile time")
+        given, count = _known(node.inputs), node.attribute("num_scan_inputs")
+        states, scanned = given[:-count], given[-count:]
+        self._budget.spend_iterations(len(scanned[0]))
+        steps: list[list[Known]] = []
+        for slices in zip(*scanned, strict=True):
+            results = self._run(node.attribute("body"), [*states, *map(np.asarray, slices)])
+            states = results[: len(states)]
+            self._append(steps, results[len(states) :])
+        return [*states, *map(_stacked, zip(*steps, strict=True))]
+
+    def _append(self, steps: list[list[Known]], results: list[Known]) -> None:
+        """The results of all iterations are held twice while they are stacked."""
+        steps.append(results)
+        self._budget.require(2 * len(steps) * sum(map(_nbytes, results)))
+
+    def _hold(self, values: Sequence[ir.Value], results: list[Known]) -> None:
+        if len(values) != len(results):
+            raise Error(f"it has {len(results)} values for {len(values)} names")
+        self._budget.require(sum(map(_nbytes, results)))
+        for value, result in zip(values, results, strict=True):
+            self._release(value)
+            if isinstance(result, list):
+                value.meta["items"] = result
+            else:
+                _set_constant(value, ir.tensor(result))
+            self._held[value] = _nbytes(result)
+            self._budget.nbytes -= self._held[value]
+
+    def _release(self, value: ir.Value) -> None:
+        if value in self._held:
+            self._budget.nbytes += self._held.pop(value)
+            value.const_value = None
+            value.meta.pop("items", None)
+
+    def _remove(self, node: ir.Node, graph: ir.Graph) -> None:
+        """Free the results that no other node reads."""
+        nodes = [node, *(each for body in subgraphs(node) for each in body.all_nodes())]
+        values = [value for each in nodes for value in (*each.inputs, *each.outputs) if value]
+        for each in nodes:
+            for position in range(len(each.inputs)):
+                each.replace_input_with(position, None)
+        graph.remove(node)
+        for value in values:
+            if not value.uses() and not (value.is_graph_output() and value.graph is graph):
+                self._release(value)
+
+
+def _is_computable(node: ir.Node) -> bool:
+    outer = (value for value in inputs_of(node) if value not in node.inputs)
+    return has_known_inputs(node) and all(
+        value.const_value is not None or "items" in value.meta for value in outer
+    )
+
+
+def _known(values: Sequence[ir.Value | None]) -> list[Known]:
+    return [each for value in values if value and (each := known(value)) is not None]
+
+
+def _nbytes(result: Known) -> int:
+    return sum(each.nbytes for each in result) if isinstance(result, list) else result.nbytes
+
+
+def _stacked(results: Sequence[Known]) -> Known:
+    if len({np.shape(each) for each in results}) > 1:
+        raise Error("its iterations give results of different shapes")
+    return np.stack(results)
+
+
+def _branch(node: ir.Node) -> ir.Graph:
+    condition = constant(Node(node).input(0))
+    name = "then_branch" if condition is not None and condition.all() else "else_branch"
+    branch = Node(node).attribute(name)
+    if not isinstance(branch, ir.Graph) or len(branch.outputs) != len(node.outputs):
+        raise Error(f"its {name} must be a graph with as many outputs as it has")
+    return branch
 
 
 def _inline_branch(node: ir.Node, graph: ir.Graph) -> bool:
     """Put the branch that an If takes after it, where the walk comes next."""
-    if node.op_type != "If" or (condition := scalar(node.inputs[0])) is None:
+    if node.op_type != "If" or scalar(Node(node).input(0)) is None:
         return False
-    branch = node.attributes["then_branch" if condition else "else_branch"].as_graph()
+    branch = _branch(node)
     nodes, results = list(branch), list(branch.outputs)
     branch.outputs.clear()
     branch.remove(nodes)
-    for value in branch.initializers.values():
-        _set_constant(value, value.const_value)
+    _adopt_initializers(branch)
     for result, output in zip(results, node.outputs, strict=True):
         nodes.append(ir.node("Identity", [result], outputs=[ir.Value(name=output.name)]))
         ir.convenience.replace_all_uses_with(output, nodes[-1].outputs[0], True)
@@ -48,78 +193,18 @@ def _inline_branch(node: ir.Node, graph: ir.Graph) -> bool:
     return True
 
 
-def _fold(node: ir.Node) -> bool:
-    if node.op_type == "Constant" and "value" in node.attributes:
-        _set_constant(node.outputs[0], node.attributes["value"].as_tensor())
-        return True
-    read = _read_by(node)
-    if not all(map(tensor_of, read)):
-        return False  # the shapes that the file stores are all there is to go by
-    model = _alone(node, read)
-    _infer(node, model, read)
-    sizes = [tensor.size for tensor in map(tensor_of, node.outputs) if tensor]
-    is_endless = node.op_type == "Loop" and (scalar(node.inputs[0]) or np.inf) > _MOST_ITERATIONS
-    if node.op_type.startswith(_RANDOM) or is_endless or max(sizes, default=0) > _LARGEST:
+def _adopt_constant(node: ir.Node) -> bool:
+    """Its tensor is not read, as it may lie in another file."""
+    value = node.attributes.get("value") if node.op_type == "Constant" else None
+    if value is None or value.type != ir.AttributeType.TENSOR or len(node.outputs) != 1:
         return False
-    if is_quantized_weight(node):
-        return False
-    typed = [v for n, v in enumerate(node.inputs) if (node.op_type, n) in _READ_ONLY_THE_TYPE]
-    if not all(value.const_value is not None or value in typed for value in read):
-        return False
-    feeds = {}
-    for value in read:
-        shape, dtype = tensor_of(value) or ((), "")
-        is_known = value.const_value is not None and (value not in typed or len(node.inputs) > 1)
-        feeds[str(value.name)] = (
-            constant(value) if is_known else np.broadcast_to(np.zeros((), dtype), shape)
-        )
-    from onnx.reference import ReferenceEvaluator  # slow to import, and often not needed
-
-    # Whatever the evaluator cannot do stays a node.
-    with suppress(Exception), np.errstate(all="ignore"):
-        results = [
-            ir.tensor(np.asarray(each)) for each in ReferenceEvaluator(model).run(None, feeds)
-        ]
-        for value, result in zip((v for v in node.outputs if v.name), results, strict=True):
-            _set_constant(value, result)
-        return True
-    return False
+    _set_constant(node.outputs[0], value.as_tensor())
+    return True
 
 
-def _read_by(node: ir.Node) -> list[ir.Value]:
-    """Its inputs, and what the graphs in its attributes read from outside themselves."""
-    graphs = [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-    inner = [each for graph in graphs for each in graph.all_nodes()]
-    own = [each for graph in graphs for each in (graph, *graph.subgraphs())]
-    values = [*node.inputs, *(value for each in inner for value in each.inputs)]
-    return list(dict.fromkeys(v for v in values if v is not None and v.graph not in own))
-
-
-def _alone(node: ir.Node, read: list[ir.Value]) -> onnx.ModelProto:
-    inputs = [ir.serde.serialize_value(value) for value in read]
-    outputs = [helper.make_empty_tensor_value_info(each.name) for each in node.outputs if each.name]
-    graph = helper.make_graph([ir.serde.serialize_node(node)], "alone", inputs, outputs)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", Node(node).opset)])
-
-
-def _infer(node: ir.Node, model: onnx.ModelProto, read: list[ir.Value]) -> None:
-    for output in node.outputs:
-        output.shape = None
-    for value in read:
-        if (tensor := tensor_of(value)) and tensor.size <= _SMALL:
-            with suppress(MissingWeights):
-                if (array := constant(value)) is not None:
-                    model.graph.initializer.append(numpy_helper.from_array(array, value.name))
-    try:
-        inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        node.meta["fault"] = one_line(error).rpartition("Error] ")[2]
-        return
-    for output, info in zip(
-        (v for v in node.outputs if v.name), inferred.graph.output, strict=True
-    ):
-        output.type = ir.serde.deserialize_type_proto_for_type(info.type)
-        output.shape = ir.serde.deserialize_type_proto_for_shape(info.type)
+def _adopt_initializers(graph: ir.Graph) -> None:
+    for value in graph.initializers.values():
+        _set_constant(value, value.const_value)
 
 
 def _set_constant(value: ir.Value, tensor: ir.TensorProtocol | None) -> None:

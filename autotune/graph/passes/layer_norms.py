@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from autotune.graph.node import Node, producer, rewrite, scalar, tensor_of
+from autotune.ops.epilogue import is_number
 
 
 def recognise_layer_norms(graph: ir.Graph) -> None:
@@ -16,7 +17,7 @@ def recognise_layer_norms(graph: ir.Graph) -> None:
         spread, small = sorted(add.inputs, key=lambda value: scalar(value) is not None)
         mean, variance = producer(sub.inputs[1], "ReduceMean"), producer(spread, "ReduceMean")
         square = variance and producer(variance.inputs[0], "Pow", "Mul")
-        if mean is None or variance is None or square is None or scalar(small) is None:
+        if mean is None or variance is None or square is None or not is_number(scalar(small)):
             continue
         data, (base, other) = sub.inputs[0], square.inputs
         is_square = scalar(other) == 2 if square.op_type == "Pow" else other is base
@@ -36,4 +37,4 @@ def _axes(mean: ir.Node) -> list[int]:
         return []
     if (axes := node.input(1)) is not None and axes.const_value is None:
         return []
-    return sorted(axis % len(node.tensor(0).shape) for axis in node.numbers(1, "axes"))
+    return sorted({axis % len(node.tensor(0).shape) for axis in node.numbers(1, "axes")})

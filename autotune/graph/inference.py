@@ -1,0 +1,50 @@
+"""The types and shapes of one node's results."""
+
+from contextlib import suppress
+
+import onnx
+import onnx_ir as ir
+from onnx import helper, numpy_helper
+
+from autotune.errors import Error
+from autotune.graph.node import Node, inputs_of, tensor_of
+from autotune.graph.node_checks import check_node
+from autotune.graph.nodes import SHAPES
+from autotune.graph.reading import MissingWeights, constant, one_line
+
+_SMALL = 1024  # elements; only a tensor this small is taken to hold shapes or axes
+
+
+def infer(node: ir.Node) -> None:
+    """Give the node's results their types and shapes, or raise an `Error` that says its fault."""
+    if not all(map(tensor_of, inputs_of(node))):
+        check_node(node)
+        return  # the shapes that the file stores are all there is to go by
+    for output in node.outputs:
+        output.shape = None
+    check_node(node)
+    model = alone(node)
+    for value in inputs_of(node):
+        if (tensor := tensor_of(value)) and tensor.size <= _SMALL:
+            with suppress(MissingWeights):
+                if (array := constant(value)) is not None:
+                    model.graph.initializer.append(numpy_helper.from_array(array, value.name))
+    try:
+        inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        raise Error(one_line(error).rpartition("Error] ")[2]) from None
+    # ONNX's own rule for these differs from the runtimes'.
+    shape = SHAPES[node.op_type](Node(node)) if node.op_type in SHAPES else None
+    named = (value for value in node.outputs if value.name)
+    for output, info in zip(named, inferred.graph.output, strict=True):
+        output.type = ir.serde.deserialize_type_proto_for_type(info.type)
+        own = ir.serde.deserialize_type_proto_for_shape(info.type)
+        output.shape = own if shape is None else ir.Shape(shape)
+
+
+def alone(node: ir.Node) -> onnx.ModelProto:
+    """Return a model of this node only."""
+    inputs = [ir.serde.serialize_value(value) for value in inputs_of(node)]
+    outputs = [helper.make_empty_tensor_value_info(each.name) for each in node.outputs if each.name]
+    graph = helper.make_graph([ir.serde.serialize_node(node)], "alone", inputs, outputs)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", Node(node).opset)])
