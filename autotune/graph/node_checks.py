@@ -9,8 +9,7 @@ from onnx.defs import OpSchema
 from autotune.errors import Error
 from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes import LOWERINGS
-
-_OLDEST_OPSET = 7  # before it, nodes broadcast in another way and trained by default
+from autotune.graph.old_opsets import require_known_meaning
 
 _FLAGS = """align_corners antialias ceil_mode count_include_pad exclude_outside exclusive fmod
     interleaved is_causal keepdims largest layout noop_with_empty_axes periodic reverse saturate
@@ -52,6 +51,7 @@ def check_node(given: ir.Node) -> None:
     """Raise an `Error` that says what is wrong with the node, if anything is."""
     node = Node(given)
     schema = _schema(node.kind, node.opset)
+    require_known_meaning(node)
     _check_operands(node, schema)
     _check_attributes(given, schema)
     if node.kind in LOWERINGS:
@@ -64,13 +64,7 @@ def check_node(given: ir.Node) -> None:
 def _schema(kind: str, opset: int) -> OpSchema:
     if not 0 < opset < 2**31 or not onnx.defs.has(kind, opset):
         raise Error(f"operator set {opset} has no such node")
-    schema = onnx.defs.get_schema(kind, opset)
-    if schema.since_version < onnx.defs.get_schema(kind, max(opset, _OLDEST_OPSET)).since_version:
-        raise Error(
-            f"it had another meaning in operator set {opset}; "
-            f"export the model with operator set {_OLDEST_OPSET} or later"
-        )
-    return schema
+    return onnx.defs.get_schema(kind, opset)
 
 
 def _check_operands(node: Node, schema: OpSchema) -> None:

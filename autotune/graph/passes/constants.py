@@ -10,6 +10,7 @@ from autotune.graph.budget import Budget, OverBudget
 from autotune.graph.evaluation import Known, evaluate, has_known_inputs, known
 from autotune.graph.inference import infer
 from autotune.graph.node import Node, inputs_of, scalar, subgraphs
+from autotune.graph.old_opsets import align_operand, is_old
 from autotune.graph.passes.dequantized import is_quantized_weight
 from autotune.graph.reading import MissingWeights, constant
 
@@ -31,8 +32,10 @@ class _Folding:
     def fold(self, graph: ir.Graph) -> None:
         _adopt_initializers(graph)
         for node in graph:
-            if not node.domain and self._folds(node, graph):
-                self._remove(node, graph)
+            aligning = align_operand(node, graph)
+            for each in [node] if aligning is None else [aligning, node]:
+                if not each.domain and self._folds(each, graph):
+                    self._remove(each, graph)
 
     def _folds(self, node: ir.Node, graph: ir.Graph) -> bool:
         stage = "fault"
@@ -69,7 +72,7 @@ class _Folding:
             _adopt_initializers(body)
             self._hold(body.inputs, inputs)
             for node in body:
-                if node.domain or not _is_computable(node):
+                if node.domain or not _is_computable(node) or is_old(Node(node)):
                     raise Error(f"its {Node(node).kind} cannot be computed at compile time")
                 if not _adopt_constant(node):
                     if not subgraphs(node):  # the shapes in a body may change as it runs
