@@ -163,7 +163,12 @@ class CudaDevice(ModuleDevice):
         from pycuda.gpuarray import GPUArray  # slow to import, and many callers never need it
 
         def in_context(copy: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda *arguments, **options: self._copy(lambda: copy(*arguments, **options))
+            def method(*arguments: Any, **options: Any) -> Any:
+                result = self._copy(lambda: copy(*arguments, **options))
+                self.run_pending_checks()
+                return result
+
+            return method
 
         # A plain GPUArray could not even be read back, as no context is left current.
         methods = {name: in_context(getattr(GPUArray, name)) for name in ("get", "set")}

@@ -91,6 +91,7 @@ class HipArray:
     def get(self) -> Array:
         array = np.empty(self.shape, self.dtype)
         self._device.read(self._memory, array)
+        self._device.run_pending_checks()
         return array
 
     def set(self, array: Array) -> None:

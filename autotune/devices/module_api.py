@@ -109,6 +109,7 @@ class ModuleDevice(Device):
     def synchronize(self) -> None:
         with self.current():
             self.call("cuCtxSynchronize")
+        self.run_pending_checks()
 
     def allocate(self, nbytes: int) -> Buffer:
         with self.current():

@@ -88,10 +88,20 @@ class OpenCLDevice(Device):
             self.queue.finish()
         except cl.Error as error:
             raise DeviceError(str(error)) from error
+        self.run_pending_checks()
 
     def empty(self, tensor: Tensor) -> Any:
         with _translated():
-            return self._arrays.empty(self.queue, *tensor, allocator=self.allocate)
+            return self._array_class(self.queue, *tensor, allocator=self.allocate)
+
+    @cached_property
+    def _array_class(self) -> Any:
+        def get(array: Any, *arguments: Any, **options: Any) -> Any:
+            result = self._arrays.Array.get(array, *arguments, **options)
+            self.run_pending_checks()
+            return result
+
+        return type("Array", (self._arrays.Array,), {"get": get})
 
     def buffer_of(self, array: Any) -> Buffer | None:
         if isinstance(array, np.ndarray) or not isinstance(array, self._arrays.Array):
