@@ -100,8 +100,8 @@ def pytorch_graphs(target, info):
     x, *others = (torch.randn(1, 16, size, size).to(info.id) for size in range(8, 14))
     with torch.no_grad():
         for fast in (
-            autotune.torch.optimize(layers, x, keep_slower=True),
-            torch.compile(layers, backend=compile_graph),
+            autotune.torch.optimize(layers, x, keep_slower=True, freeze=True),
+            torch.compile(layers, backend=compile_graph, options={"freeze": True}),
         ):
             fast(x)
             with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
