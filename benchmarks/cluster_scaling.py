@@ -197,7 +197,7 @@ def main() -> int:
     logging.getLogger("distributed").setLevel(logging.WARNING)
     if options.serve:
         runner = cast(Runner, ReplayedRunner(options.cache))
-        dask_worker.serve(options.serve, runner, HOST, on_ready=lambda address: None)
+        dask_worker.serve(options.serve, runner, HOST, insecure=True, on_ready=lambda address: None)
         return 0
     if min(options.workers - 1, options.trials, options.seeds) < 1:
         parser.error("--workers must be at least 2, and --trials and --seeds at least 1")

@@ -34,6 +34,7 @@ CustomOption = Annotated[
 SchedulerOption = Annotated[
     str | None, typer.Option("--scheduler", help="Use the devices of this Dask cluster.")
 ]
+HostOption = Annotated[str, typer.Option("--host", help="The address to listen on.")]
 TemplateOption = Annotated[str | None, typer.Option("--template", help="Use only this template.")]
 
 _NUMBERS = {

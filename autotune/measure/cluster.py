@@ -153,14 +153,15 @@ class _Connection:
     """A Dask client whose every wait is bounded."""
 
     def __init__(self, address: str) -> None:
-        self.address = address
-        dask_worker.check_address(address)
+        self.address = address = dask_worker.full_address(address)
+        security = dask_worker.security_for(address)
         try:
             self.client: Any = distributed.Client(
-                address, timeout=REPLY_SECONDS, set_as_default=False
+                address, security=security, timeout=REPLY_SECONDS, set_as_default=False
             )
         except (OSError, RuntimeError, ValueError, TypeError) as error:
-            raise DeviceError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+            reason = dask_worker.explained(address, error)
+            raise DeviceError(f"cannot reach a Dask scheduler at {address}: {reason}") from None
 
     def devices(self) -> dict[str, DeviceInfo]:
         try:

@@ -3,7 +3,9 @@
 import asyncio
 import re
 import signal
-from collections.abc import Callable
+import tempfile
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from autotune.devices import DeviceInfo
@@ -13,31 +15,86 @@ from autotune.measure.check import Case
 from autotune.measure.runner import Runner
 from autotune.target import Target
 
-try:
-    import distributed as distributed  # cluster.py takes it from here, with this error
+try:  # the cluster's other modules take these from here, with this error
+    import dask
+    import distributed as distributed
+
+    from autotune.measure import cluster_keys as cluster_keys
 except ModuleNotFoundError:
     raise Error("a cluster needs Dask: in the clone, pip install '.[dask]'") from None
 
+# Dask always starts an HTTP server, which asks for no key and by default takes every interface.
+HTTP_ADDRESS = "127.0.0.1:0"
 _TOPIC = "autotune"
 _CONNECT_SECONDS = 30
 _ADDRESS = re.compile(r"(\w+://)?[^\s/]+:\d{1,5}")
 
 
-def serve(scheduler: str, runner: Runner, host: str, on_ready: Callable[[str], None]) -> None:
+def serve(
+    scheduler: str, runner: Runner, host: str, insecure: bool, on_ready: Callable[[str], None]
+) -> None:
     """Be a Dask worker for one device, until the scheduler goes or a signal ends it."""
     try:
-        check_address(scheduler)
-        if not host:  # to Dask, that means every interface
-            raise Error("--host takes the address by which the scheduler reaches this machine")
-        asyncio.run(_serve(scheduler, runner, host, on_ready))
+        address = full_address(scheduler, "tcp" if insecure else "tls")
+        check_host(host)
+        if not is_tls(address) and not insecure:
+            raise Error(
+                f"on {address} anyone who can connect could run code here; start `autotune "
+                "scheduler` and give its tls:// address, or add --insecure"
+            )
+        # Dask imports from its folder, and by default keeps that where all users can write.
+        with without_web_pages(), tempfile.TemporaryDirectory(prefix="autotune-") as folder:
+            asyncio.run(_serve(address, runner, host, folder, on_ready))
     finally:
         runner.close()
 
 
-def check_address(scheduler: str) -> None:
-    """Dask would guess at a missing host or port."""
+def full_address(scheduler: str, protocol: str = "tls") -> str:
+    """Add the protocol if it is missing. Dask would also guess at a missing host or port."""
     if not isinstance(scheduler, str) or not _ADDRESS.fullmatch(scheduler):
-        raise Error(f"a scheduler's address is like tcp://127.0.0.1:8786, not {scheduler!r}")
+        raise Error(f"a scheduler's address is like tls://127.0.0.1:8786, not {scheduler!r}")
+    return scheduler if "://" in scheduler else f"{protocol}://{scheduler}"
+
+
+def is_tls(address: str) -> bool:
+    return address.startswith("tls://")
+
+
+def security_for(address: str) -> Any:
+    return cluster_keys.security() if is_tls(address) else None
+
+
+def explained(address: str, error: Exception) -> str:
+    """Say why a connection to the scheduler failed."""
+    hint = cluster_keys.hint() if is_tls(address) else "`autotune scheduler` is at a tls:// address"
+    return f"{error.__cause__ or error}; {hint}"
+
+
+def check_host(host: str) -> None:
+    if not host or "://" in host:  # to Dask, these mean every interface and another protocol
+        raise Error("--host takes the address by which the others reach this machine")
+
+
+def without_web_pages() -> Any:
+    """Within this, Dask's HTTP server has nothing to show."""
+    return dask.config.set(
+        {f"distributed.{role}.http.routes": [] for role in ("scheduler", "worker")}
+    )
+
+
+async def until_closed(
+    server: Any, close: Callable[[], Awaitable[None]], on_ready: Callable[[str], None]
+) -> None:
+    """Announce a Dask server's address, and wait for its end, which a signal brings about."""
+    ended = [asyncio.ensure_future(server.finished())]
+
+    def leave() -> None:
+        ended.append(asyncio.ensure_future(close()))
+
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, leave)
+    on_ready(server.address)
+    await ended[0]
 
 
 def announced_device(worker: dict[str, Any]) -> DeviceInfo | None:
@@ -53,15 +110,17 @@ def measure(batch: Batch, case: Case) -> list[tuple[int, Outcome]]:
 
 
 async def _serve(
-    scheduler: str, runner: Runner, host: str, on_ready: Callable[[str], None]
+    scheduler: str, runner: Runner, host: str, folder: str, on_ready: Callable[[str], None]
 ) -> None:
     announcement = {**vars(runner.info), "target": str(runner.info.target)}
     try:
         worker = distributed.Worker(
             scheduler,
             host=host,
-            # Dask's HTTP server would otherwise listen on every interface.
-            dashboard_address=f"[{host}]:0" if ":" in host else f"{host}:0",
+            protocol=scheduler.partition("://")[0],
+            security=security_for(scheduler),
+            dashboard_address=HTTP_ADDRESS,
+            local_directory=folder,
             nthreads=1,  # one batch at a time
             memory_limit=0,  # no spilling: a case must stay the object that the runner knows
             death_timeout=_CONNECT_SECONDS,
@@ -70,13 +129,5 @@ async def _serve(
         worker.extensions[_TOPIC] = runner
         await worker
     except (OSError, RuntimeError, ValueError, TypeError) as error:
-        raise DeviceError(f"cannot join {scheduler}: {error.__cause__ or error}") from None
-    ended = [asyncio.ensure_future(worker.finished())]
-
-    def leave() -> None:
-        ended.append(asyncio.ensure_future(worker.close(executor_wait=False)))
-
-    for number in signal.SIGINT, signal.SIGTERM:
-        asyncio.get_running_loop().add_signal_handler(number, leave)
-    on_ready(worker.address)
-    await ended[0]
+        raise DeviceError(f"cannot join {scheduler}: {explained(scheduler, error)}") from None
+    await until_closed(worker, partial(worker.close, executor_wait=False), on_ready)

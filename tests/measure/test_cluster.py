@@ -1,6 +1,8 @@
 """A real scheduler and real workers, each a process, all on 127.0.0.1."""
 
 import json
+import socket
+import ssl
 import subprocess
 import sys
 from collections import Counter
@@ -17,10 +19,19 @@ from tests.support import ROOT, require, wait_until
 
 
 class Cluster:
-    def __init__(self, folder, *scheduler_flags):
+    """Ours, or with any flags Dask's own, which keeps no key."""
+
+    def __init__(self, folder, *dask_flags):
         self.processes, file = [], folder / "scheduler.json"
+        if not dask_flags:
+            self.scheduler = self.start(
+                "autotune", "scheduler", "--port", 0, stderr=subprocess.PIPE
+            )
+            said = next(line for line in self.scheduler.stderr if line.startswith("Listening"))
+            self.address = said.split()[-1]
+            return
         where = ["--host", "127.0.0.1", "--port", "0", "--dashboard-address", "127.0.0.1:0"]
-        flags = [*where, "--no-dashboard", "--scheduler-file", file, *scheduler_flags]
+        flags = [*where, "--no-dashboard", "--scheduler-file", file, *dask_flags]
         self.scheduler = self.start("distributed.cli.dask_scheduler", *flags)
         wait_until(lambda: file.exists() and file.read_text().endswith("}"))
         self.address = json.loads(file.read_text())["address"]
@@ -30,9 +41,9 @@ class Cluster:
         self.processes.append(subprocess.Popen(command, cwd=ROOT, stderr=stderr, text=True))
         return self.processes[-1]
 
-    def add_worker(self, device="opencl"):
+    def add_worker(self, device="opencl", *flags):
         worker = self.start(
-            "autotune", "worker", self.address, "--device", device, stderr=subprocess.PIPE
+            "autotune", "worker", self.address, "--device", device, *flags, stderr=subprocess.PIPE
         )
         assert any(line.startswith("Offering") for line in worker.stderr)
         return worker
@@ -104,7 +115,7 @@ def test_a_run_outlives_a_worker_and_resumes_after_its_scheduler(start_cluster, 
 
 
 @pytest.mark.slow
-def test_over_tls_only_the_model_asked_for_is_used_and_a_case_is_sent_once(
+def test_with_dasks_own_tls_only_the_model_asked_for_is_used_and_a_case_is_sent_once(
     start_cluster, tmp_path, monkeypatch
 ):
     import dask
@@ -139,9 +150,9 @@ def test_over_tls_only_the_model_asked_for_is_used_and_a_case_is_sent_once(
 
 
 @pytest.mark.slow
-def test_a_worker_offers_the_processor_as_llvm(start_cluster):
-    cluster = start_cluster()
-    cluster.add_worker("llvm")
+def test_an_insecure_worker_offers_the_processor_as_llvm_over_plain_tcp(start_cluster):
+    cluster = start_cluster("--protocol", "tcp")
+    cluster.add_worker("llvm", "--insecure")
     best = autotune.tune(ops.softmax((8, 64)), "llvm", trials=2, scheduler=cluster.address).best
     assert best.target == autotune.build(best.workload, "llvm").target and not best.error
 
@@ -170,11 +181,80 @@ def test_an_incomplete_address_is_refused_before_dask_can_guess(address, cli, mo
         monkeypatch.setattr(f"distributed.{name}", lambda *a, **k: pytest.fail("it connected"))
     for command in ["worker", address], ["tune", "dense", "--scheduler", address]:
         status, _, said = cli(*command)
-        assert status == 1 and "address is like tcp://127.0.0.1:8786" in said
+        assert status == 1 and "address is like tls://127.0.0.1:8786" in said
 
 
-def test_an_empty_host_does_not_mean_every_interface(cli, monkeypatch):
+@pytest.mark.parametrize("host", ["", "tcp://127.0.0.1"])
+def test_a_host_means_neither_every_interface_nor_another_protocol(host, cli, monkeypatch):
+    require(find_spec("distributed"), "Dask")
+    for name in "Scheduler", "Worker":
+        monkeypatch.setattr(f"distributed.{name}", lambda *a, **k: pytest.fail("it listened"))
+    for command in ["worker", "tls://127.0.0.1:8786"], ["scheduler"]:
+        status, _, said = cli(*command, "--host", host)
+        assert status == 1 and "--host takes the address" in said
+
+
+@pytest.mark.parametrize("protocol", ["tcp", "ws"])
+def test_a_worker_takes_no_plain_connection_unasked(protocol, cli, monkeypatch):
     require(find_spec("distributed"), "Dask")
     monkeypatch.setattr("distributed.Worker", lambda *a, **k: pytest.fail("it listened"))
-    status, _, said = cli("worker", "tcp://127.0.0.1:8786", "--host", "")
-    assert status == 1 and "--host takes the address" in said
+    status, _, said = cli("worker", f"{protocol}://127.0.0.1:8786")
+    assert status == 1 and "--insecure" in said
+
+
+def test_the_key_is_made_once_and_must_stay_private_and_whole(home):
+    require(find_spec("distributed"), "Dask")
+    from autotune.measure import cluster_keys
+
+    cluster_keys.security()
+    [key] = home.iterdir()
+    made = key.read_bytes()
+    cluster_keys.security()
+    assert key.read_bytes() == made and key.stat().st_mode & 0o777 == 0o600
+    key.write_bytes(made[:100])
+    with pytest.raises(Error, match="is not a cluster's key"):
+        cluster_keys.security()
+    key.chmod(0o644)
+    with pytest.raises(Error, match="chmod 600"):
+        cluster_keys.security()
+
+
+def answers(address, context):
+    """Whether a server greets this end as Dask does. TLS 1.3 refuses only after the handshake."""
+    host, port = address.removeprefix("tls://").split(":")
+    with socket.create_connection((host, int(port)), timeout=30) as plain:
+        try:
+            if context:
+                with context.wrap_socket(plain) as secured:
+                    return bool(secured.recv(1))
+            plain.sendall(b"no handshake" * 10)
+            return len(plain.recv(4096)) > 7  # which is the length of TLS's alert
+        except (ssl.SSLError, ConnectionError):
+            return False
+
+
+@pytest.mark.slow
+def test_only_the_users_key_opens_the_scheduler_and_its_worker(
+    start_cluster, home, tmp_path, monkeypatch
+):
+    from autotune.measure import cluster as pool
+
+    def showing(key):
+        context = ssl.create_default_context(cafile=home / "cluster.pem")
+        context.check_hostname = False
+        if key:
+            context.load_cert_chain(key)
+        return context
+
+    cluster = start_cluster()
+    worker = cluster.add_worker("llvm")
+    [address] = pool.worker_devices(cluster.address.removeprefix("tls://"))
+    monkeypatch.setenv("AUTOTUNE_HOME", str(tmp_path / "another user"))
+    with pytest.raises(Error, match=r"copy its key to .*another user"):
+        pool.worker_devices(cluster.address)
+    strangers = None, showing(None), showing(tmp_path / "another user/cluster.pem")
+    for server in cluster.address, address:
+        assert not any(answers(server, context) for context in strangers)
+        assert answers(server, showing(home / "cluster.pem"))
+    cluster.scheduler.terminate()
+    assert cluster.scheduler.wait(30) == worker.wait(60) == 0
