@@ -32,6 +32,14 @@ class DeviceError(Error):
     """A device is missing, out of memory, or failed while it ran a kernel."""
 
 
+class BuildTimeout(CompileError):
+    """The compiler took too long, and is still at work."""
+
+
+class RunTimeout(DeviceError):
+    """A kernel took too long, and is still running."""
+
+
 class MachineError(DeviceError):
     """No kernel is to blame, and none would fare better. A tuning run stops, and logs nothing."""
 

@@ -11,7 +11,14 @@ from autotune.cores import usable_cores
 from autotune.devices import pocl
 from autotune.devices.device import Device
 from autotune.devices.executable import Executable
-from autotune.errors import CompileError, Error, InvalidConfig, MachineError
+from autotune.errors import (
+    BuildTimeout,
+    CompileError,
+    Error,
+    InvalidConfig,
+    MachineError,
+    RunTimeout,
+)
 from autotune.measure.batch import Outcome
 from autotune.measure.check import Case, Checker
 from autotune.measure.timing import restoring, timed
@@ -57,10 +64,16 @@ class Session:
         self._executables[slot] = Executable(self._device, program, target)
         return Outcome()
 
-    def check(self, slot: int) -> Outcome:
+    def check(self, slot: int, build_seconds: float, run_seconds: float) -> Outcome:
+        """The limits are kept here only for PoCL, since the parent cannot see it compile."""
         assert self._checker
-        with pocl.threads.roaming():
-            buffers, fault = self._checker.check(self._executables[slot])
+        check = partial(self._checker.check, self._executables[slot])
+        if self._device.info.runtime == pocl.PLATFORM:
+            with pocl.threads.roaming():
+                limits = build_seconds, run_seconds
+                buffers, fault = pocl.first_launch.within(self._device, check, *limits)
+        else:
+            buffers, fault = check()
         self._runs[slot] = partial(self._executables[slot].run, buffers)
         return Outcome(error=ErrorNumber.WRONG_ANSWER, message=fault) if fault else Outcome()
 
@@ -83,6 +96,10 @@ def answer(device_id: str, request: str, *arguments: Any) -> Outcome | MachineEr
         return error
     except InvalidConfig as error:
         return Outcome(error=ErrorNumber.INVALID_CONFIG, message=str(error))
+    except BuildTimeout as error:
+        return Outcome(error=ErrorNumber.BUILD_TIMEOUT, message=str(error))
+    except RunTimeout as error:
+        return Outcome(error=ErrorNumber.RUN_TIMEOUT, message=str(error))
     except CompileError as error:
         return Outcome(error=ErrorNumber.DEVICE_COMPILE, message=str(error))
     except Error as error:

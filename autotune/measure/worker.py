@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from autotune import devices, disk
-from autotune.devices import DeviceInfo
+from autotune.devices import DeviceInfo, pocl
 from autotune.errors import DeviceError, Error, MachineError
 from autotune.measure import session
 from autotune.measure.batch import Batch, Outcome
@@ -21,6 +21,7 @@ _LOAD_TIMEOUT = 300
 _COMPILE_GRACE = 10  # a compiler's first use in a process is slow
 _LIBRARY_GRACE = 300  # CLBlast compiles all its kernels at the first call
 _CHECKED_BYTES_PER_SECOND = 5e7
+_FATAL = (ErrorNumber.RUNTIME, ErrorNumber.BUILD_TIMEOUT, ErrorNumber.RUN_TIMEOUT)
 _VARIABLES = {"GOMP_SPINCOUNT": "10000"}  # or idle threads spin on into the next worker's turn
 
 
@@ -74,8 +75,9 @@ class Worker:
         grace = _LIBRARY_GRACE if calls_library else _COMPILE_GRACE
         outcome = self._ask("compile", slot, program, batch.target, timeout=timeout + grace)
         if not outcome.error:
-            allowance = 1 + case.nbytes / _CHECKED_BYTES_PER_SECOND
-            outcome = self._ask("check", slot, timeout=timeout + allowance)
+            build, run = timeout + grace, timeout + 1 + case.nbytes / _CHECKED_BYTES_PER_SECOND
+            limit = build + run if self._info.runtime == pocl.PLATFORM else run
+            outcome = self._ask("check", slot, build, run, timeout=limit)
         if not outcome.error:
             self._slots[slot] = batch
         self._spent[slot] = time.monotonic() - start
@@ -119,8 +121,8 @@ class Worker:
             raise outcome
         if outcome.error:
             disk.require_room(tempfile.gettempdir())
-        # After these the worker's memory or context may be damaged.
-        if outcome.error == ErrorNumber.RUNTIME or outcome.message.startswith(OVERRUN):
+        # After these the worker's memory or context may be damaged, or its device still busy.
+        if outcome.error in _FATAL or outcome.message.startswith(OVERRUN):
             self._process.kill()
         return outcome
 

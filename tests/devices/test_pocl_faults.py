@@ -79,6 +79,6 @@ def test_threads_none_is_pinned(unpatched):
     assert unpatched(f"print(len({masks}))").stdout == "1\n"
 
 
-def test_precompile_machine_code_waits_for_the_first_launch(unpatched):
+def test_precompile_and_first_launch_machine_code_waits_for_the_first_launch(unpatched):
     steps = "program = build(); print(machine_code()); launch(program); print(machine_code())"
     assert unpatched(steps).stdout.split() == ["0", "1"]

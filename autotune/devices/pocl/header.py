@@ -23,7 +23,8 @@ def abridged(source: str) -> tuple[str, list[str]]:
     """A source and build options that mean what `source` does."""
     if _HIDES_NAMES.search(source):
         return source, []
-    key = f"the short header of {source}"  # cutting it takes longer than a cached build
+    # Cutting it takes longer than a cached build. The wheel is pinned, so its header is fixed.
+    key = f"the short header by {disk_cache.stamp([Path(__file__)])} of {source}"
     if not (header := disk_cache.get(key)):
         words = set(re.findall(r"\w+", source))
         header = "".join(text for name, text in _pieces() if name is None or name in words).encode()
