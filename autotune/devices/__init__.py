@@ -16,6 +16,8 @@ __all__ = ["Device", "DeviceInfo", "Placement", "discover", "open_device", "plac
 
 # Each is a module here with `discover` and `open_device`. The first that has a device is the best.
 BACKENDS = ("cuda", "opencl", "llvm", "hip")
+# What a GPU of such a `-device` has in its name, where that is another word.
+_FAMILY_NAMES = {"bifrost": "mali", "intel_graphics": "intel"}
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ def place(target: TargetLike | None, device: str | None = None) -> Placement:
         if wanted.model != "unknown" or not backend or not discover(backend)[0]:
             return Placement(_noted(wanted), None)
     info = _select(wanted, device)
+    if wanted is not None and device is None and not _is_of_family(wanted, info):
+        return Placement(wanted, None)
     return Placement(libraries.usable(completed(wanted, info.target), here=True), info)
 
 
@@ -92,6 +96,7 @@ def _select(target: Target | None, device: str | None) -> DeviceInfo:
         if target is not None:
             # GPU templates can run on a CPU, but a device of the right model and class is better.
             found.sort(key=lambda info: info.target.is_cpu != target.is_cpu)
+            found.sort(key=lambda info: not _is_of_family(target, info))
             found.sort(key=lambda info: not is_same_model(target, info.target))
         if found:
             return found[0]
@@ -100,6 +105,16 @@ def _select(target: Target | None, device: str | None) -> DeviceInfo:
         reasons = f"there is no device {device!r}" + (f" for {target.kind.name}" if target else "")
     present = [f"{info.id} ({info.name})" for name in BACKENDS for info in discover(name)[0]]
     raise DeviceError(f"{reasons}. Devices here: {', '.join(present) or 'none'}")
+
+
+def _is_of_family(target: Target, info: DeviceInfo) -> bool:
+    """Whether OpenCL's `-device` can mean this one. Any device can run the templates of "gpu"."""
+    family = target.options.get("device", "gpu")
+    if target.kind.name != "opencl" or family == "gpu":
+        return True
+    if target.is_cpu or info.target.is_cpu:
+        return target.is_cpu and info.target.is_cpu
+    return _FAMILY_NAMES.get(family, family).lower() in info.name.lower()
 
 
 def backend_name(target: Target) -> str:

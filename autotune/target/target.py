@@ -48,7 +48,13 @@ class Target:
         self.keys = tuple(
             dict.fromkeys([*options.get("keys", ()), *device, *self.kind.default_keys])
         )
-        self.options: Mapping[str, Any] = MappingProxyType({**options, "keys": self.keys})
+        options["keys"] = self.keys
+        self.options: Mapping[str, Any] = MappingProxyType(options)
+        # A default is printed, and read back as if given, so it must be true of the GPU named.
+        if "mcpu" in self.kind.defaults and "mcpu" not in self._given and self.gpu:
+            options["mcpu"] = self.gpu.architecture
+        if "thread_warp_size" in self.kind.defaults.keys() - self._given.keys() and self._is_rdna:
+            options["thread_warp_size"] = 32
         shown = {k: v for k, v in self.options.items() if k != "tag" and (v or k != "keys")}
         self._text = syntax.write(self.kind.name, shown)
 
@@ -97,8 +103,6 @@ class Target:
 
     @property
     def warp_size(self) -> int:
-        if "thread_warp_size" not in self._given and self._is_rdna:
-            return 32
         return int(self.options.get("thread_warp_size", 1))
 
     @cached_property

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from autotune import Error, Target, devices, ops, register_kind
+from autotune.target import gpus
 from autotune.target.kinds import KINDS
 from autotune.templates import templates_for
 from tests.logs import CONV
@@ -156,3 +157,45 @@ def test_what_has_no_backend_says_so():
         devices.require_device("opencl", "opencl:99")
     with pytest.warns(match="-libs=cblas is left out: cuda takes cublas, cudnn"):
         assert devices.place("cuda -model=v100 -libs=cblas,cudnn").target.libs == ["cudnn"]
+
+
+@pytest.mark.parametrize("kind", ["cuda", "nvptx", "rocm", "opencl"])
+def test_a_printed_target_names_the_same_gpu(kind):
+    def facts(target):
+        limits = target.max_threads, target.max_total_shared_bytes, target.compute_units
+        return target, target.architecture, target.warp_size, *limits
+
+    written = [f"{kind} -model={model}" for model in gpus.MODELS]
+    if kind != "opencl":
+        written += [f"{kind} -mcpu={gpu.architecture}" for gpu in gpus.MODELS.values()]
+    for target in map(Target, written):
+        assert facts(Target(str(target))) == facts(target)
+
+
+def test_what_is_written_overrules_the_model():
+    target = Target("rocm -model=7900xtx -mcpu=gfx1101 -thread_warp_size=64")
+    assert (target.architecture, target.warp_size) == ("gfx1101", 64)
+
+
+@pytest.mark.parametrize(
+    ("present", "wanted", "chosen"),
+    [
+        (["cpu"], "opencl -device=mali", None),
+        (["cpu"], "intel_graphics", None),
+        (["cpu"], "opencl -device=gpu", "cpu"),
+        (["NVIDIA T4"], "adreno", None),
+        (["NVIDIA T4"], "opencl -device=cpu", None),
+        (["NVIDIA T4", "Mali-G76", "cpu"], "bifrost", "Mali-G76"),
+        (["NVIDIA T4", "Intel(R) Arc(TM) A770"], "intel_graphics", "Intel(R) Arc(TM) A770"),
+    ],
+)
+def test_a_family_takes_limits_only_from_one_of_its_own(present, wanted, chosen, monkeypatch):
+    def described(name):
+        kind = "cpu" if name == "cpu" else "gpu"
+        target = Target(f"opencl -device={kind} -model=here -max_num_threads=4096")
+        return devices.DeviceInfo("opencl:0", name, "", "", target, 1, 1)
+
+    monkeypatch.setattr(devices, "discover", lambda _: (list(map(described, present)), ""))
+    placed = devices.place(wanted)
+    assert (placed.info and placed.info.name) == chosen
+    assert placed.target.max_threads == (4096 if chosen else 256)
