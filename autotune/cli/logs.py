@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from autotune import paths
+from autotune import overwriting, paths
 from autotune.cli.app import app
 from autotune.cli.log_filters import DeviceFilter, Filter, ModelFilter, OperatorFilter, filters
 from autotune.cli.model import InputShapeOption
@@ -70,7 +70,7 @@ def best(
 
 def _best_lines(files: list[Path], chosen: list[Filter], out: Path) -> list[bytes]:
     """What cannot be read may be a later release's best, so thinning in place keeps it."""
-    lines = writing.merged_lines(filter(out.samefile, files))
+    lines = writing.merged_lines(file for file in files if _is_among(out, [file]))
     unreadable = [line for line in lines if line.startswith(writing.UNREADABLE)]
     records = best_of_each(_records(files, chosen))
     if chosen and not records:
@@ -103,13 +103,15 @@ def _records(files: list[Path], chosen: list[Filter]) -> Iterator[Record]:
 
 
 def _is_among(out: Path, files: list[Path]) -> bool:
-    return out.is_file() and any(map(out.samefile, files))
+    real = overwriting.real_path(out)
+    return real.is_file() and any(map(real.samefile, files))
 
 
 def _write(
     out: Path, files: list[Path], make_lines: Callable[[], list[bytes]], force: bool, as_json: bool
 ) -> None:
-    if not force and out.is_file() and out.stat().st_size and not _is_among(out, files):
+    real = overwriting.real_path(out)
+    if not force and real.is_file() and real.stat().st_size and not _is_among(out, files):
         raise Error(f"{out} exists, and would be lost; name it as an input too, or add --force")
     count = sum(not line.startswith(b"#") for line in writing.rewrite(out, make_lines))
     if as_json:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 
+from autotune import overwriting
 from autotune.bench import wording
 from autotune.dashboard import accounts, causes, charts
 from autotune.dashboard.devices import SILENCE
@@ -22,17 +23,12 @@ def write_site(
     overview: Overview, records: Iterable[Record], folder: Path, duration: Callable[[float], str]
 ) -> Path:
     """Write the site's two files, leaving any others alone. `duration` words a time."""
-    files = {
-        ".nojekyll": "",  # GitHub Pages then serves the files as they are
-        "index.html": _page(overview, records, duration),
-    }
-    page = folder / "index.html"
+    page, text = folder / "index.html", _page(overview, records, duration)
     try:
-        if page.exists() and _SIGNATURE not in page.read_bytes():
-            raise Error(f"{page} is not a dashboard, and would be lost; choose another folder")
+        overwriting.require_kind(page, "a dashboard", lambda old: _SIGNATURE in old.read_bytes())
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            (folder / name).write_text(text, "utf-8", errors="replace")
+        (folder / ".nojekyll").open("a").close()  # GitHub Pages then serves the files as they are
+        page.write_text(text, "utf-8", errors="replace")
     except OSError as error:
         raise Error(f"cannot write the site to {folder}: {error.strerror}") from None
     return page

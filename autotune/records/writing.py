@@ -2,15 +2,19 @@
 
 import fcntl
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from autotune import overwriting
 from autotune.errors import Error
-from autotune.records.log import MAX_LINE_BYTES, opened, parse_line, report, require_log, scan
+from autotune.records.log import MAX_LINE_BYTES, opened, parse_line, report, scan
 
 UNREADABLE = b"# unreadable: "
+_OPENING = b'{"input": ["'  # of a record, be it damaged or of a later release
+_BINARY = re.compile("[\0\ufffd]")
 
 
 def append(path: Path, lines: Iterable[str]) -> None:
@@ -19,6 +23,8 @@ def append(path: Path, lines: Iterable[str]) -> None:
         if text := "".join(f"{line}\n" for line in lines):
             _end_last_line(file)
             file.write(text.encode())
+        else:
+            overwriting.require_kind(path, "a tuning log", _is_log)
 
 
 def rewrite(path: Path, make_lines: Callable[[], list[bytes]]) -> list[bytes]:
@@ -27,7 +33,7 @@ def rewrite(path: Path, make_lines: Callable[[], list[bytes]]) -> list[bytes]:
     existed = path.exists()
     with _locked(path):
         try:
-            require_log(path)
+            overwriting.require_kind(path, "a tuning log", _is_log)
             lines = make_lines()
             with _replacement(path) as new:
                 new.writelines(line + b"\n" for line in lines)
@@ -56,6 +62,19 @@ def merged_lines(paths: Iterable[Path]) -> list[bytes]:
                     lines[text] = None
         report(problems)
     return list(lines)
+
+
+def _is_log(path: Path) -> bool:
+    """Reading forgives more: a model may quote a record's words, and weights may start with #."""
+    has_only_comments = True
+    with opened(path) as file:
+        for line in scan(file, path):
+            start = line.data.removeprefix(b"\xef\xbb\xbf").strip()[: len(_OPENING)]
+            if line.records or (start and _OPENING.startswith(start)):
+                return True
+            if line.problem or _BINARY.search(line.data.decode(errors="replace")):
+                has_only_comments = False
+    return has_only_comments
 
 
 @contextmanager
