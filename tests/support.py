@@ -25,11 +25,6 @@ def require(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
-def exhaustive_if(is_repeat, *values, **options):
-    """A test's parameters. CI has no time for those that repeat it on a further target."""
-    return pytest.param(*values, marks=[pytest.mark.exhaustive] * is_repeat, **options)
-
-
 def wheel_device():
     """pyopencl's device for the PoCL that pip installs, or None."""
     return next(filter(pocl.wheel.provides, opencl._native_devices()), None)

@@ -26,7 +26,7 @@ SUITE = [
 ]
 
 
-@pytest.fixture(params=[pytest.param("opencl", marks=pytest.mark.exhaustive), "cuda"])
+@pytest.fixture(params=["opencl", "cuda"])
 def start(request, tmp_path):
     (tmp_path / "tiny.json").write_text(json.dumps(SUITE))
     options = ["--out", "out", "--suite", "tiny.json", "--trials", "2", "--target", request.param]

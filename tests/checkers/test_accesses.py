@@ -11,7 +11,7 @@ import pytest
 from autotune.templates import template_classes
 from tests import cuda_standin
 from tests.draws import template_names
-from tests.support import CPU, GPU, ROOT, exhaustive_if, require
+from tests.support import CPU, GPU, ROOT, require
 
 pytestmark = pytest.mark.slow
 # Oclgrind cannot run all that its own compiler emits when it optimises or inlines.
@@ -47,9 +47,7 @@ def check(tmp_path):
     return check
 
 
-@pytest.mark.parametrize(
-    ("target", "name"), [exhaustive_if("width=4" in t, t, n) for t, n in CASES]
-)
+@pytest.mark.parametrize(("target", "name"), CASES)
 def test_a_template_is_clean(check, target, name):
     seed = zlib.crc32(f"{target} {name}".encode())
     report, failure = check("drawn", target, name, seed, DRAWS[target])

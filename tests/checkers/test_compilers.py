@@ -12,7 +12,7 @@ from autotune.bench import suite
 from autotune.devices.nvrtc import compile_cuda, version
 from autotune.templates import templates_for
 from tests.draws import draws, template_names
-from tests.support import exhaustive_if, require
+from tests.support import require
 
 pytestmark = pytest.mark.slow
 A100, H100 = "cuda -arch=sm_80 -compute_units=108", "cuda -arch=sm_90 -compute_units=132"
@@ -34,12 +34,7 @@ def assert_shared_bytes_agree(template, config, launches):
 
 
 @pytest.mark.parametrize(
-    ("target", "name"),
-    [
-        exhaustive_if(each == A100, each, name)
-        for each in (A100, H100)
-        for name in template_names(each)
-    ],
+    ("target", "name"), [(each, name) for each in (A100, H100) for name in template_names(each)]
 )
 def test_drawn_configs_compile_to_the_shared_bytes_they_declare(target, name):
     for template, config in draws(target, seed=Target(target).compute_units, count=3, names=[name]):

@@ -8,7 +8,7 @@ from autotune.dispatch import Lookup, Selection, log_sources
 from autotune.ops.networks import NETWORKS
 from autotune.records.log import log_files
 from autotune.templates import templates_for
-from tests.support import exhaustive_if, fault
+from tests.support import fault
 
 RECORDS = [record for log in log_files(paths.REFERENCE_LOGS) for record in read_log(log)]
 ON_CPUS = [record for record in RECORDS if record.target.is_cpu]
@@ -70,10 +70,7 @@ def test_another_cpu_adapts_them(options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "record", [exhaustive_if(not awaits_timing(r.device_key), r, id=name(r)) for r in ON_CPUS]
-)
+@pytest.mark.parametrize("record", ON_CPUS, ids=name)
 def test_each_cpu_record_builds_and_is_right(record):
-    """The source of a record that is not stale was checked once already, when it was timed."""
     lanes = f"{record.target.kind.name} -device=cpu -vector_width={record.target.vector_width}"
     assert fault(record.workload, lanes, record.template, record.config) is None

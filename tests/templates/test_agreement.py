@@ -5,17 +5,15 @@ import pytest
 from autotune import devices
 from autotune.templates import template_classes
 from tests.draws import draws, template_names
-from tests.support import CPU, GPU, exhaustive_if, fault
+from tests.support import CPU, GPU, fault
 
 WIDE_CPU = f"{CPU} -vector_width=16"
 NARROW_CPU = f"{CPU} -vector_width=8 -compute_units=6"
 NARROWEST_CPU = f"{CPU} -vector_width=4 -max_shared_memory_per_block=32768"
 
 
-def cases(*targets, is_repeat=False):
-    return [
-        exhaustive_if(is_repeat, each, name) for each in targets for name in template_names(each)
-    ]
+def cases(*targets):
+    return [(each, name) for each in targets for name in template_names(each)]
 
 
 def assert_right(target, name, seed, count):
@@ -30,9 +28,7 @@ def test_a_few_draws(target, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("target", "name"), [*cases(WIDE_CPU, NARROWEST_CPU), *cases(NARROW_CPU, GPU, is_repeat=True)]
-)
+@pytest.mark.parametrize(("target", "name"), cases(WIDE_CPU, NARROWEST_CPU, NARROW_CPU, GPU))
 def test_more_draws(target, name):
     assert_right(target, name, seed=f"more {target}", count=4)
 
