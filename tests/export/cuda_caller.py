@@ -108,8 +108,13 @@ def call_model(folder, device, data):
     assert not call("create", None, 0, None, byref(original))
     allocations = len(driver.gpu.memory)
     assert not call("clone", original, c_void_p(STREAM), byref(model))
-    assert len(driver.gpu.memory) == allocations + 5, "inputs, outputs and an arena; no weights"
+    assert len(driver.gpu.memory) == allocations + 6, "inputs, outputs, a fault word and an arena"
     library.tuned_destroy(original)
+
+    assert not call("set_input", model, b"ids", tensor(bad := np.int64([0, 5])))
+    assert not call("set_input", model, b"image", tensor(image))
+    assert not call("run", model)
+    assert call("synchronize", model)[0] == 10, f"{bad} is out of range"
 
     driver.gpu.streams.clear()
     assert not call("set_input", model, b"ids", tensor(np.fromfile(data / "ids.bin", np.int64)))
