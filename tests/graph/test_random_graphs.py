@@ -1,0 +1,47 @@
+"""`python -m tests.graph.random_graphs --help` says how to look into a seed that fails."""
+
+import pytest
+
+from tests import support
+from tests.graph.networks import compiler
+from tests.graph.random_graphs import CPU, GPU, fault_in_calls, fault_in_kernels, random_graph
+
+
+def faults(judge, seeds, target):
+    return {seed: fault for seed in seeds if (fault := judge(seed, target))}
+
+
+@pytest.mark.parametrize(
+    ("seeds", "target"),
+    [
+        (range(150), CPU),
+        pytest.param(range(150, 1500), CPU, marks=pytest.mark.slow),
+        pytest.param(range(500), GPU, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_the_calls_give_what_onnx_runtime_gives(seeds, target):
+    assert faults(fault_in_calls, seeds, target) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seeds", "target"), [(range(30), "llvm"), (range(30, 36), support.GPU)], ids=str
+)
+def test_the_kernels_give_what_onnx_runtime_gives(seeds, target):
+    assert faults(fault_in_kernels, seeds, target) == {}
+
+
+@pytest.mark.slow
+def test_the_graphs_reach_each_fusion():
+    """A generator whose patterns were all too disturbed to be fused would find nothing."""
+    protos = (random_graph(seed)[0] for seed in range(150))
+    recent = (each for each in protos if each.opset_import[0].version >= 11)
+    calls = [call for each in recent for call in compiler(each, CPU).network({}).calls]
+    seen = {call.workload.op for call in calls}
+    seen |= {step.function for call in calls for step in getattr(call.workload, "steps", ())}
+    seen |= {"batch norm" for c in calls if "conv" in c.nodes[0] and "batch" in " ".join(c.nodes)}
+    seen |= {"int8" for call in calls if call.workload.is_int8}
+    assert {"separable_conv2d", "layer_norm", "batch norm", "int8", "quantize"} <= seen
+    assert {"gelu", "gelu_tanh", "silu", "hardswish"} <= seen
+    assert any("attention" in each for each in seen)
