@@ -14,8 +14,8 @@ def faults(judge, seeds, target):
 @pytest.mark.parametrize(
     ("seeds", "target"),
     [
-        (range(150), CPU),
-        pytest.param(range(150, 1500), CPU, marks=pytest.mark.slow),
+        (range(250, 400), CPU),  # 270, 367 and 385 crop between a depthwise and a 1×1 layer
+        pytest.param(range(400, 1700), CPU, marks=pytest.mark.slow),
         pytest.param(range(500), GPU, marks=pytest.mark.slow),
     ],
     ids=str,
