@@ -83,5 +83,6 @@ def test_the_guards_see_what_validation_would_have_refused(monkeypatch, fault):
         return started(self, schedule, weights)
 
     monkeypatch.setattr(Compiler, "started", spoiled)
+    monkeypatch.setattr("autotune.graph.schedule.validate", lambda _: None)
     with pytest.raises(AssertionError, match=fault):
         autotune.compile(CHAIN, "llvm")(np.arange(32, dtype=np.float32).reshape(4, 8))
