@@ -30,13 +30,11 @@ class Budget:
 
     @staticmethod
     def of(graph: ir.Graph) -> "Budget":
-        tensors = [value.const_value for value in graph.initializers.values()]
-        tensors += [
-            each.value
-            for node in graph
-            for each in node.attributes.values()
-            if each.type == ir.AttributeType.TENSOR
-        ]
+        nodes = list(graph.all_nodes())
+        values = {value for node in nodes for value in node.inputs if value is not None}
+        attributes = [each for node in nodes for each in node.attributes.values()]
+        tensors = [value.const_value for value in values]
+        tensors += [each.value for each in attributes if each.type == ir.AttributeType.TENSOR]
         weights = sum(tensor.size for tensor in tensors if tensor is not None)
         return Budget(
             _BYTES + weights * _BYTES_PER_WEIGHT, _SECONDS + weights * _SECONDS_PER_WEIGHT

@@ -31,6 +31,7 @@ class Builder:
         self.network, self.target, self.budget = Network(), target, budget
         self.nodes: list[str] = []  # those being lowered
         self._results: dict[tuple[Workload, tuple[str, ...]], View] = {}
+        self._copies: dict[View, View] = {}  # of constants
         self._computable: set[Workload] = set()
 
     def buffer(self, tensor: Tensor) -> View:
@@ -70,9 +71,11 @@ class Builder:
     def dense(self, view: View) -> View:
         if view.is_dense:
             return view
-        if (array := self.known(view)) is None or not self._affords(view.tensor):
-            return self.copy(view)
-        return self.constant(array)
+        if view not in self._copies:  # layers that share a weight share its copy
+            if (array := self.known(view)) is None or not self._affords(view.tensor):
+                return self.copy(view)
+            self._copies[view] = self.constant(array)
+        return self._copies[view]
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
         if math.prod(shape) != view.size or min(shape, default=0) < 0:

@@ -7,6 +7,7 @@ takes only what no kernel computes, and only the kinds of node that it gets righ
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -136,6 +137,8 @@ def _by_lowering(node: Node, inputs: list[Known | None], budget: Budget) -> list
 
 
 def _is_trusted(node: Node) -> bool:
+    if node.kind == "OneHot":  # it does not round fractional indices
+        return not node.tensor(0).is_float
     return not node.kind.startswith(_RANDOM) and node.kind not in _MISTAKEN.split()
 
 
@@ -160,7 +163,7 @@ def _by_onnx(given: ir.Node, inputs: list[Known | None]) -> list[Known]:
         model.opset_import[0].version = 13
         model.graph.node[0].ClearField("attribute")
     try:
-        results = list(ReferenceEvaluator(model).run(None, feeds))
+        results: list[Any] = list(ReferenceEvaluator(model).run(None, feeds))
     except _FAILURES as error:
         raise Error(f"ONNX's evaluator fails on it: {one_line(error)}") from None
     if is_flattened:

@@ -91,7 +91,7 @@ class _Lowering:
             for value in unknown:
                 raise Error(f"the shape of its input {value.name!r} is not known")
             self._builder.nodes = node.names
-            inputs = [value and self._view(value) for value in node.inputs]
+            inputs = [None if value is None else self._view(value) for value in node.inputs]
             self._views |= lowered(self._builder, node, inputs, needed)
         except MissingWeights:
             raise

@@ -87,8 +87,9 @@ def _check_attributes(node: ir.Node, schema: OpSchema) -> None:
     for name, attribute in node.attributes.items():
         if name not in known:
             raise Error(f"it has no attribute {name!r} in this operator set")
-        if int(attribute.type) != int(known[name].type) or attribute.is_ref():
-            raise Error(f"its attribute {name} must be of the type {known[name].type.name}")
+        wanted = ir.AttributeType(int(known[name].type))  # type: ignore[call-overload]
+        if attribute.type != wanted or attribute.is_ref():
+            raise Error(f"its attribute {name} must be of the type {wanted.name}")
         is_whole = attribute.type == ir.AttributeType.INT
         if is_whole and name in _RANGES and int(attribute.value) not in _RANGES[name]:
             raise Error(f"its {name} cannot be {attribute.value}")
@@ -110,6 +111,8 @@ def _check_ranks(node: Node, schema: OpSchema) -> None:
     if (position := _OF_ONE_RANK.get(node.kind)) and len(node.tensor(position).shape) != rank:
         raise Error(f"its {schema.inputs[position].name} needs {rank} dimensions, as its data has")
     # Flatten's axis may be the rank, and with a single scale there is no axis.
-    has_one_scale = node.kind in ("QuantizeLinear", "DequantizeLinear") and node.tensor(1).size == 1
+    has_one_scale = node.kind in ("QuantizeLinear", "DequantizeLinear") and all(
+        node.tensor(position).size == 1 for position in (1, 2) if node.input(position)
+    )
     if "axis" in schema.attributes and node.kind != "Flatten" and not has_one_scale:
         node.axis(node.attribute("axis", schema.attributes["axis"].default_value.i))

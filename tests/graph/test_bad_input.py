@@ -71,6 +71,32 @@ def test_a_graph_that_cannot_be_compiled_is_told_why(refusal, graph, words):
 
 
 @pytest.mark.parametrize(
+    ("node", "words"),
+    [
+        ("Relu(x, x)", "cannot have 2 inputs"),
+        ('Add(x, "")', "lacks the input B"),
+        ("Relu <alpha = 1.0> (x)", "no attribute 'alpha'"),
+        ('LeakyRelu <alpha = "steep"> (x)', "alpha must be of the type FLOAT"),
+        ("LRN(x)", "lacks the attribute size"),
+        ("LRN <size = 0> (x)", "size cannot be 0"),
+        ("Swish(x)", "operator set 20 has no such node"),
+        ('Gelu <approximate = "sigmoid"> (x)', "not one of none, tanh"),
+        ("LpNormalization <axis = 4> (x)", "has no axis 4"),
+        ("PRelu(x, row)", "do not broadcast"),
+        ("Conv <kernel_shape = [2, 2]> (x, point)", "kernel_shape is not that of its weight"),
+        ("LSTM <hidden_size = 1> (cube, cube, cube)", "needs the shape (1, 12, 3)"),
+        ('Resize(x, "", negative)', "a positive scale"),
+    ],
+)
+def test_a_malformed_node_is_told_its_fault_on_an_input_and_on_a_constant(refusal, node, words):
+    weights = {"row": (5,), "point": (2, 2, 1, 1), "cube": (3, 3, 3)}
+    weights |= {"negative": np.float32([1, 1, 1, -2])}
+    body = f"(float[] y) {{ y = {node} }}"
+    assert words in refusal(networks.model(f"(float[1, 2, 3, 4] x) => {body}", **weights))
+    assert words in refusal(networks.model(f"() => {body}", x=(1, 2, 3, 4), **weights))
+
+
+@pytest.mark.parametrize(
     ("shapes", "words"),
     [
         ({"z": (2, 32)}, "unknown input 'z'"),

@@ -82,6 +82,24 @@ def test_a_batch_norm_is_not_folded_into_a_result_that_others_read():
     assert [call.workload.op for call in shared].count("conv2d") == 1
 
 
+def test_a_batch_norm_is_not_folded_into_weights_that_cannot_hold_it():
+    graph = """(float16[1, 1, 4] x) => (float16[1, 1, 4] y) {
+        c = Conv(x, w) y = BatchNormalization(c, scale, zero, zero, one)
+    }"""
+    numbers = {"w": [[[300]]], "scale": [300], "zero": [0], "one": [1]}
+    proto = model(graph, **{name: np.float16(each) for name, each in numbers.items()})
+    weights = networks.compiler(proto, ANY_GPU).network({}).weights
+    assert all(np.isfinite(each).all() for each in weights.values())
+
+
+@pytest.mark.parametrize(("factor", "is_recognised"), [(0.5, True), (2.0**-100, False)])
+def test_attention_moves_only_a_moderate_scale(factor, is_recognised):
+    body = """q = Mul(x, factor) t = Transpose <perm = [0, 2, 1]> (x) s = MatMul(q, t)
+        u = Div(s, factor) w = Softmax(u) y = MatMul(w, x)"""
+    calls = summary(of_x(body, factor=np.float32(factor)))
+    assert ("softmax: w" not in calls) == is_recognised
+
+
 @pytest.mark.parametrize(("axes", "is_recognised"), [("last", True), ("middle", False)])
 def test_a_layer_norm_takes_both_means_over_the_same_axes(axes, is_recognised):
     body = f"""m = ReduceMean(x, last) c = Sub(x, m) s = Mul(c, c) v = ReduceMean(s, {axes})

@@ -95,6 +95,7 @@ def _space_to_depth(b: Builder, node: Node, x: View) -> View:
 
 @lowers("Trilu")
 def _triangle(b: Builder, node: Node, x: View, *_: View) -> View:
+    node.require_shape(1, (), (1,))
     triangle = np.triu if node.attribute("upper", 1) else np.tril
     kept = triangle(np.ones(x.shape[-2:], bool), *node.numbers(1))
     return b.apply("where", b.constant(kept), x, 0)

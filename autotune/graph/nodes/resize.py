@@ -38,13 +38,13 @@ def _stretches(node: Node) -> list[_Stretch]:
     shape = node.tensor(0).shape
     axes = [node.axis(each) for each in node.attribute("axes", range(len(shape)))]
     scales = node.numbers(1, "scales") if node.opset < 11 else node.numbers(2)
-    given, lengths = scales or node.numbers(3), np.float32([shape[axis] for axis in axes])
+    given, lengths = scales or node.numbers(3), np.array([shape[a] for a in axes], np.float32)
     if len(given) != len(axes) or not all(0 < each <= MAX_ELEMENTS for each in given):
         raise Error(f"it needs a positive scale or size for each of {len(axes)} axes")
     if not all(shape):
         raise Error("its input is empty")
-    factors = np.float32(scales) if scales else np.float32(given) / lengths
-    counts = lengths * factors if scales else given
+    factors = np.array(given, np.float32) / (1 if scales else lengths)
+    counts = lengths * factors if scales else np.array(given)
     policy = node.attribute("keep_aspect_ratio_policy", "stretch")
     if policy != "stretch" and not scales:
         factors[:] = factors.min() if policy == "not_larger" else factors.max()
@@ -105,7 +105,7 @@ def _places(node: Node, length: int, count: int, scale: np.float32) -> Array:
             return centred * (count > 1)
         case "half_pixel_symmetric":
             offset = length / 2 * (1 - count / (scale * length))
-            return (offset + (outputs.astype(float) + 0.5) / scale - 0.5).astype(np.float32)
+            return np.array(offset + (outputs.astype(float) + 0.5) / scale - 0.5, np.float32)
         case "align_corners":
             return outputs * (length - 1) / (count - 1 or 1)
         case "asymmetric":

@@ -37,7 +37,9 @@ def recognise_activations(network: Network) -> None:
     for last in network.calls:
         if not _is_plain(last, network):
             continue
-        given = [{name: (X, [])} | derivations.get(name, {}) for name in last.arguments]
+        given: list[_Derivations] = [
+            {name: (X, [])} | derivations.get(name, {}) for name in last.arguments
+        ]
         derivations[last.output] = _derivations(last, given)
         for source, (formula, path) in reversed(derivations[last.output].items()):
             if len(path) > 1 and (step := _activation(formula, last.workload.output.dtype)):
