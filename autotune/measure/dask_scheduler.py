@@ -11,7 +11,7 @@ from autotune.measure.dask_worker import cluster_keys, distributed
 def serve(host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Be the scheduler until a signal ends it."""
     dask_worker.check_host(host)
-    with dask_worker.without_web_pages():
+    with dask_worker.private_settings():
         asyncio.run(_serve(host, port, on_ready))
 
 

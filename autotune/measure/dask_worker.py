@@ -4,7 +4,8 @@ import asyncio
 import re
 import signal
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ except ModuleNotFoundError:
 
 # Dask always starts an HTTP server, which asks for no key and by default takes every interface.
 HTTP_ADDRESS = "127.0.0.1:0"
+_SERVERS = ("scheduler", "worker")
 _TOPIC = "autotune"
 _CONNECT_SECONDS = 30
 _ADDRESS = re.compile(r"(\w+://)?[^\s/]+:\d{1,5}")
@@ -42,9 +44,8 @@ def serve(
                 f"on {address} anyone who can connect could run code here; start `autotune "
                 "scheduler` and give its tls:// address, or add --insecure"
             )
-        # Dask imports from its folder, and by default keeps that where all users can write.
-        with without_web_pages(), tempfile.TemporaryDirectory(prefix="autotune-") as folder:
-            asyncio.run(_serve(address, runner, host, folder, on_ready))
+        with private_settings():
+            asyncio.run(_serve(address, runner, host, on_ready))
     finally:
         runner.close()
 
@@ -67,7 +68,8 @@ def security_for(address: str) -> Any:
 def explained(address: str, error: Exception) -> str:
     """Say why a connection to the scheduler failed."""
     hint = cluster_keys.hint() if is_tls(address) else "`autotune scheduler` is at a tls:// address"
-    return f"{error.__cause__ or error}; {hint}"
+    cause = str(error.__cause__ or error) or "it did not answer, or refused the connection"
+    return f"{cause}; {hint}"
 
 
 def check_host(host: str) -> None:
@@ -75,11 +77,19 @@ def check_host(host: str) -> None:
         raise Error("--host takes the address by which the others reach this machine")
 
 
-def without_web_pages() -> Any:
-    """Within this, Dask's HTTP server has nothing to show."""
-    return dask.config.set(
-        {f"distributed.{role}.http.routes": [] for role in ("scheduler", "worker")}
-    )
+@contextmanager
+def private_settings() -> Iterator[None]:
+    """Close the ways into a Dask server that ask for no key.
+
+    Its HTTP server gets no pages. The folder that it imports from gets a private place, since the
+    usual one has a name that another user can take first.
+    """
+    routes: dict[str, Any] = {f"distributed.{role}.http.routes": [] for role in _SERVERS}
+    with (
+        tempfile.TemporaryDirectory(prefix="autotune-") as folder,
+        dask.config.set({**routes, "temporary-directory": folder}),
+    ):
+        yield
 
 
 async def until_closed(
@@ -110,7 +120,7 @@ def measure(batch: Batch, case: Case) -> list[tuple[int, Outcome]]:
 
 
 async def _serve(
-    scheduler: str, runner: Runner, host: str, folder: str, on_ready: Callable[[str], None]
+    scheduler: str, runner: Runner, host: str, on_ready: Callable[[str], None]
 ) -> None:
     announcement = {**vars(runner.info), "target": str(runner.info.target)}
     try:
@@ -120,7 +130,6 @@ async def _serve(
             protocol=scheduler.partition("://")[0],
             security=security_for(scheduler),
             dashboard_address=HTTP_ADDRESS,
-            local_directory=folder,
             nthreads=1,  # one batch at a time
             memory_limit=0,  # no spilling: a case must stay the object that the runner knows
             death_timeout=_CONNECT_SECONDS,

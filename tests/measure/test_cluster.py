@@ -1,11 +1,13 @@
 """A real scheduler and real workers, each a process, all on 127.0.0.1."""
 
+import http.client
 import json
 import socket
 import ssl
 import subprocess
 import sys
 from collections import Counter
+from contextlib import closing
 from importlib.util import find_spec
 
 import psutil
@@ -246,9 +248,17 @@ def test_only_the_users_key_opens_the_scheduler_and_its_worker(
             context.load_cert_chain(key)
         return context
 
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     cluster = start_cluster()
     worker = cluster.add_worker("llvm")
     [address] = pool.worker_devices(cluster.address.removeprefix("tls://"))
+    with closing(pool._Connection(cluster.address)) as connection:
+        servers = connection.client.scheduler_info()
+    for server in servers, servers["workers"][address]:
+        web = http.client.HTTPConnection("127.0.0.1", server["services"]["dashboard"])
+        web.request("GET", "/health")
+        assert web.getresponse().status == 404
+    assert not (tmp_path / "dask-scratch-space").exists()
     monkeypatch.setenv("AUTOTUNE_HOME", str(tmp_path / "another user"))
     with pytest.raises(Error, match=r"copy its key to .*another user"):
         pool.worker_devices(cluster.address)
