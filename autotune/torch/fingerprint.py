@@ -35,7 +35,7 @@ class Fingerprint:
         # A GPU writes straight into pinned memory, so no copy has to follow the kernel.
         self._changed = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=pieces.is_cuda)
         self._is_changed = self._changed.numpy()
-        self._finished: Any = torch.cuda.Event() if pieces.is_cuda else None  # type: ignore[no-untyped-call]
+        self._finished: Any = torch.cuda.Event() if pieces.is_cuda else None
         self._device, module, key = _hasher(self._place)
         addresses = pieces.data_ptr(), key.data_ptr(), self._changed.data_ptr(), 0
         *known, self._flag, self._no_flag = (self._device.scalar(np.int64(n)) for n in addresses)
@@ -57,7 +57,8 @@ class Fingerprint:
         kept = np.isin(self._owners, list(numbers))
         if not kept.any():
             return None
-        return Fingerprint(self._pieces.cpu()[kept].to(self._place), self._owners[kept])
+        pieces = torch.from_numpy(self._pieces.numpy(force=True)[kept])
+        return Fingerprint(pieces.to(self._place), self._owners[kept])
 
     def start(self) -> None:
         """Queue a comparison on the current stream. `wait` must follow."""

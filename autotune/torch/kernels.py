@@ -105,10 +105,10 @@ def _kernel(
     sources = log_sources([log for log in logs.split(os.pathsep) if log and Path(log).exists()])
     if device.type not in ("cpu", "cuda"):
         raise Error(f"there are kernels for tensors on cpu and cuda, not on {device.type}")
-    where = ("cuda", str(device)) if device.type == "cuda" else ("opencl -device=cpu", None)
+    target, name = ("cuda", str(device)) if device.type == "cuda" else ("opencl -device=cpu", None)
     if exact:
-        workload = made_exact(workload, devices.require_device(*where)[0])
-    return build_from(workload, *where, sources, require=require or None)
+        workload = made_exact(workload, devices.require_device(target, name)[0])
+    return build_from(workload, target, name, sources, require=require or None)
 
 
 def _is_worth_binding(weights: Weights) -> bool:

@@ -17,6 +17,8 @@ from typing import Any
 
 import torch
 
+from autotune import cores
+
 LINGER_SECONDS = 0.1  # this long after the last kernel, PyTorch's threads spin as before
 
 _has_spare_team = threading.Lock()
@@ -29,7 +31,7 @@ def no_spinning() -> Iterator[None]:
     global _needed_until
     _needed_until = time.monotonic() + LINGER_SECONDS
     if (start_team := _team_starter()) and _has_spare_team.acquire(blocking=False):
-        size = max(len(os.sched_getaffinity(0)) - torch.get_num_threads(), 0) + 2
+        size = max(len(cores.allowed()) - torch.get_num_threads(), 0) + 2
         threading.Thread(target=_hold, args=(start_team, size), name=__name__, daemon=True).start()
     yield
     _needed_until = time.monotonic() + LINGER_SECONDS

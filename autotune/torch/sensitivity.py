@@ -48,9 +48,9 @@ class _Flow(TorchDispatchMode):
     supports_higher_order_operators = True  # such as torch.cond, which it does not look into
 
     def __init__(self, model: nn.Module) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.exact: set[Origin] = set()
-        self._origins: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._origins: Any = WeakIdKeyDictionary()
         self._running = [""]
         # Whatever was there before the run, and is not part of the model, counts as its input.
         for module in model.modules():
