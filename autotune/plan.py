@@ -156,6 +156,11 @@ class Program:
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def has_includes(source: str) -> bool:
+    """Such a source is not cached, since a header may change while the source does not."""
+    return bool(re.search(r"#\s*include", source))
+
+
 def compiler_options(source: str) -> list[str]:
     if not source.startswith(OPTIONS_MARK):
         return []

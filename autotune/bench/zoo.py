@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autotune import paths
+from autotune import disk_cache
 from autotune.errors import Error
 
 IMAGE = (1, 3, 224, 224)
@@ -34,9 +34,12 @@ class Network:
         """The first call for one of the suite's downloads its weights and exports it."""
         if self.path:
             return self.path
-        path = paths.cache() / "networks" / f"{self.name}.onnx"
-        if not path.is_file():
-            _make(self, path)
+        try:
+            path = disk_cache.private_folder("networks") / f"{self.name}.onnx"
+            if not path.is_file():
+                _make(self, path)
+        except OSError as error:  # Hugging Face's errors are of this kind too
+            raise Error(f"cannot make {self.name}.onnx: {error}") from None
         return path
 
 
@@ -60,14 +63,10 @@ def from_file(path: Path, shapes: Mapping[str, Sequence[int]]) -> Network:
 def _make(network: Network, path: Path) -> None:
     if missing := [name for name in _EXPORT_NEEDS if not importlib.util.find_spec(name)]:
         raise Error(f"making {path.name} needs {', '.join(missing)}: pip install '.[networks]'")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # whole or not at all
-            draft = Path(folder, path.name)
-            (_download if network.name == "minilm" else _export)(network, draft)
-            draft.replace(path)
-    except OSError as error:  # Hugging Face's errors are of this kind too
-        raise Error(f"cannot make {path}: {error}") from None
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # whole or not at all
+        draft = Path(folder, path.name)
+        (_download if network.name == "minilm" else _export)(network, draft)
+        draft.replace(path)
 
 
 def _download(network: Network, path: Path) -> None:

@@ -9,13 +9,14 @@ from typing import Any
 from autotune import disk_cache
 from autotune.devices import rocm
 from autotune.errors import CompileError, MachineError
-from autotune.plan import compiler_options
+from autotune.plan import compiler_options, has_includes
 
 # The runtime would read whatever lies beyond the arguments that it is given.
 _COUNT = (
     "template <class... T> constexpr int autotune_count(void (*)(T...)) { return sizeof...(T); }"
 )
 _CHECK = 'static_assert(autotune_count(decltype(&{0})()) == {1}, "{0} must have {1} parameters");'
+_OPTIONS = ("-O3",)
 _EMPTY = "__global__ void empty() {}"
 
 
@@ -28,11 +29,11 @@ def compile_hip(
     text = re.sub(r"#\s*include\s*<hip/hip_runtime\.h>", "", "\n".join([source, _COUNT, *checks]))
     major, minor = c_int(), c_int()
     _call("hiprtcVersion", byref(major), byref(minor))
-    key = f"hipRTC {major.value}.{minor.value} {architecture} {text}"
+    key = f"hipRTC {major.value}.{minor.value} {architecture} {_OPTIONS} {text}"
     if not (outputs := disk_cache.get(key)):
         code, symbols = _compile(text, list(parameter_counts), architecture)
         outputs = json.dumps(symbols).encode() + b"\0" + code
-        if not re.search(r"#\s*include", text):  # a header may change while the source does not
+        if not has_includes(text):
             disk_cache.put(key, outputs)
     listed, _, code = outputs.partition(b"\0")
     return code, json.loads(listed)
@@ -40,7 +41,7 @@ def compile_hip(
 
 def _compile(source: str, kernels: list[str], architecture: str) -> tuple[bytes, dict[str, str]]:
     program, symbol, symbols = c_void_p(), c_char_p(), {}
-    flags = [f"--gpu-architecture={architecture}", "-O3", *compiler_options(source)]
+    flags = [f"--gpu-architecture={architecture}", *_OPTIONS, *compiler_options(source)]
     options = (c_char_p * len(flags))(*map(str.encode, flags))
     _call("hiprtcCreateProgram", byref(program), source.encode(), b"kernel.hip", 0, None, None)
     try:

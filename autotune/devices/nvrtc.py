@@ -8,11 +8,10 @@ from typing import Any
 
 from autotune import disk_cache
 from autotune.errors import CompileError, MachineError
-from autotune.plan import compiler_options
+from autotune.plan import compiler_options, has_includes
 
 _USE_CUDA_12 = "in the clone, pip install '.[cuda12]'"
 _MACHINE_FAULTS = ("NVRTC_ERROR_OUT_OF_MEMORY", "NVRTC_ERROR_BUILTIN_OPERATION_FAILURE")
-_INCLUDE = re.compile(r"#\s*include")
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,10 @@ def require_driver(driver: tuple[int, int], *, for_ptx: bool = False) -> None:
 
 def compile_cuda(source: str, capability: int) -> Compiled:
     """Compile for a compute capability, 90 for sm_90. Raises `CompileError` with the report."""
-    key = f"NVRTC {version()} sm_{capability} {source}"
+    key = f"NVRTC {version()} sm_{capability} {_options(source)} {source}"
     if not (outputs := disk_cache.get(key)):
         outputs = b"\0".join(_compile(source, capability))
-        if not _INCLUDE.search(source):  # a header may change while the source does not
+        if not has_includes(source):
             disk_cache.put(key, outputs)
     ptx, report, cubin = outputs.split(b"\0", 2)
     return Compiled(cubin or None, _text(ptx), _entries(_text(ptx), _text(report)))
@@ -75,7 +74,7 @@ def compile_cuda(source: str, capability: int) -> Compiled:
 def _compile(source: str, capability: int) -> tuple[bytes, bytes, bytes]:
     """The PTX, the report, and the cubin if there is one for this GPU."""
     chosen = architecture(capability)
-    options = [option.encode() for option in _options(source, chosen)]
+    options = [each.encode() for each in (f"--gpu-architecture=sm_{chosen}", *_options(source))]
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = _api().nvrtcCompileProgram(program, len(options), options)
@@ -103,11 +102,11 @@ def architecture(capability: int) -> int:
     return int(max(each for each in known if each <= capability))
 
 
-def _options(source: str, architecture: int) -> list[str]:
-    options = [f"--gpu-architecture=sm_{architecture}", "--ptxas-options=--verbose"]
+def _options(source: str) -> list[str]:
+    options = ["--ptxas-options=--verbose"]
     if version() >= (12, 9):
         options.append("--no-cache")  # a hit has no report, and trials would fill the user's cache
-    if _INCLUDE.search(source):  # cuda_fp16.h and the like, in a user's own kernel
+    if has_includes(source):  # cuda_fp16.h and the like, in a user's own kernel
         from cuda.pathfinder import find_nvidia_header_directory
 
         if headers := find_nvidia_header_directory("cudart"):

@@ -29,7 +29,7 @@ from autotune.devices.device import (
 from autotune.devices.environment import defaulted
 from autotune.devices.warm_up import WarmUp
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig, TooManyThreads
-from autotune.plan import Launch, Program, compiler_options
+from autotune.plan import Launch, Program, compiler_options, has_includes
 from autotune.target import Target
 from autotune.tensor import Array, Tensor
 
@@ -42,6 +42,7 @@ _invoker._generate_enqueue_and_set_args_module = cache(
     _invoker._generate_enqueue_and_set_args_module
 )
 
+_OPTIONS = ("-w", "-cl-kernel-arg-info")  # PoCL would print warnings
 _DEVICE_UUID = 0x106A  # CL_DEVICE_UUID_KHR
 # Types of other names, such as a typedef's or the ushort that holds a bfloat16, are not checked.
 _SCALAR_TYPES = {
@@ -163,7 +164,8 @@ class OpenCLDevice(Device):
             with suppress(cl.Error):
                 return cl.Program(self.context, [self._native], [binary]).build()
         program = self._build(source)
-        disk_cache.put(key, program.binaries[0])
+        if not has_includes(source):
+            disk_cache.put(key, program.binaries[0])
         return program
 
     def compile_all(
@@ -185,11 +187,10 @@ class OpenCLDevice(Device):
 
     def _key(self, source: str) -> str:
         # Virtual CPUs of several generations share a name; the target tells them apart.
-        return f"{self.info.target} {self.info.runtime} {self.info.driver} {source}"
+        return f"{self.info.target} {self.info.runtime} {self.info.driver} {_OPTIONS} {source}"
 
     def _build(self, source: str) -> Any:
-        options = ["-w", "-cl-kernel-arg-info"]  # PoCL would print warnings
-        options += compiler_options(source)
+        options = [*_OPTIONS, *compiler_options(source)]
         if pocl.wheel.provides(self._native):
             source, switches = pocl.header.abridged(source)
             options += switches

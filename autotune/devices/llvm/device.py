@@ -23,7 +23,7 @@ from autotune.devices.device import (
 )
 from autotune.devices.llvm import clang, driver, library, unit
 from autotune.errors import DeviceError, Error, InvalidConfig
-from autotune.plan import Launch, compiler_options
+from autotune.plan import Launch, compiler_options, has_includes
 from autotune.target import Target
 from autotune.tensor import Array, Tensor
 
@@ -122,7 +122,7 @@ class LlvmDevice(Device):
     def compile(self, source: str, launches: Sequence[Launch], target: Target) -> Any:
         require_runnable(target)
         key = f"{unit.digest()} {unit.signatures(launches)} {source}"
-        if re.search(r"#\s*include", source):  # a header may change while the source does not
+        if has_includes(source):
             key += uuid.uuid4().hex
         options = [*unit.OPTIONS, *clang.processor_options(target), *compiler_options(source)]
         image = clang.find().library(key, lambda: unit.translation_unit(source, launches), options)

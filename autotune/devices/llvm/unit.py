@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 
 from autotune.paths import KERNELS
-from autotune.plan import Launch
+from autotune.plan import Launch, has_includes
 
 FILES = KERNELS / "llvm"
 ENTRY_PREFIX = "autotune_entry_"
@@ -63,7 +63,7 @@ def digest() -> str:
 
 def _mentions(source: str) -> Callable[[str], bool]:
     words = set(re.findall(r"\w+", source.replace("\\\n", "")))
-    if re.search(r"#\s*include", source):
+    if has_includes(source):
         return lambda name: True
     if "##" in source:  # a name may be pasted together
         beginnings = tuple(word for word in words if len(word) > 2)
