@@ -40,9 +40,8 @@ def network_comparison(
         return model(**inputs)
 
     ours = on_host("", call, call)
-    comparison = Comparison(
-        result, ours, lambda _: difference and str(difference), NETWORK_SAMPLING
-    )
+    fault = str(difference) if difference else None
+    comparison = Comparison(result, ours, lambda _: fault, NETWORK_SAMPLING)
     if not result.error:
         wait_until_idle()
         _describe(result, model, inputs)
