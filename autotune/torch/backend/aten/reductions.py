@@ -100,7 +100,8 @@ def _any_batch_norm(w: Writer, x: Value, weight: Any, bias: Any, *rest: Any) -> 
     """An instance norm arrives as one in training mode, with a batch of 1 and no statistics."""
     if len(rest) not in (3, 5):
         raise Error(UNREAD)
-    mean, variance, is_training, momentum, eps = (None, None, *rest)[-5:]
+    given: list[Any] = [None, None, *rest]  # one overload has no statistics
+    mean, variance, is_training, momentum, eps = given[-5:]
     if not is_training:
         return _batch_norm(w, x, weight, bias, mean, variance, momentum, eps)
     if mean or variance or shape_of(x)[0] != 1:
