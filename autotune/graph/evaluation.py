@@ -37,11 +37,11 @@ _MOST_LOOPED = 1 << 16  # elements, for a node that ONNX's evaluator loops over 
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 # ONNX's evaluator gives other values for some forms of these than ONNX Runtime does.
-_MISTAKEN = """AveragePool BatchNormalization ConvTranspose GatherElements GRU LpNormalization
-    LpPool LRN LSTM MaxPool MaxUnpool NegativeLogLikelihoodLoss Optional Resize RNN SequenceMap
-    SoftmaxCrossEntropyLoss Upsample"""
-_LOOPED = """AffineGrid Col2Im Conv ConvInteger DeformConv DFT GatherND GridSample MaxRoiPool
-    NonMaxSuppression QLinearConv RoiAlign ScatterElements ScatterND STFT TfIdfVectorizer"""
+_MISTAKEN = """AveragePool BatchNormalization GatherElements MaxPool Optional Resize SequenceMap
+    Upsample"""
+_LOOPED = """AffineGrid Col2Im Conv ConvInteger ConvTranspose DeformConv DFT GatherND GridSample
+    LpPool MaxRoiPool MaxUnpool NonMaxSuppression QLinearConv RoiAlign ScatterElements ScatterND
+    STFT TfIdfVectorizer"""
 _PRODUCTS = "Attention Det Einsum Gemm MatMul MatMulInteger QLinearMatMul"
 # What ONNX's evaluator raises on a node that it cannot compute, or that is malformed.
 _FAILURES = (
@@ -138,7 +138,10 @@ def _by_lowering(node: Node, inputs: list[Known | None], budget: Budget) -> list
 
 def _is_trusted(node: Node) -> bool:
     if node.kind == "OneHot":  # it does not round fractional indices
-        return not node.tensor(0).is_float
+        return all(index % 1 == 0 for index in node.numbers(0))
+    if node.kind in ("RNN", "GRU", "LSTM"):  # it ignores these, and the sequences' lengths
+        ignored = map(node.attribute, ["activations", "clip", "input_forget"])
+        return node.input(4) is None and all(each is None for each in ignored)
     return not node.kind.startswith(_RANDOM) and node.kind not in _MISTAKEN.split()
 
 

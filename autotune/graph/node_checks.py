@@ -27,7 +27,7 @@ _CHOICES = {
     "direction": ["forward", "reverse", "bidirectional"],
     "keep_aspect_ratio_policy": ["stretch", "not_larger", "not_smaller"],
     "nearest_mode": ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"],
-    "reduction": ["none", "add", "mul", "max", "min"],
+    "reduction": ["none", "add", "mul", "max", "min", "mean"],
 }
 _MODES = {
     "Pad": ["constant", "reflect", "edge", "wrap"],

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,8 +13,11 @@ from onnx.backend.test.case import node as node_cases
 import autotune
 from autotune.graph.lowering import LOWERINGS
 from autotune.measure.check import mismatch
+from autotune.ops.arguments import MOVABLE
+from tests.graph.test_folding import folded
 from tests.support import GPU
 
+REFUSED = Path(__file__).with_name("refused_onnx_cases.txt")
 KINDS = sorted(kind for kind in LOWERINGS if "." not in kind)
 REDUCTIONS = [kind for kind in KINDS if kind.startswith(("Reduce", "Arg")) or "Softmax" in kind]
 # From this input on, these nodes take shapes and the like. A model has those as constants, where
@@ -22,16 +26,21 @@ FIRST_CONSTANT = {
     **dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Split", "Pad"], 1),
     **dict.fromkeys(["Resize", "Dropout", "Tile", "Trilu", "CumSum", *REDUCTIONS], 1),
     **dict.fromkeys(["LSTM", "GRU"], 4),
+    **{"Upsample": 1, "ConstantOfShape": 0},
 }
 
 pytestmark = pytest.mark.slow
 
 
 @cache
-def cases():
+def cases_of_one_node():
     with warnings.catch_warnings(action="ignore"):  # some cases overflow on purpose
         found = node_cases.collect_testcases(None)
-    return [c for c in found if [n.op_type in KINDS for n in c.model.graph.node] == [True]]
+    return [case for case in found if [node.domain for node in case.model.graph.node] == [""]]
+
+
+def cases():
+    return [case for case in cases_of_one_node() if kind_of(case) in KINDS]
 
 
 def kind_of(case):
@@ -67,12 +76,16 @@ def passes(case, target):
         assert any(name in str(error) for name in names), (case.name, error)
         return False
     results = compiled(**feeds)
-    for result, wanted in zip(results if len(expected) > 1 else [results], expected, strict=True):
+    assert_right(case, results if len(expected) > 1 else [results], expected)
+    return True
+
+
+def assert_right(case, results, expected):
+    for result, wanted in zip(results, expected, strict=True):
         assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype), case.name
         tolerance = 2e-3 if wanted.dtype == np.float16 else 1e-5
         if mismatch(result, np.asarray(wanted), tolerance):  # some cases give only four digits
             np.testing.assert_allclose(result, wanted, case.rtol, case.atol, err_msg=case.name)
-    return True
 
 
 def is_float32(case):
@@ -80,11 +93,33 @@ def is_float32(case):
     return np.dtype("float32") in dtypes and dtypes <= set(map(np.dtype, ["f4", "i8", "i4", "?"]))
 
 
-def test_none_is_wrong_and_nine_in_ten_of_float32_pass():
-    refused = [case.name for case in cases() if not passes(case, "llvm") and is_float32(case)]
-    total = sum(map(is_float32, cases()))
-    print(f"{total - len(refused)} of {total} pass; refused: {refused}")
-    assert total > 400 and len(refused) <= total / 10, refused
+def test_none_is_wrong_and_only_the_listed_ones_are_refused():
+    refused = {case.name for case in cases() if not passes(case, "llvm")}
+    floats = {case.name for case in cases() if is_float32(case)}
+    print(f"{len(floats - refused)} of {len(floats)} float32 cases pass")
+    # The list is that of one release of onnx, and another may lack some of its cases.
+    listed = set(REFUSED.read_text().split()) & {case.name for case in cases()}
+    assert refused == listed
+    assert len(floats) > 400 and len(floats & refused) <= len(floats) / 10
+
+
+def test_every_kind_of_node_is_right_on_constants_too():
+    listed, kinds = REFUSED.read_text().split(), set()
+    for case in cases_of_one_node():
+        inputs, expected = ([as_array(each) for each in values] for values in case.data_sets[0])
+        if not all(isinstance(each, np.ndarray | np.generic) for each in inputs + expected):
+            continue
+        model = onnx.ModelProto()
+        model.CopyFrom(case.model)
+        for value, array in zip(model.graph.input, inputs, strict=True):
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
+        results = folded(model)
+        if any(each is None for each in results):
+            assert kind_of(case) not in KINDS or case.name in listed, case.name
+        elif all(each.dtype.name in (*MOVABLE, "float64") for each in expected):
+            assert_right(case, results, expected)
+            kinds.add(kind_of(case))
+    assert kinds > set(map(kind_of, cases()))
 
 
 def test_the_gpu_templates_pass_one_of_each_kind():

@@ -140,7 +140,7 @@ def _conv(b: Builder, node: Node, x: View, weight: View, bias: View | None = Non
     return b.reshape(result, node.result().shape)
 
 
-@shapes("MaxPool", "AveragePool")
+@shapes("MaxPool", "AveragePool", "LpPool")
 def _pooled_shape(node: Node) -> Shape:
     """With ceil_mode, a last window counts only if it starts before the end of the data."""
     shape, taps = node.tensor(0).shape, node.attribute("kernel_shape")
