@@ -76,7 +76,8 @@ def _of_model(model: str, input_shapes: list[str] | None) -> Filter:
         for shapes in shape_sets(input_shapes):
             graph = Source(model).read(shapes)
             found |= {workload.key for workload in layers_in(graph, on_left_out=lambda why: None)}
-            found |= {call.workload.key for call in lower(graph, target).calls}
+            for call in lower(graph, target).calls:
+                found |= {call.workload.key, *call.workload.former_keys}
         return found
 
     return lambda record: record.workload.key in keys(record.target)
