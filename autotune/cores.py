@@ -22,7 +22,8 @@ def allowed() -> set[int]:
     """Return the affinity mask, as it was before OpenMP bound this thread to one place."""
     if not hasattr(os, "sched_getaffinity"):
         return set(range(os.cpu_count() or 1))
-    return os.sched_getaffinity(0) | _openmp_places()
+    with unbound():  # Linux drops the places that the machine or the container lacks.
+        return os.sched_getaffinity(0)
 
 
 @contextmanager

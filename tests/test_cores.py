@@ -103,6 +103,11 @@ def test_a_bound_thread_is_not_taken_for_the_machine(variable, value, load):
     assert done.stdout.split() == ["2", "2", "2", "1"], done.stderr
 
 
+def test_places_that_the_machine_lacks_are_not_counted(monkeypatch):
+    monkeypatch.setattr(cores, "_openmp_places", lambda: {*ALLOWED, os.cpu_count() + 1000})
+    assert sorted(cores.allowed()) == ALLOWED
+
+
 def threads_of(sample):
     """OpenMP prints a line for each thread of a team, and nothing if there is no team."""
     shown = {"OMP_DISPLAY_AFFINITY": "true", "OMP_AFFINITY_FORMAT": "thread %n"}
