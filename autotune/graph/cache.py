@@ -16,6 +16,7 @@ from autotune.devices.device import Buffer, Device
 from autotune.disk_cache import MODELS, stamp
 from autotune.graph import serialization
 from autotune.graph.schedule import Schedule
+from autotune.graph.source import weights_stamp
 
 _READERS = ("onnx", "onnx_ir", "numpy")  # an upgrade of one may change what is folded
 
@@ -23,15 +24,18 @@ _READERS = ("onnx", "onnx_ir", "numpy")  # an upgrade of one may change what is 
 class Entry(NamedTuple):
     schedule: Schedule
     is_open: bool  # whether the model takes other sizes too
-    weight_files: list[Path]
+    weight_stamps: dict[Path, str]  # of the external files, taken before they were read
 
 
 def load(key: str, device: Device, constants: dict[str, Buffer]) -> Entry | None:
     """Adds to `constants` those that it lacks."""
     if not (stored := disk_cache.get(_full_key(key, device), MODELS)):
         return None
-    schedule, is_open, weight_files, stamps = serialization.loads(stored)
-    if any(stamp([Path(file)]) != then for file, then in stamps.items()):
+    schedule, is_open, weights, readers, readers_stamp = serialization.loads(stored)
+    weight_stamps = {Path(file): then for file, then in weights.items()}
+    if stamp(map(Path, readers)) != readers_stamp:
+        return None
+    if any(weights_stamp(file) != then for file, then in weight_stamps.items()):
         return None
     for name in schedule.constants:
         if name not in constants:
@@ -39,18 +43,11 @@ def load(key: str, device: Device, constants: dict[str, Buffer]) -> Entry | None
                 return None
             constants[name] = device.allocate_for(schedule.buffers[name])
             device.write(constants[name], np.frombuffer(contents, np.uint8))
-    return Entry(schedule, is_open, [*map(Path, weight_files)])
+    return Entry(schedule, is_open, weight_stamps)
 
 
-def save(
-    key: str,
-    schedule: Schedule,
-    is_open: bool,
-    weight_stamps: dict[Path, str],
-    device: Device,
-    constants: dict[str, Buffer],
-) -> None:
-    """`weight_stamps` were taken before the weights were read."""
+def save(key: str, entry: Entry, device: Device, constants: dict[str, Buffer]) -> None:
+    schedule, is_open, weight_stamps = entry
     tensors = {name: schedule.buffers[name] for name in schedule.constants}
     if sum(tensor.nbytes for tensor in tensors.values()) > MODELS.max_bytes:
         return
@@ -59,9 +56,8 @@ def save(
             device.read(constants[name], contents := np.empty(tensor.nbytes, np.uint8))
             disk_cache.put(_full_key(name, device), contents.tobytes(), MODELS)
     readers = [str(importlib.import_module(name).__file__) for name in _READERS]
-    stamps = {file: stamp([Path(file)]) for file in readers}
-    stamps |= {str(file): then for file, then in weight_stamps.items()}
-    stored = [schedule, is_open, [*map(str, weight_stamps)], stamps]
+    weights = {str(file): then for file, then in weight_stamps.items()}
+    stored = [schedule, is_open, weights, readers, stamp(map(Path, readers))]
     disk_cache.put(_full_key(key, device), serialization.dumps(stored), MODELS)
 
 

@@ -104,13 +104,13 @@ class Compiler:
         return lower(graph, self.target, self.precision)
 
     def executor(self, shapes: Mapping[str, Shape]) -> tuple[Executor, bool]:
-        """With whether the model takes other sizes too."""
+        """Return the executor, and whether the model takes other sizes too."""
         source = self.source
         logs = [(each.origin, stamp(each.files)) for each in self.sources]
         options = self.target, self.require, self.precision
         key = f"{source.identity} {sorted(shapes.items())} {options} {logs}"
         if source.is_file and (entry := cache.load(key, self.device, self._constants)):
-            source.note_weight_files(entry.weight_files)
+            source.weight_stamps = entry.weight_stamps | source.weight_stamps
             return self.started(entry.schedule, {}), entry.is_open
         graph = source.read(shapes)
         from autotune.graph.lowering import lower
@@ -127,7 +127,8 @@ class Compiler:
             executor = self.started(schedule, weights)
         if source.is_file:  # the weights of a model in memory stay off the disk
             source.require_unchanged()  # or they may be a mix of old and new
-            cache.save(key, schedule, is_open, source.weight_stamps, self.device, self._constants)
+            entry = cache.Entry(schedule, is_open, source.weight_stamps)
+            cache.save(key, entry, self.device, self._constants)
         return executor, is_open
 
     def resized(self, shapes: Mapping[str, Shape]) -> Executor:

@@ -3,6 +3,8 @@
 import hashlib
 import importlib.util
 import os
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +33,7 @@ class Source:
             raise Error(f"a model is {wanted}, not {type(model).__name__}")
         self.identity = self._identity()
         self.weight_stamps: dict[Path, str] = {}  # of each external file, when it was first seen
-        self._knows_weight_files = False
+        self._was_read = False
 
     @property
     def is_file(self) -> bool:
@@ -42,29 +44,27 @@ class Source:
         """The model's file and its external weights. It parses the model if nothing has yet."""
         if not self.is_file:
             return []
-        if not self._knows_weight_files:
-            _require_onnx()
-            from autotune.graph.reading import external_files, parse
+        if self._was_read:
+            return [self._model, *self.weight_stamps]
+        _require_onnx()
+        from autotune.graph.reading import external_files, parse
 
-            self.note_weight_files(sorted(external_files(parse(self._model))))
-        return [self._model, *self.weight_stamps]
+        return [self._model, *sorted(external_files(parse(self._model)))]
 
     def read(self, shapes: "Shapes") -> "ir.Graph":
         _require_onnx()
         from autotune.graph.reading import external_files, read
 
         graph = read(self._model, shapes)
-        self.note_weight_files(sorted(external_files(graph)) if self.is_file else [])
+        if self.is_file:
+            new = sorted(external_files(graph) - self.weight_stamps.keys())
+            self.weight_stamps |= {file: weights_stamp(file) for file in new}
+        self._was_read = True
         return graph
-
-    def note_weight_files(self, files: list[Path]) -> None:
-        self._knows_weight_files = True
-        for file in files:
-            self.weight_stamps.setdefault(file, stamp([file]))
 
     def require_unchanged(self) -> None:
         for file, then in self.weight_stamps.items():
-            if stamp([file]) != then:
+            if weights_stamp(file) != then:
                 raise Error(f"{file} has changed since {self.label} was compiled; compile it again")
         if self._identity() != self.identity:
             raise Error(f"{self.label} has changed since it was compiled; compile it again")
@@ -73,6 +73,17 @@ class Source:
         if isinstance(self._model, Path):
             return stamp([self._model])
         return hashlib.sha256(self._model.SerializeToString()).hexdigest()
+
+
+def weights_stamp(file: Path) -> str:
+    """It has a checksum too, since a write through `numpy.memmap` may change none of the times."""
+    checksum = 0
+    with suppress(OSError):  # Reading the weights reports this, with the tensor's name.
+        if file.is_file():
+            with file.open("rb") as opened:
+                while chunk := opened.read(1 << 20):
+                    checksum = zlib.crc32(chunk, checksum)
+    return f"{stamp([file])} {checksum}"
 
 
 def _require_onnx() -> None:

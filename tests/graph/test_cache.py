@@ -117,6 +117,20 @@ def test_a_model_takes_no_new_size_once_its_weight_file_has_changed(tmp_path, is
     assert Source(path).files == [path, weights]
 
 
+def test_a_write_through_a_map_of_the_weight_file_is_seen(tmp_path):
+    """Only the first write to a page changes the file's times."""
+    external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    path = networks.saved(networks.layers("rows"), tmp_path / "m.onnx", **external)
+    weights = np.memmap(tmp_path / "weights", np.float32)
+    for _ in range(2):
+        weights *= -1
+        model = autotune.compile(path, "llvm", shapes={"x": (2, 32)})
+        assert_agrees(model, onnx.load(path))
+    weights *= -1
+    with pytest.raises(Error, match="weights has changed"):
+        model(np.ones((3, 32), np.float32))
+
+
 def test_the_precision_is_part_of_a_models_name(tmp_path, monkeypatch):
     autotune.compile(path := networks.saved(networks.layers(), tmp_path / "m.onnx"), "llvm")
     reads, read = [], Source.read
