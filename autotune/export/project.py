@@ -15,6 +15,7 @@ from autotune import devices, overwriting
 from autotune.devices.llvm import clang, unit
 from autotune.errors import Error
 from autotune.export import literals
+from autotune.export.weights import WeightsFile
 from autotune.paths import PathLike
 from autotune.plan import Program, compiler_options
 from autotune.target import Target, TargetLike
@@ -167,11 +168,13 @@ def _write(files: Mapping[str, Iterable[Any]], folder: Path, inputs: Sequence[Pa
     try:
         real = overwriting.real_path(folder)
         is_export = _is_an_export(real)
-        for path in files:
+        for path, pieces in files.items():
             overwriting.require_no_input(folder / path, inputs)
             # An export makes no links, so whatever one leads to is the user's.
             if not is_export or overwriting.real_path(real / path) != real / path:
                 overwriting.require_kind(folder / path, "from an export", lambda _: False)
+            elif isinstance(pieces, WeightsFile):  # Other frameworks name theirs alike.
+                overwriting.require_kind(folder / path, "from an export", WeightsFile.is_at)
         for path, pieces in files.items():
             (real / path).parent.mkdir(parents=True, exist_ok=True)
             (real / path).unlink(missing_ok=True)  # another name of the old file keeps its contents

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +19,11 @@ class WeightsFile:
         self.name, self._arrays = name, arrays
         self.identity = hashlib.sha256(" ".join(arrays).encode()).hexdigest()[:32]
         self.checksums = {buffer: int(_words(array).sum()) for buffer, array in arrays.items()}
+
+    @classmethod
+    def is_at(cls, path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(cls.MAGIC)) == cls.MAGIC.encode()
 
     def __iter__(self) -> Iterator[bytes | memoryview]:
         yield f"{self.MAGIC}{self.identity}".encode()

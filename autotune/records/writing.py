@@ -13,7 +13,9 @@ from autotune.errors import Error
 from autotune.records.log import MAX_LINE_BYTES, opened, parse_line, report, scan
 
 UNREADABLE = b"# unreadable: "
-_OPENING = b'{"input": ["'  # of a record, be it damaged or of a later release
+_OPENING = b'{"input": ["'
+# A target, a template and its arguments begin a record, be it damaged or of a later release.
+_RECORD = re.compile(rb'\{"(input|i)": \["[^"]*", "[^"]*", \[')
 _BINARY = re.compile("[\0\ufffd]")
 
 
@@ -69,9 +71,12 @@ def _is_log(path: Path) -> bool:
     has_only_comments = True
     with opened(path) as file:
         for line in scan(file, path):
-            start = line.data.removeprefix(b"\xef\xbb\xbf").strip()[: len(_OPENING)]
-            if line.records or (start and _OPENING.startswith(start)):
+            text = line.data.removeprefix(b"\xef\xbb\xbf").strip()
+            is_torn = text and not line.data.endswith((b"\n", b"}"))
+            if line.records or _RECORD.match(text):
                 return True
+            if is_torn and _OPENING.startswith(text[: len(_OPENING)]):
+                return has_only_comments
             if line.problem or _BINARY.search(line.data.decode(errors="replace")):
                 has_only_comments = False
     return has_only_comments

@@ -104,6 +104,13 @@ def test_compile_keeps_weights_that_have_the_name_of_its_own(cli, refuses):
     assert cli("compile", path, "--name", "old", *COMPILE, "net")[0] == 0
 
 
+def test_an_earlier_export_does_not_make_other_weights_its_own(cli, refuses):
+    assert cli("compile", "m.onnx", *COMPILE, "net")[0] == 0
+    Path("net/yolo.weights").write_bytes(bytes(64))
+    command = "compile", "m.onnx", "--name", "yolo", *COMPILE, "net"
+    refuses("net/yolo.weights", "is not from an export", *command)
+
+
 def test_an_export_writes_through_no_link(cli, refuses):
     command = "export", "softmax", *COMPILE, "library"
     assert cli(*command)[0] == 0
@@ -139,7 +146,12 @@ def test_another_log_is_replaced_only_by_force(refuses, spell):
 
 @pytest.mark.filterwarnings("ignore:.*is skipped")
 @pytest.mark.parametrize(
-    "contents", [b"notes\n", b'\x08\x0a{"labels": ["entity"]}', b"#\x00\x80\x3f"], ids=repr
+    "contents",
+    [
+        *(b"notes\n", b'\x08\x0a{"labels": ["entity"]}', b"#\x00\x80\x3f"),
+        *(b'{\n  "rate": 1\n}\n', b'{"input": ["a", "b"], "output": "c"}', b"int main()\n{"),
+    ],
+    ids=repr,
 )
 def test_no_log_is_written_over_a_file_that_merely_resembles_one(refuses, contents):
     Path("mine").write_bytes(contents)
@@ -147,3 +159,11 @@ def test_no_log_is_written_over_a_file_that_merely_resembles_one(refuses, conten
     refuses("mine", why, "tune", "softmax", "--target", "llvm", "--trials", 1, "--log", "mine")
     refuses("mine", why, "logs", "best", log, "--out", "mine", "--force")
     refuses("mine", why, "logs", "merge", log, "mine", "--out", "mine")
+
+
+@pytest.mark.filterwarnings("ignore:.*is skipped")
+@pytest.mark.parametrize("kept", [1, 30, 200])
+def test_a_log_whose_only_record_is_torn_is_still_a_log(cli, kept):
+    log = RELEASED / "internal.log"
+    Path("mine").write_bytes(b"# mine\n" + log.read_bytes()[:kept])
+    assert cli("logs", "merge", log, "mine", "--out", "mine")[0] == 0
