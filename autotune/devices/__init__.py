@@ -1,6 +1,7 @@
 """Finding devices, and matching them to targets."""
 
 import importlib
+import os
 import warnings
 from dataclasses import dataclass
 from functools import cache
@@ -108,7 +109,9 @@ def _select(target: Target | None, device: str | None) -> DeviceInfo:
 
 
 def _is_of_family(target: Target, info: DeviceInfo) -> bool:
-    """Whether OpenCL's `-device` can mean this one. Any device can run the templates of "gpu"."""
+    """Whether `-mtriple` or OpenCL's `-device` can mean this device. "gpu" can mean any."""
+    if target.kind.name == "llvm" and (triple := target.options.get("mtriple")):
+        return bool(triple.partition("-")[0] == os.uname().machine)
     family = target.options.get("device", "gpu")
     if target.kind.name != "opencl" or family == "gpu":
         return True

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import threading
 
@@ -199,3 +200,10 @@ def test_a_family_takes_limits_only_from_one_of_its_own(present, wanted, chosen,
     placed = devices.place(wanted)
     assert (placed.info and placed.info.name) == chosen
     assert placed.target.max_threads == (4096 if chosen else 256)
+
+
+def test_another_architecture_takes_nothing_from_this_processor():
+    for machine in "x86_64", "aarch64":
+        placed = devices.place(f"llvm -mtriple={machine}-linux-gnu")
+        is_ours = machine == os.uname().machine
+        assert bool(placed.info) == ("compute_units" in placed.target.options) == is_ours
