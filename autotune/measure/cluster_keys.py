@@ -34,8 +34,11 @@ def security() -> Any:
     if is_configured_in_dask():
         return distributed.Security(require_encryption=True)
     path = key_file()
-    if not path.exists():
-        _create(path)
+    try:
+        if not path.exists():
+            _create(path)
+    except OSError as error:
+        raise Error(f"cannot make the cluster's key {path}: {error.strerror}") from None
     if path.stat().st_mode & 0o077:
         raise Error(f"other users can open the cluster's key; run chmod 600 {path}")
     roles = {f"tls_{role}_cert": str(path) for role in ("scheduler", "worker", "client")}

@@ -93,7 +93,7 @@ def private_settings() -> Iterator[None]:
 
 
 async def until_closed(
-    server: Any, close: Callable[[], Awaitable[None]], on_ready: Callable[[str], None]
+    server: Any, close: Callable[[], Awaitable[object]], on_ready: Callable[[str], None]
 ) -> None:
     """Announce a Dask server's address, and wait for its end, which a signal brings about."""
     ended = [asyncio.ensure_future(server.finished())]

@@ -221,6 +221,13 @@ def test_the_key_is_made_once_and_must_stay_private_and_whole(home):
         cluster_keys.security()
 
 
+def test_a_key_that_cannot_be_made_is_named(cli, tmp_path, monkeypatch):
+    require(find_spec("distributed"), "Dask")
+    monkeypatch.setenv("AUTOTUNE_HOME", str(write_log(tmp_path / "file", "")))
+    status, _, said = cli("scheduler", "--port", 0)
+    assert status == 1 and "cannot make the cluster's key" in said
+
+
 def answers(address, context):
     """Whether a server greets this end as Dask does. TLS 1.3 refuses only after the handshake."""
     host, port = address.removeprefix("tls://").split(":")
