@@ -24,10 +24,6 @@ class Stamp:
             for place in {each.device for each in watched.values()}
         ]
 
-    @property
-    def compares_values(self) -> bool:
-        return bool(self._fingerprints)
-
     def only(self, positions: Collection[int]) -> Self:
         """Return a stamp that compares the values of just these tensors."""
         narrower = copy.copy(self)

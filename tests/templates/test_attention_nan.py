@@ -55,6 +55,23 @@ def test_masked_rows_and_nan_in_each_operand(target, template, rule):
     np.testing.assert_allclose(kernel(*arrays), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("template", "queries"),
+    [("attention.cpu", 140), pytest.param("attention_thin.cpu", 3, marks=pytest.mark.slow)],
+)
+def test_a_value_that_a_causal_mask_hides_is_still_multiplied(template, queries):
+    random = np.random.default_rng(0)
+    query, key, value = (
+        random.standard_normal((1, HEADS, n, 11), np.float32) for n in (queries, 150, 150)
+    )
+    value[0, 0, 149, 10], value[0, 1, 100, 2], value[0, 2, 50, 0] = np.nan, np.inf, -np.inf
+    mask = np.triu(np.full((queries, 150), -np.inf), 1)
+    expected = written_out(query, key, value, mask, {"zeroes_masked": True})
+    workload = autotune.ops.attention(query.shape, key.shape, value.shape, scale=1.0, causal=True)
+    kernel = autotune.build(workload, "llvm", template=template)
+    np.testing.assert_allclose(kernel(query, key, value), expected, atol=1e-4)
+
+
 def test_the_rule_for_masked_rows_is_not_in_the_key():
     given = (1, 1, 2, 2, 2, 2), [(4, 0, 0, 0, 2)] * 3
     assert strided_attention(*given, zeroes_masked=False).key == strided_attention(*given).key
