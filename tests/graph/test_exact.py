@@ -43,6 +43,7 @@ def precisions(nodes, target=ANY_CPU):
         "a = MaxPool<kernel_shape=[2,2]>(s) b = Concat<axis=1>(a, a) c = Transpose(b) y = Floor(c)",
         "a = Conv<pads=[1,1,1,1]>(r, w) b = MatMul(a, m) y = Div(b, s)",
         "a = MatMul(r, m) b = Add(a, s) y = Sqrt(b)",
+        'a = Einsum<equation="abcd,abcd->abcd">(s, s) y = Sqrt(a)',
     ],
 )
 def test_a_sensitive_reader_makes_a_convolution_exact(nodes, target):
@@ -62,9 +63,16 @@ def test_other_convolutions_may_still_use_winograd(nodes):
     assert precisions(nodes) == ["exact", None]
 
 
-def test_an_input_stays_raw_until_it_is_multiplied():
-    nodes = "a = Cast<to=1>(x) b = Sub(a, one) c = MaxPool<kernel_shape=[2,2]>(b) y = Conv(c, w)"
-    proto = model(f"(uint8[1,4,8,8] x) => (y) {{ {nodes} }}", w=(4, 4, 3, 3), one=np.float32(1))
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "b = Sub(a, one) c = MaxPool<kernel_shape=[2,2]>(b)",
+        'c = Einsum<equation="abcd,b->abcd">(a, gains)',
+    ],
+)
+def test_an_input_stays_raw_until_a_product_reads_it(nodes):
+    text = f"(uint8[1,4,8,8] x) => (y) {{ a = Cast<to=1>(x) {nodes} y = Conv(c, w) }}"
+    proto = model(text, w=(4, 4, 3, 3), one=np.float32(1), gains=(4,))
     [conv] = [c.workload for c in compiler(proto).network({}).calls if c.workload.op == "conv2d"]
     assert conv.precision == "exact"
 

@@ -15,6 +15,7 @@ from autotune.ops.epilogue import Fusable
 from autotune.ops.functions import ACTIVATIONS, Step
 from autotune.ops.movement import Take
 from autotune.ops.normalization import LayerNorm
+from autotune.ops.products import Product
 from autotune.ops.reductions import Reduce
 from autotune.ops.workload import Workload
 from autotune.target import Target
@@ -49,7 +50,8 @@ def protect(network: Network, target: Target, buffers: Collection[str]) -> None:
             names = _sensitive_names(workload.steps, "x", is_sensitive=is_sensitive)
             if "x" in names:
                 found.append(call)
-            if not _is_product(workload):  # it divides by a root
+            # A layer norm divides by a root, so its input is always sensitive.
+            if isinstance(workload, LayerNorm) or ("x" in names and not _is_product(workload)):
                 names.update(workload.main_inputs)
         elif is_sensitive or (isinstance(workload, Reduce) and workload.finds_index):
             names = set(workload.inputs)
@@ -93,6 +95,9 @@ def _reading_raw_input(network: Network) -> list[Call]:
 
 
 def _is_product(workload: Fusable) -> bool:
+    """A matrix product with K = 1, which Einsum may become, sums nothing: it only scales."""
+    if isinstance(workload, Product):
+        return workload.sizes.k > 1
     return not isinstance(workload, LayerNorm)
 
 

@@ -33,10 +33,8 @@ def compile_graph(
     checked = Options.of(options)
     if _needs_gradients(module):
         return _in_pytorch(module)  # as it is, since AOTAutograd has no second derivatives
-    is_fragment = getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False)
-    captured = partial(CapturedGraph, options=checked, is_fragment=is_fragment)
     compiler = aot_autograd(
-        inference_compiler=lambda aten, _: make_boxed_func(captured(aten)),
+        inference_compiler=lambda aten, _: make_boxed_func(CapturedGraph(aten, checked)),
         fw_compiler=lambda aten, _: make_boxed_func(_in_pytorch(aten)),
     )
     return compiler(module, examples)

@@ -26,11 +26,7 @@ _NO_NAMES = {"L", "G", "self", "fn", "getattr", "_modules"}  # in Dynamo's path 
 
 
 def partitioned(
-    recording: Recording,
-    options: Options,
-    constants: dict[str, dict[str, Buffer]],
-    *,
-    is_fragment: bool = False,
+    recording: Recording, options: Options, constants: dict[str, dict[str, Buffer]]
 ) -> tuple[Callable[..., Any], Explanation]:
     """What stands for the graph. Schedules that are given the same `constants` share weights."""
     left, explanation = refusals(recording, options), Explanation()
@@ -40,7 +36,7 @@ def partitioned(
     calls = [node for node in recording.static.nodes if node.op == "call_function"]
     computed = [node for node in calls if node not in recording.constants]
     views = {node for node in computed if node not in left and is_view(node)}
-    graph, [end] = fx.Graph(), recording.static.find_nodes(op="output")
+    graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
 
     def copy(node: fx.Node) -> fx.Node:
@@ -54,14 +50,13 @@ def partitioned(
         if device is None:
             for node in nodes:
                 copy(node)
-        elif outputs := _read_outside(nodes, views, nodes):
-            sensitive = _read_outside(outputs, views, nodes if is_fragment else [*nodes, end])
-            part = Part(recording, nodes, views, outputs, sensitive, options, constants)
+        elif outputs := _read_outside(nodes, views):
+            part = Part(recording, nodes, views, outputs, options, constants)
             explanation.add(part.explanation)
             results = graph.call_function(part.run, tuple(map(copy, part.inputs)))
             for position, node in enumerate(outputs):
                 copies[node] = graph.call_function(operator.getitem, (results, position))
-    copy(end)
+    copy(*recording.static.find_nodes(op="output"))
     return fx.GraphModule(recording.module, graph).forward, explanation
 
 
@@ -87,9 +82,8 @@ def _stages(
     return [(key[1], groups[key]) for key in sorted(groups, key=lambda key: key[0])]
 
 
-def _read_outside(nodes: list[fx.Node], views: set[fx.Node], group: list[fx.Node]) -> list[fx.Node]:
-    """Return the nodes that something outside the group reads, directly or through views."""
-    inside = set(group)
+def _read_outside(nodes: list[fx.Node], views: set[fx.Node]) -> list[fx.Node]:
+    inside = set(nodes)
 
     def is_read(node: fx.Node) -> bool:
         return any(is_read(user) if user in views else user not in inside for user in node.users)
