@@ -18,16 +18,17 @@ from autotune.torch.functions import site_of
 Sites = dict[str, list[str]]  # by module's name
 Origin = tuple[str, str] | None  # a convolution's module and site, or None for the model's input
 
-_PRODUCTS = """convolution _convolution mm addmm bmm baddbmm mv addmv dot
-    _native_multi_head_attention _scaled_dot_product_flash_attention_for_cpu
-    _scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention
-    _scaled_dot_product_cudnn_attention"""
+_CONVOLUTIONS = {"convolution", "_convolution"}
+_ADD_A_PRODUCT = {"addmm", "baddbmm", "addmv"}  # to their first argument
+_PRODUCTS = """mm bmm mv dot _native_multi_head_attention
+    _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention
+    _scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention"""
 # A small error in an operand of these stays small. Any other operator is taken to magnify it.
 _STABLE = """add sub rsub mul neg abs exp sin cos erf maximum minimum clamp clamp_min clamp_max lerp
     relu hardtanh leaky_relu _prelu_kernel gelu silu mish elu celu softplus sigmoid tanh glu
     hardsigmoid hardswish _softmax _log_softmax sum mean amax amin where masked_fill
-    clone _unsafe_view cat stack roll flip repeat index index_select pixel_shuffle pixel_unshuffle
-    channel_shuffle constant_pad_nd reflection_pad2d replication_pad2d avg_pool2d
+    clone _unsafe_view cat stack roll flip repeat index _unsafe_index index_select pixel_shuffle
+    pixel_unshuffle channel_shuffle constant_pad_nd reflection_pad2d replication_pad2d avg_pool2d
     max_pool2d_with_indices _adaptive_avg_pool2d adaptive_max_pool2d upsample_nearest2d
     upsample_bilinear2d upsample_bicubic2d _native_batch_norm_legit_no_training"""
 _READ_NO_VALUES = "empty_like zeros_like ones_like full_like new_empty new_zeros new_ones new_full"
@@ -35,7 +36,10 @@ _READ_NO_VALUES = "empty_like zeros_like ones_like full_like new_empty new_zeros
 
 def exact_sites(model: nn.Module, example: Example) -> Sites:
     """It hooks the model, which must be a spare one."""
-    example.run(model, flow := _Flow(model))
+    result, _ = example.run(model, flow := _Flow(model))
+    tensors = (each for each in tree_leaves(result) if isinstance(each, Tensor))
+    # Whole numbers come of comparisons, even those of a stable operator such as max pooling.
+    flow.exact |= flow.origins_of([each for each in tensors if not each.is_floating_point()])
     sites = defaultdict(list)
     for module, site in sorted(each for each in flow.exact if each):
         sites[module].append(site)
@@ -65,23 +69,37 @@ class _Flow(TorchDispatchMode):
         self._running.pop()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _is_composite(func, args):
+            with self:
+                return func.decompose(*args, **kwargs or {})
         result = func(*args, **kwargs or {})
         kind = func.__name__.partition(".")[0].removesuffix("_")  # whether in place or not
-        origins = self._origins_of([args, kwargs])
-        if kind in _PRODUCTS.split() or kind in _READ_NO_VALUES.split():
+        origins = self.origins_of([args, kwargs])
+        if kind in _CONVOLUTIONS:
+            origins = {(self._running[-1], site_of("conv2d", args[1].shape[0]))}
+            if None in self.origins_of(args[:2]):
+                self.exact |= origins
+        elif kind in _ADD_A_PRODUCT:
+            origins = self.origins_of(args[0])
+        elif kind in _PRODUCTS.split() or kind in _READ_NO_VALUES.split():
             origins = set()
-            if "convolution" in kind:
-                origins = {(self._running[-1], site_of("conv2d", args[1].shape[0]))}
-                if None in self._origins_of(args[:2]):
-                    self.exact |= origins
-        elif not getattr(func, "is_view", False):
-            self.exact |= self._origins_of(_magnified(kind, args, kwargs, result))
+        elif kind == "detach" or not getattr(func, "is_view", False):  # NumPy gets a detached one
+            self.exact |= self.origins_of(_magnified(kind, args, kwargs, result))
         for storage in _storages(result):  # one that is written in part keeps what it had
             self._origins[storage] = self._origins.get(storage, set()) | origins
         return result
 
-    def _origins_of(self, given: Any) -> set[Origin]:
+    def origins_of(self, given: Any) -> set[Origin]:
         return {origin for each in _storages(given) for origin in self._origins.get(each, {None})}
+
+
+def _is_composite(func: Any, args: Any) -> bool:
+    """Under `torch.inference_mode`, operators such as `conv2d` arrive before they are split up."""
+    if not torch.is_inference_mode_enabled() or getattr(func, "namespace", "") != "aten":
+        return False
+    if any(isinstance(each, Tensor) and each.is_nested for each in tree_leaves(args)):
+        return False  # these have kernels of their own
+    return bool(func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
 
 
 def _magnified(kind: str, args: Any, kwargs: Any, result: Any) -> Any:
@@ -99,7 +117,15 @@ def _magnified(kind: str, args: Any, kwargs: Any, result: Any) -> Any:
     return () if is_stable else [args, kwargs]
 
 
-def _storages(given: Any) -> list[torch.UntypedStorage]:
-    """Views and writes in place share a storage, and so need no rule of their own."""
-    tensors = (each for each in tree_leaves(given) if type(each) in (Tensor, nn.Parameter))
-    return [each.untyped_storage() for each in tensors if each.layout == torch.strided]
+def _storages(given: Any) -> list[object]:
+    """Views and writes in place share a storage, and so need no rule of their own.
+
+    A sparse or a lazy tensor has none, and stands for itself.
+    """
+    return [
+        each
+        if nn.parameter.is_lazy(each) or each.layout != torch.strided
+        else each.untyped_storage()
+        for each in tree_leaves(given)
+        if isinstance(each, Tensor)
+    ]
