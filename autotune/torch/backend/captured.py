@@ -50,9 +50,8 @@ class _Packed:
 class CapturedGraph:
     """Dynamo passes the weights with each call, and modules of one class share a graph."""
 
-    def __init__(self, module: fx.GraphModule, options: Options, *, is_fragment: bool) -> None:
-        """A fragment ends at a graph break, so unseen code goes on from its results."""
-        self._module, self._options, self._is_fragment = module, options, is_fragment
+    def __init__(self, module: fx.GraphModule, options: Options) -> None:
+        self._module, self._options = module, options
         facts: Any = torch._guards.TracingContext.get().fw_metadata
         owned = {*facts.static_input_indices} - {*facts.mutated_inp_runtime_indices}
         inputs = module.graph.find_nodes(op="placeholder")
@@ -99,9 +98,7 @@ class CapturedGraph:
 
     def _compile_and_run(self, packed: _Packed, sizes: object, inputs: Sequence[Any]) -> Any:
         recording = Recording(self._module, inputs, self._weights)
-        run, explanation = partitioned(
-            recording, self._options, packed.constants, is_fragment=self._is_fragment
-        )
+        run, explanation = partitioned(recording, self._options, packed.constants)
         held = recording.held_weights()
         stamp = packed.stamp.only([n for n, each in enumerate(self._weights) if each in held])
         packed.by_sizes[sizes] = _Compiled(run, explanation, stamp, recording.is_pure)

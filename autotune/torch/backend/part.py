@@ -35,11 +35,9 @@ class Part:
         nodes: Sequence[fx.Node],
         views: Collection[fx.Node],
         outputs: Sequence[fx.Node],
-        sensitive: Collection[fx.Node],
         options: Options,
         constants: dict[str, dict[str, Buffer]],
     ) -> None:
-        """The `sensitive` outputs go on to code that may magnify their errors."""
         translation = Translation(recording, nodes, views)
         self.inputs = translation.inputs
         self._input_orders = [recording.layouts[node].order for node in self.inputs]
@@ -49,8 +47,8 @@ class Part:
         target, info = options.device_for(self._place)
         self._device = device = devices.open_device(info)
         network = lower(translation.finish(outputs), target, options.precision)
-        ends = zip(outputs, network.outputs.values(), strict=True)
-        protect(network, target, [view.buffer for node, view in ends if node in sensitive])
+        # Even a graph's last results may be compared next: Dynamo can split a model at any call.
+        protect(network, target, [view.buffer for view in network.outputs.values()])
 
         def selections(workload: Workload) -> Iterator[Selection]:
             lookup = Lookup(workload, target, info, options.sources)

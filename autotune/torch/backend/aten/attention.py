@@ -108,12 +108,9 @@ def _encoder_layer(w: Writer, x: Value, size: int, heads: int, *rest: Any) -> Va
     """The fast path of `nn.TransformerEncoderLayer`."""
     if len(rest) != 17:
         raise Error(UNREAD)
-    projections, (is_gelu, is_norm_first, epsilon), (mask, mask_type) = (
-        rest[:4],
-        rest[4:7],
-        rest[15:],
-    )
+    projections, (is_gelu, is_norm_first, epsilon) = rest[:4], rest[4:7]
     first_norm, second_norm, widening, narrowing = (rest[n : n + 2] for n in (7, 9, 11, 13))
+    mask, mask_type = rest[15:]
 
     def attend(x: Value) -> Value:
         return _multi_head(w, x, x, x, size, heads, *projections, mask, False, False, mask_type)
