@@ -1,6 +1,5 @@
 """A compiled network beside its peers. The time is one call from NumPy input to NumPy output."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,6 @@ from autotune.dispatch import Sources
 from autotune.errors import Error
 from autotune.graph.checking import ModelCheck
 from autotune.graph.compiling import compile_from
-from autotune.measure.check import disagreement, misfit
 from autotune.target import TargetLike
 from autotune.tensor import Array
 
@@ -45,17 +43,10 @@ def network_comparison(
     if not result.error:
         wait_until_idle()
         _describe(result, model, inputs)
-    peer_fault = partial(_misfit if check.is_quantized else disagreement, check.outputs)
     for library, module in peers.installed_for_networks(info).items():
         make = partial(module.network_contenders, network, inputs, info)
-        comparison.add_peers(library, make, peer_fault)
+        comparison.add_peers(library, make, check.fault_in_outputs)
     return comparison
-
-
-def _misfit(expected: dict[str, Array], outputs: Sequence[Array]) -> str | None:
-    """A peer shows no steps, and the values of a quantized network can be judged only by those."""
-    pairs = zip(expected.items(), outputs, strict=True)
-    return next(filter(None, (misfit(name, x, wanted) for (name, wanted), x in pairs)), None)
 
 
 def random_inputs(network: Network, described: dict[str, Any]) -> dict[str, Array]:

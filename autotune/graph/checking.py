@@ -7,7 +7,8 @@ drift apart.
 """
 
 import importlib.util
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -19,6 +20,11 @@ from autotune.graph.executor import Executor
 from autotune.graph.schedule import Schedule, Step
 from autotune.measure.check import misfit, tensor_fault
 from autotune.tensor import Array
+
+_TIES = 1e-3  # the share of a tensor's values that the drift of right steps may carry over a tie
+
+# It takes a tensor's name, its values and whether 16-bit floats made it, and returns its fault.
+_Judge = Callable[[str, Array, bool], str | None]
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class ModelCheck:
         self._reference = Reference(model, stored, schedule.outputs)
         self._whole = self._reference.whole(self._inputs)
         self.tensors = [name for name in stored if name in self._whole]  # in the steps' order
-        self.outputs = {name: self._whole[name] for name in schedule.outputs}
+        self._outputs = list(schedule.outputs)
         functions = (
             each for step in schedule.steps for each in getattr(step.workload, "steps", ())
         )
@@ -54,29 +60,42 @@ class ModelCheck:
     def first_difference(self, executor: Executor) -> Difference | None:
         schedule, inputs = executor.schedule, list(self._inputs.values())
         # A trace runs the steps one by one, so the outputs are taken from a real run.
-        ours = executor.trace(inputs) | dict(
-            zip(schedule.outputs, executor.run(inputs), strict=True)
-        )
+        ours = executor.trace(inputs) | dict(zip(self._outputs, executor.run(inputs), strict=True))
         writers = _writers(schedule)
 
-        def first(expected: Mapping[str, Array], names: Iterable[str]) -> Difference | None:
+        def first(judge: _Judge, names: Sequence[str] = self.tensors) -> Difference | None:
             for name in names:
                 step = schedule.steps[writers[name]]
-                if fault := tensor_fault(name, ours[name], expected[name], _reads_halves(step)):
+                if fault := judge(name, ours[name], _reads_halves(step)):
                     return Difference(writers[name] + 1, step, name, fault)
             return None
 
-        if misfits := [n for n in self.tensors if misfit(n, ours[n], self._whole[n])]:
-            return first(self._whole, misfits)  # ONNX Runtime cannot go on from such a tensor
+        def between(*bounds: Mapping[str, Array]) -> _Judge:
+            return lambda name, actual, is_half: tensor_fault(
+                name, actual, _nearest(actual, [each[name] for each in bounds]), is_half
+            )
+
+        if difference := first(lambda name, actual, _: misfit(name, actual, self._whole[name])):
+            return difference  # ONNX Runtime cannot go on from such a tensor
         results = self._reference.stepwise(ours | self._inputs)
-        if first(expected := next(results), self.tensors):
-            bounds = [expected, *results]
-            nearest = {n: _nearest(ours[n], [each[n] for each in bounds]) for n in self.tensors}
-            if difference := first(nearest, self.tensors):
-                return difference
-        if self.is_quantized or not first(self._whole, schedule.outputs):
-            return None
-        return first(self._whole, self.tensors)  # small errors have added up
+        if first(between(exact := next(results))) and (found := first(between(exact, *results))):
+            return found
+        # Small errors may have added up.
+        return first(self._drift) if first(self._drift, self._outputs) else None
+
+    def fault_in_outputs(self, outputs: Array | Sequence[Array]) -> str | None:
+        """Judge a runtime that shows no steps."""
+        arrays = [outputs] if isinstance(outputs, np.ndarray) else outputs
+        if len(arrays) != len(self._outputs):
+            return f"there are {len(arrays)} outputs, not {len(self._outputs)}"
+        return next(filter(None, map(self._drift, self._outputs, arrays)), None)
+
+    def _drift(self, name: str, actual: Array, is_half: bool = False) -> str | None:
+        """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""
+        if self.is_quantized:
+            return misfit(name, actual, self._whole[name])
+        ties = math.ceil(actual.size * _TIES) if name in self._reference.after_jumps else 0
+        return tensor_fault(name, actual, self._whole[name], is_half, ties)
 
 
 def _writers(schedule: Schedule) -> dict[str, int]:
@@ -94,5 +113,7 @@ def _reads_halves(step: Step) -> bool:
 
 def _nearest(actual: Array, bounds: list[Array]) -> Array:
     """Return the values within the bounds that are nearest to `actual`."""
+    if len(bounds) == 1:
+        return bounds[0]
     low, high = reduce(np.minimum, bounds), reduce(np.maximum, bounds)
     return np.where(low < high, np.fmin(np.fmax(actual, low), high), bounds[0])

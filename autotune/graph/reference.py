@@ -24,12 +24,16 @@ import onnxruntime
 
 # These nodes jump at some values of this operand. A requantizing product is moved by its scale.
 _JUMPS = {
-    **dict.fromkeys(["QuantizeLinear", "Floor", "Ceil", "Round", "Sign", "Cast"], 0),
+    **dict.fromkeys(["QuantizeLinear", "Floor", "Ceil", "Round", "Sign", "Cast", "Mod"], 0),
     **dict.fromkeys(["Less", "LessOrEqual", "Greater", "GreaterOrEqual"], 0),
     **dict.fromkeys(["QLinearConv", "QLinearMatMul"], 6),
 }
 # How far a right kernel's operand may be from the reference's, as a share of its largest magnitude.
 _NUDGES = {TensorProto.FLOAT: 2e-5, TensorProto.FLOAT16: 2e-3}
+# These jump too, but no nudge shows both sides of their ties.
+_CHOICES = ("ArgMax", "ArgMin", "Equal")
+# Where its terms cancel, a sum is only their rounding errors. Those are this share of a nudge.
+_SUMS, _ROUNDING = ("ReduceSum", "ReduceMean", "GlobalAveragePool"), 1e-2
 # For each integer product, the positions of its bytes and of their zero points.
 _BYTES = {
     **dict.fromkeys(["MatMulInteger", "ConvInteger"], ((0, 2), (1, 3))),
@@ -48,17 +52,20 @@ class Reference:
     def __init__(self, model: Path, stored: Collection[str], outputs: Collection[str]) -> None:
         self._new_graph = partial(_Graph, model, stored, outputs)
         self._stepwise: _Graph | None = None
+        self.after_jumps: set[str] = set()  # `whole` finds those that a tie can change
 
     def whole(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Compute each tensor from the model's inputs alone."""
         with _failing_clearly():
-            return self._new_graph().run(inputs)
+            graph = self._new_graph()
+            self.after_jumps = graph.after_jumps()
+            return graph.run(inputs)
 
     def stepwise(self, tensors: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
         """Compute each tensor from the inputs and the stored tensors that are in `tensors`.
 
-        Two more results follow, with each operand that is rounded or compared nudged down and up.
-        A right kernel's value lies between them, even where it was on a tie.
+        Two more results follow, with each operand that is rounded, compared or summed nudged down
+        and up. A right kernel's value lies between them, even where it was on a tie.
         """
         with _failing_clearly():
             if not self._stepwise:
@@ -66,9 +73,9 @@ class Reference:
                 self._stepwise.cut_at_stored()
                 self._stepwise.add_nudges()
             graph = self._stepwise
-            zeros = {name: np.zeros((), dtype) for name, dtype in graph.nudges.items()}
+            zeros = {name: np.zeros_like(share) for name, share in graph.nudges.items()}
             yield (results := graph.run({**tensors, **zeros}))
-            sizes = {name: _nudge(results[f"{name} of"]) for name in graph.nudges}
+            sizes = {n: share * _largest(results[f"{n} of"]) for n, share in graph.nudges.items()}
             for sign in (-1, 1) if sizes else ():
                 nudges = {name: np.asarray(sign * size) for name, size in sizes.items()}
                 yield graph.run({**tensors, **nudges})
@@ -83,7 +90,8 @@ class _Graph:
         self._proto = onnx.inliner.inline_local_functions(proto) if proto.functions else proto
         self._proto.ir_version = _IR_VERSION
         self._session: Any = None
-        self.nudges: dict[str, Any] = {}  # the scalar inputs that move an operand, and their dtypes
+        # The scalar inputs that move an operand, each with its share of that one's magnitude.
+        self.nudges: dict[str, Array] = {}
         graph = self._graph = self._proto.graph
 
         # The sizes that a file stores may be those of the example that it was exported with.
@@ -114,13 +122,31 @@ class _Graph:
 
     def add_nudges(self) -> None:
         """A value that follows from constants and shapes alone is exact, and may be a size."""
-        inputs = {each.name for each in self._graph.input}
-        fed = inputs - {each.name for each in self._graph.initializer}
-        varying = set(fed)
-        for node in self._graph.node:
-            if node.op_type not in ("Shape", "Size") and varying.intersection(node.input):
-                varying.update(node.output)
+        varying = self._following(fed := self._fed())
         self._rewrite(lambda node: self._nudged(node, fed, varying))
+
+    def after_jumps(self) -> set[str]:
+        """Return the results that depend on a rounding or a comparison of computed floats."""
+        computed = self._following(fed := self._fed()) - fed
+        jumping = (
+            node
+            for node in self._graph.node
+            if computed.intersection(node.input) and self._rounds(node, (*_JUMPS, *_CHOICES))
+        )
+        found = self._following({name for node in jumping for name in node.output})
+        return {key for key, name in self._results.items() if name in found}
+
+    def _fed(self) -> set[str]:
+        weights = {each.name for each in self._graph.initializer}
+        return {each.name for each in self._graph.input} - weights
+
+    def _following(self, sources: set[str]) -> set[str]:
+        """Return these tensors, and all that depend on their values."""
+        found = set(sources)
+        for node in self._graph.node:
+            if node.op_type not in ("Shape", "Size") and found.intersection(node.input):
+                found.update(node.output)
+        return found
 
     def run(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
         self._session = self._session or self._new_session()
@@ -181,23 +207,27 @@ class _Graph:
             given = [node.input[0], *node.output[1:]]
             yield node
             node = helper.make_node("QuantizeLinear", given, [result])
-        position = _JUMPS.get(node.op_type)
-        # A quantizer divides before it rounds. The others are exact on a tensor that is fed.
-        inexact = varying.intersection(node.input)
-        inexact = inexact if "Linear" in node.op_type else inexact - fed
-        if position is not None and inexact and self._jumps(node):
+        # A quantizer divides before it rounds. The other jumps are exact on a tensor that is fed.
+        inexact, is_sum = varying.intersection(node.input), node.op_type in _SUMS
+        inexact = inexact if is_sum or "Linear" in node.op_type else inexact - fed
+        if inexact and self._rounds(node, (*_JUMPS, *_SUMS)):
+            position = _JUMPS.get(node.op_type, 0)
             operand, nudge = node.input[position], f"{node.output[0]} nudge"
-            self.nudges[nudge] = helper.tensor_dtype_to_np_dtype(self._types[operand])
-            self._add_input(nudge, self._types[operand])
+            share = _NUDGES[dtype := self._types[operand]] * (_ROUNDING if is_sum else 1)
+            self.nudges[nudge] = np.asarray(share, helper.tensor_dtype_to_np_dtype(dtype))
+            self._add_input(nudge, dtype)
             self._results[f"{nudge} of"], node.input[position] = f"{nudge} of", f"{nudge} added"
             yield helper.make_node("Identity", [operand], [f"{nudge} of"])
             yield helper.make_node("Add", [operand, nudge], [f"{nudge} added"])
         yield node
 
-    def _jumps(self, node: onnx.NodeProto) -> bool:
+    def _rounds(self, node: onnx.NodeProto, kinds: Collection[str]) -> bool:
+        """Whether it is one of these kinds, on floats. A cast between floats does not count."""
+        if node.domain or node.op_type not in kinds:
+            return False
         if node.op_type == "Cast" and helper.get_node_attr_value(node, "to") in _NUDGES:
             return False
-        return not node.domain and self._types.get(node.input[_JUMPS[node.op_type]]) in _NUDGES
+        return self._types.get(node.input[_JUMPS.get(node.op_type, 0)]) in _NUDGES
 
     def _add_input(self, name: str, dtype: int) -> None:
         self._graph.input.append(helper.make_tensor_value_info(name, dtype, None))
@@ -207,9 +237,8 @@ class _Graph:
         return name
 
 
-def _nudge(operand: Array) -> Any:
-    largest = np.abs(operand).max(where=np.isfinite(operand), initial=0)
-    return largest * _NUDGES[helper.np_dtype_to_tensor_dtype(operand.dtype)]
+def _largest(operand: Array) -> Any:
+    return np.abs(operand).max(where=np.isfinite(operand), initial=0)
 
 
 @contextmanager

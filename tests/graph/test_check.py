@@ -88,6 +88,35 @@ def test_errors_that_only_add_up_are_found(tmp_path):
     assert difference(tmp_path, compiled, twice, x=X).tensor == "y"
 
 
+@pytest.mark.parametrize("node", ["Floor(h)", "Mod <fmod = 1> (h, one)"])
+def test_right_steps_may_carry_a_few_values_over_a_tie_but_not_many(tmp_path, node):
+    graph = f"(float[4, 1000] x) => (float[] h, float[] y) {{ h = Mul(x, gain) y = {node} }}"
+    proto = model(graph, gain=np.float32(1), one=np.float32(1))
+    compiled = autotune.compile(proto, "llvm")
+    moved = scaled(proto, "gain", 0.9999)
+    x = np.full((4, 1000), 1.5, np.float32)
+    x[:, 0] = 1
+    assert difference(tmp_path, compiled, moved, x=x) is None
+    x[0, 1] = 1
+    assert "5 of 4000 values are wrong" in difference(tmp_path, compiled, moved, x=x).fault
+
+
+def test_a_runtime_without_steps_is_judged_by_its_outputs(tmp_path):
+    compiled = autotune.compile(networks.layers(), "llvm")
+    check = ModelCheck(saved(networks.layers(), tmp_path / "m.onnx"), compiled._schedule, {"x": X})
+    y = compiled(X)
+    assert check.fault_in_outputs(y) is None
+    y[0, 0] += 1
+    assert "1 of 16 values are wrong" in check.fault_in_outputs([y])
+
+
+def test_a_mean_whose_terms_cancel_may_have_other_rounding_errors(tmp_path):
+    body = "mean = ReduceMean(x, last) y = Add(x, mean)"
+    proto = model(f"(float[2, 32] x) => (float[] y) {{ {body} }}", last=[-1])
+    compiled, centred = autotune.compile(proto, "llvm"), X - X.mean(-1, keepdims=True)
+    assert difference(tmp_path, compiled, proto, x=centred) is None
+
+
 def test_a_tensor_of_another_shape_is_named(tmp_path):
     def cropped(end):
         body = "(float[2, 32] x) => (float[] y) { c = Slice(x, start, end, axes)  y = Neg(c) }"
