@@ -20,6 +20,12 @@ class OverBudget(Error):
         super().__init__(f"computing it at compile time would pass the limit of {limit}")
 
 
+def require_table(nbytes: int) -> None:
+    """A kernel cannot do without its table of indices, whatever folding has left."""
+    if nbytes > _BYTES:
+        raise OverBudget("memory")
+
+
 @dataclass
 class Budget:
     """What is left. It starts higher for a model with more weights, as each may need converting."""

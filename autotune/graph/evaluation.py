@@ -83,7 +83,7 @@ def evaluate(given: ir.Node, budget: Budget) -> list[Known]:
                     raise
         if not _is_trusted(node):
             raise Error("it cannot be computed at compile time")
-        _require_quick(node)
+        _require_affordable(node, budget)
         return _by_onnx(given, inputs)
 
 
@@ -137,17 +137,40 @@ def _by_lowering(node: Node, inputs: list[Known | None], budget: Budget) -> list
 
 
 def _is_trusted(node: Node) -> bool:
-    if node.kind == "OneHot":  # it does not round fractional indices
-        return all(index % 1 == 0 for index in node.numbers(0))
-    if node.kind in ("RNN", "GRU", "LSTM"):  # it ignores these, and the sequences' lengths
-        ignored = map(node.attribute, ["activations", "clip", "input_forget"])
-        return node.input(4) is None and all(each is None for each in ignored)
+    """Whether ONNX's evaluator gets this form of the node right."""
+    match node.kind:
+        case "OneHot":  # it does not round fractional indices
+            return all(index % 1 == 0 for index in node.numbers(0))
+        case "RNN" | "GRU" | "LSTM":  # it ignores these, and the sequences' lengths
+            ignored = map(node.attribute, ["activations", "clip", "input_forget"])
+            return node.input(4) is None and all(each is None for each in ignored)
+        case "LpPool":  # it shifts the windows
+            return not node.attribute("ceil_mode")
+        case "RoiAlign":  # it moves the boxes by half a pixel, as only later operator sets do
+            return node.opset >= 16
+        case "GridSample":  # it clamps the point, where the runtimes clamp each tap
+            is_cubic = "cubic" in node.attribute("mode", "")
+            return not is_cubic or node.attribute("padding_mode") != "border"
+        case "AffineGrid":  # it puts a lone pixel at the edge
+            return not node.attribute("align_corners") or 1 not in node.numbers(1)[2:]
+        case "QuantizeLinear":  # it goes through int32, which wraps
+            x, scale = (np.abs(np.asarray(constant(node.input(n)), np.float32)) for n in (0, 1))
+            return bool(x.max(initial=0) < 2**30 * scale.min(where=scale > 0, initial=np.inf))
     return not node.kind.startswith(_RANDOM) and node.kind not in _MISTAKEN.split()
 
 
-def _require_quick(node: Node) -> None:
-    """ONNX's evaluator cannot be interrupted either."""
-    sizes = [tensor.size for tensor in map(tensor_of, (*node.inputs, *node.outputs)) if tensor]
+def _require_affordable(node: Node, budget: Budget) -> None:
+    """ONNX's evaluator cannot be interrupted either, and it makes copies of what it reads."""
+    read = [value for n, value in enumerate(node.inputs) if (node.kind, n) not in _ONLY_TYPES]
+    tensors = [tensor for tensor in map(tensor_of, (*read, *node.outputs)) if tensor]
+    budget.require(sum(tensor.nbytes for tensor in tensors))
+    if node.kind == "NonZero":  # the size of its result is not known yet
+        budget.require(8 * len(node.tensor(0).shape) * node.tensor(0).size)
+    if node.kind == "SplitToSequence":
+        length, pieces = node.tensor(0).shape[node.attribute("axis", 0)], node.numbers(1) or [1]
+        if length > _MOST_LOOPED * max(pieces):
+            raise OverBudget("time")
+    sizes = [tensor.size for tensor in tensors]
     if node.kind in _LOOPED.split() and sum(sizes) > _MOST_LOOPED:
         raise OverBudget("time")
     # The sizes of a product's three matrices multiply to the square of its count of terms.

@@ -39,6 +39,7 @@ _MODES = {
 _LEAST_RANKS = {
     **dict.fromkeys(["LRN", "Trilu", "InstanceNormalization", "GroupNormalization"], 2),
     **dict.fromkeys(["MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"], 3),
+    "ConvTranspose": 3,
 }
 # The input that must have the rank of the first.
 _OF_ONE_RANK = {

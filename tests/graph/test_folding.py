@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import autotune
 from autotune import Error
 from autotune.graph import budget
 from autotune.graph.nodes import LOWERINGS
@@ -48,6 +49,11 @@ WEIGHTS |= {"w": (1, 6, 25), "r": (1, 6, 2)}
         ("y = Upsample(x, scales)", [9]),
         ('y = Resize <mode = "linear"> (x, scales)', [10]),
         ('y = Resize <mode = "cubic"> (x, none, scales)', [11, 19]),
+        (
+            'y = ConvTranspose <strides = [2, 3], auto_pad = "SAME_LOWER", '
+            "output_padding = [1, 1]> (x, taps)",
+            [7, 11, 22],
+        ),
         ("y = CumSum <reverse = 1, exclusive = 1> (x, axis)", [11, 14]),
         ("s = Reshape(x, flat) y = GRU <hidden_size = 2, linear_before_reset = 1> (s, w, r)", [14]),
     ],
@@ -79,6 +85,22 @@ def test_what_has_no_kernel_keeps_the_meaning_of_its_operator_set(body):
     assert_folds_as_onnx_runtime_runs(proto)
 
 
+def test_a_float_keeps_its_lowest_byte_on_a_constant_and_on_an_input():
+    x, body = np.float32([-1, -20.5, 200, 300]), "y = Cast <to = 2> (x)"
+    [on_constant] = folded(model(f"() => (uint8[] y) {{ {body} }}", x=x))
+    on_input = autotune.compile(model(f"(float[4] x) => (uint8[] y) {{ {body} }}"), "llvm")(x)
+    assert on_constant.tolist() == on_input.tolist() == [255, 236, 200, 44]
+
+
+def test_scales_of_16_bits_do_not_round_the_sums():
+    x, w = np.random.default_rng(0).integers(256, size=(2, 32, 32)).astype(np.uint8)
+    body = "y = QLinearMatMul(x, small, zero, w, small, zero, large, zero)"
+    scales = {"small": np.float16(0.007), "large": np.float16(0.03), "zero": np.uint8(128)}
+    assert_folds_as_onnx_runtime_runs(
+        model(f"() => (uint8[] y) {{ {body} }}", 21, x=x, w=w, **scales)
+    )
+
+
 def refusal(body, **weights):
     with pytest.raises(Error) as raised:
         graph = f"(float[1] x) => (float[] y) {{ {body} y = Add(c, x) }}"
@@ -86,9 +108,35 @@ def refusal(body, **weights):
     return str(raised.value)
 
 
-def test_a_node_that_the_evaluator_of_onnx_gets_wrong_is_refused():
-    body = "c = RNN <hidden_size = 2, clip = 0.1> (s, w, w)"
-    assert "1 RNN (such as 'c': it cannot be computed" in refusal(body, s=(3, 1, 2), w=(1, 2, 2))
+OPERANDS = {"s": (3, 1, 2), "w": (1, 2, 2), "image": (1, 1, 5, 5), "grid": (1, 3, 3, 2)}
+OPERANDS |= {"box": np.float32([[0, 0, 3, 3]]), "first": [0], "theta": (1, 2, 3)}
+OPERANDS |= {"row": [1, 1, 1, 3], "square": [1, 1, 3, 3]}
+OPERANDS |= {"tiny": np.float32(1e-12), "step": np.float32(0.1), "zero": np.int16(0)}
+
+
+@pytest.mark.parametrize(
+    ("node", "wrong", "right"),
+    [
+        ("RNN <hidden_size = 2 FORM> (s, w, w)", (", clip = 0.1", 20), ("", 20)),
+        ("LpPool <kernel_shape = [2, 2], ceil_mode = FORM> (image)", ("1", 20), ("0", 20)),
+        ("RoiAlign(image, box, first)", ("", 10), ("", 16)),
+        (
+            'GridSample <padding_mode = "border", mode = "FORM"> (image, grid)',
+            ("cubic", 20),
+            ("linear", 20),
+        ),
+        ("AffineGrid <align_corners = 1> (theta, FORM)", ("row", 20), ("square", 20)),
+        ("QuantizeLinear(image, FORM, zero)", ("tiny", 21), ("step", 21)),
+    ],
+)
+def test_a_form_that_the_evaluator_of_onnx_gets_wrong_is_refused(node, wrong, right):
+    def alone(form, opset):
+        body = f"made = {node.replace('FORM', form)} y = Cast <to = 1> (made)"
+        return model(f"() => (float[] y) {{ {body} }}", opset, **OPERANDS)
+
+    with pytest.raises(Error, match="such as 'made'"):
+        compiler(alone(*wrong)).network({})
+    assert_folds_as_onnx_runtime_runs(alone(*right))
 
 
 @pytest.mark.parametrize("kind", ["Gather", "GatherElements"])
@@ -143,6 +191,37 @@ def test_a_huge_constant_is_never_made():
     assert "1 Tan" in refusal(body, one=(1,), shape=[2**20, 2**20])
     numbers = {"start": np.float32(0), "end": np.float32(1e9), "step": np.float32(1)}
     assert "the limit of memory" in refusal("c = Range(start, end, step)", **numbers)
+
+
+@pytest.mark.parametrize("node", ["Trilu(e)", "Attention <is_causal = 1, softcap = 1.0> (c, c, c)"])
+def test_a_huge_mask_is_left_to_the_kernels(node):
+    body = f"e = Expand(x, square) c = Expand(x, column) y = {node}"
+    shapes = {"square": [2**15, 2**15], "column": [1, 1, 2**15, 1]}
+    proto = model(f"(float[1] x) => (float[] y) {{ {body} }}", 23, **shapes)
+    assert lowering_peak(proto)[1] < 16 * MEGABYTE
+
+
+@pytest.mark.parametrize(
+    ("body", "limit"),
+    [
+        ('c = Pad <mode = "edge"> (one, pads)', "memory"),
+        ("e = Expand(yes, cube) n = NonZero(e) c = Cast <to = 1> (n)", "memory"),
+        (
+            "e = Expand(one, long) s = SplitToSequence(e) c = ConcatFromSequence <axis = 0> (s)",
+            "time",
+        ),
+    ],
+)
+def test_what_would_grow_past_a_limit_is_refused(body, limit):
+    sizes = {"pads": [0, 2**29], "cube": [4] * 12, "long": [2**20]}
+    assert f"the limit of {limit}" in refusal(body, one=(1,), yes=[True], **sizes)
+
+
+def test_once_the_time_is_up_a_small_result_of_a_large_tensor_is_not_computed(monkeypatch):
+    monkeypatch.setattr(budget, "_SECONDS", -1)
+    assert "the limit of time" in refusal("c = ReduceLogSumExp(w)", w=(100, 100))
+    graph = '(float[1, 200] x) => (float[] y) { y = Resize(x, "", scales) }'
+    assert lowered(model(graph, scales=np.float32([1, 2])))
 
 
 def test_a_long_product_is_left_to_its_kernel():

@@ -50,6 +50,13 @@ def test_resize_by_fractional_scales_and_to_sizes(mode):
         assert lowered(of_an_image(random, body, 19, given=given))
 
 
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialiasing_leaves_alone_an_axis_that_keeps_its_length(mode):
+    body = f'y = Resize <mode = "{mode}", antialias = 1> (x, "", given)'
+    graph = f"(float[1, 2, 5, 8] x) => (float[] y) {{ {body} }}"
+    assert lowered(model(graph, 19, given=np.float32([1, 1, 1.1, 0.5])))
+
+
 @pytest.mark.parametrize(("kind", "opset"), [("Upsample", 9), ("Resize", 10)])
 def test_the_first_forms_of_resize(kind, opset):
     random, scales = Random(kind), [each for each in SCALES if each >= 1 or kind == "Resize"]

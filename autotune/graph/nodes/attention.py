@@ -88,7 +88,7 @@ def _seen(
 ) -> Iterator[View]:
     """The conditions on which a query sees a key. The queries come after `past`, or else last."""
     places = np.arange(keys, dtype=np.int64)
-    ahead = b.constant(places - np.arange(queries)[:, None] - past)
+    ahead = b.apply("sub", b.constant(places), b.constant(np.arange(queries)[:, None] + past))
     if lengths:
         lengths = b.reshape(lengths, (lengths.size, 1, 1, 1))
         ahead = b.apply("sub", b.apply("add", ahead, queries), lengths)
@@ -123,7 +123,9 @@ def _written_out(
         capped = b.apply("mul", b.apply("tanh", b.apply("div", scores, cap)), cap)
     masked = b.apply("add", capped, mask) if mask else capped
     if causal:
-        masked = b.apply("add", masked, _constant(b, np.triu(np.full(shape[2:], -np.inf), 1), key))
+        rows, columns = map(b.constant, np.indices(shape[2:], np.int64, sparse=True))
+        seen = b.apply("less_equal", columns, rows, dtype="bool")
+        masked = b.apply("add", masked, _additive(b, seen, key))
     weights = b.call(ops.softmax(shape, dtype=key.dtype), masked)
     top = b.call(ops.reduce(shape, op="max", axis=-1, keepdims=True, dtype=key.dtype), masked)
     weights = b.apply("where", b.apply("equal", top, -np.inf, dtype="bool"), 0, weights)

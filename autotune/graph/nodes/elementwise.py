@@ -157,5 +157,8 @@ def _cast(b: Builder, node: Node, x: View, *_: View) -> View:
 
 
 def cast(b: Builder, x: View, dtype: str) -> View:
+    if x.tensor.is_float and dtype in ("int8", "uint8"):
+        # Out of range a direct conversion is undefined, and the runtimes keep the lowest byte.
+        x = cast(b, x, "int32")
     function = "nonzero" if dtype == "bool" else "cast"
     return x if x.dtype == dtype else b.apply(function, x, dtype=dtype)

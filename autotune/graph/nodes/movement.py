@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from autotune.errors import Error
+from autotune.graph.budget import require_table
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
@@ -96,9 +97,12 @@ def _space_to_depth(b: Builder, node: Node, x: View) -> View:
 @lowers("Trilu")
 def _triangle(b: Builder, node: Node, x: View, *_: View) -> View:
     node.require_shape(1, (), (1,))
-    triangle = np.triu if node.attribute("upper", 1) else np.tril
-    kept = triangle(np.ones(x.shape[-2:], bool), *node.numbers(1))
-    return b.apply("where", b.constant(kept), x, 0)
+    rows, columns = np.indices(x.shape[-2:], np.int64, sparse=True)
+    [shift] = node.numbers(1) or [0]
+    shift = min(max(shift, -rows.size), columns.size)  # so that the sum cannot wrap
+    pair = [b.constant(rows + shift), b.constant(columns)]
+    kept = b.apply("less_equal", *pair[:: 1 if node.attribute("upper", 1) else -1], dtype="bool")
+    return b.apply("where", kept, x, 0)
 
 
 @lowers("Pad")
@@ -117,6 +121,7 @@ def _pad(
         if mode == "constant":
             x = padded(b, x, axis, widths, fill)
         elif any(widths):
+            require_table(8 * (x.shape[axis] + sum(widths)))
             x = b.take(x, axis, b.constant(np.pad(np.arange(x.shape[axis]), widths, mode)[:, None]))
     return x
 

@@ -72,7 +72,8 @@ def _requantized(b: Builder, node: Node, *inputs: View) -> View:
     assert x and x_scale and w and w_scale and scale and zero
     sums = _sums(b, node, _signed(b, x, x_zero), _signed(b, w, w_zero))
     sums = b.apply("add", sums, _by_output(b, node, bias)) if bias else sums
-    factor = b.apply("div", _factor(b, node, x_scale, w_scale), _by_row(b, scale))
+    scale = cast(b, _by_row(b, scale), "float32")  # or the sums would be rounded to its 16 bits
+    factor = b.apply("div", _factor(b, node, x_scale, w_scale), scale)
     ratio = b.apply("mul", cast(b, sums, "float32"), factor)
     return _quantized(b, ratio, _by_row(b, zero), zero.dtype)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autotune.errors import Error
+from autotune.graph.budget import require_table
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers, shapes
@@ -71,11 +72,13 @@ def _resize(b: Builder, node: Node, x: View, *_: View) -> View:
         raise Error("it has the coordinate_transformation_mode tf_crop_and_resize")
     if node.result().shape == x.shape:  # both runtimes copy, whatever the scales
         return x
+    is_smoothed = mode != "nearest" and node.attribute("antialias")
     # The innermost axis is the slowest to take along, so it goes first, while there is least of it.
     for axis, stretch in reversed(list(enumerate(stretches))):
-        if stretch.scale == 1:
+        # With antialias, both runtimes also leave alone each axis that keeps its length.
+        if stretch.scale == 1 or (is_smoothed and stretch.outputs == stretch.length):
             continue
-        b.budget.require(64 * max(stretch.length, stretch.outputs))  # for the tables
+        require_table(64 * max(stretch.length, stretch.outputs))
         places = _places(node, *stretch).astype(float)
         if mode == "nearest":
             indices, weights = _rounding(node, stretch)(places)[:, None], []
