@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.graph.networks import lowered, model
-from tests.graph.test_folding import folded
+from tests.graph.test_folding import assert_folds_as_onnx_runtime_runs, folded
 
 SCALES = [0.7, 1 / 3, 2 / 3, 0.4, 0.6, 0.8, 0.9, 1, 1.01, 1.1, 1.2, 1.6, 2.3, 10 / 3]
 PLACES = ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"]
@@ -55,6 +55,12 @@ def test_antialiasing_leaves_alone_an_axis_that_keeps_its_length(mode):
     body = f'y = Resize <mode = "{mode}", antialias = 1> (x, "", given)'
     graph = f"(float[1, 2, 5, 8] x) => (float[] y) {{ {body} }}"
     assert lowered(model(graph, 19, given=np.float32([1, 1, 1.1, 0.5])))
+
+
+def test_a_nan_beside_the_edge_reaches_the_pixels_that_it_does_in_the_runtimes():
+    x = np.float32([[[[1, np.nan, 2, 3, 4, np.nan, 5]]]])
+    graph = '() => (float[] y) { y = Resize <mode = "linear"> (x, "", given) }'
+    assert_folds_as_onnx_runtime_runs(model(graph, x=x, given=np.float32([1, 1, 1, 2])))
 
 
 @pytest.mark.parametrize(("kind", "opset"), [("Upsample", 9), ("Resize", 10)])

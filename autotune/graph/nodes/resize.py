@@ -122,6 +122,9 @@ def _filter(node: Node, places: Array, length: int, scale: float) -> tuple[Array
     """The indices around each place, and their weights."""
     is_cubic = node.attribute("mode") == "cubic"
     narrowing = min(scale, 1) if node.attribute("antialias") else 1
+    if not is_cubic and not node.attribute("antialias"):
+        # The values are the same without this, but the runtimes' taps decide where a NaN goes.
+        places = places.clip(0, length - 1)
     reach = math.ceil((2 if is_cubic else 1) / narrowing)
     indices = np.floor(places)[:, None] + np.arange(1 - reach, reach + 1)
     d, a = np.abs(indices - places[:, None]) * narrowing, node.attribute("cubic_coeff_a", -0.75)
