@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from autotune import devices
+from autotune import cores, devices
 from autotune.devices import opencl, pocl
 from autotune.devices.executable import Executable
 from autotune.measure.check import Case, Checker
@@ -17,6 +17,7 @@ from autotune.templates import templates_for
 ROOT = Path(__file__).parent.parent
 CPU = "opencl -device=cpu"
 GPU = "opencl -device=gpu -max_num_threads=256 -max_shared_memory_per_block=32768"
+on_two_cores = pytest.mark.skipif(cores.usable_cores() < 2, reason="needs two cores")
 
 
 def require(present, what):

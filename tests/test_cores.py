@@ -10,11 +10,10 @@ import pytest
 from autotune import cores, ops
 from autotune.devices import pocl
 from autotune.export import export
-from tests.export.projects import build, clang_option
-from tests.support import ROOT
+from tests.export.projects import build, clang_option, threads_of
+from tests.support import ROOT, on_two_cores
 
 ALLOWED = sorted(cores.allowed())
-on_two_cores = pytest.mark.skipif(cores.usable_cores() < 2, reason="needs two cores")
 
 
 def v1(folder, quota):
@@ -106,13 +105,6 @@ def test_a_bound_thread_is_not_taken_for_the_machine(variable, value, load):
 def test_places_that_the_machine_lacks_are_not_counted(monkeypatch):
     monkeypatch.setattr(cores, "_openmp_places", lambda: {*ALLOWED, os.cpu_count() + 1000})
     assert sorted(cores.allowed()) == ALLOWED
-
-
-def threads_of(sample):
-    """OpenMP prints a line for each thread of a team, and nothing if there is no team."""
-    shown = {"OMP_DISPLAY_AFFINITY": "true", "OMP_AFFINITY_FORMAT": "thread %n"}
-    done = subprocess.run(sample, env=shown, capture_output=True, text=True, check=True)
-    return len({line for line in done.stderr.splitlines() if line.startswith("thread")}) or 1
 
 
 @on_two_cores

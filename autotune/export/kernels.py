@@ -11,11 +11,12 @@ from autotune.dispatch.building import acceptable
 from autotune.dispatch.sources import Logs
 from autotune.errors import Error
 from autotune.export.project import Project, numbered, placement
+from autotune.export.wide import wide_program
 from autotune.ops import catalogue
 from autotune.ops.user_kernel import Custom
 from autotune.ops.workload import Workload
 from autotune.paths import PathLike
-from autotune.plan import Launch
+from autotune.plan import Launch, Program
 from autotune.target import TargetLike
 from autotune.tensor import Tensor
 
@@ -50,7 +51,12 @@ def export(
         lookup = Lookup(workload, placed.target, placed.info, sources, template)
         cure = partial(tune_command, workload, placed.target)
         chosen = next(acceptable(lookup, lookup, require, cure))
-        entries[workload] = EntryPoint(label, workload, chosen, project.add(label, chosen.program))
+        file, cuts = project.add(label, chosen.program), [(label, chosen.program)]
+        if project.has_wide_cut:
+            made_from = workload, chosen.template.name, chosen.config, placed.target
+            wide = wide_program(chosen.program, *made_from)
+            cuts.append((label if wide == chosen.program else project.add_wide(label, wide), wide))
+        entries[workload] = EntryPoint(label, workload, chosen, file, cuts)
     described = {
         "entries": [entry.to_json() for entry in entries.values()],
         "order": [entries[workload].name for workload in listed],
@@ -74,6 +80,7 @@ class EntryPoint:
     workload: Workload
     selection: Selection
     file: str
+    cuts: list[tuple[str, Program]]  # of the work, each with its program's name
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -99,8 +106,12 @@ class EntryPoint:
 
     @property
     def buffers(self) -> dict[str, Tensor]:
-        """In the order by which the C library numbers them."""
-        return self.workload.inputs | self.workload.outputs | dict(self.selection.program.scratch)
+        """In the order by which the C library numbers them. The cuts share their scratch."""
+        scratch = {
+            name: max((cut.scratch[name] for _, cut in self.cuts), key=lambda each: each.nbytes)
+            for name in self.selection.program.scratch
+        }
+        return self.workload.inputs | self.workload.outputs | scratch
 
     def places(self, launch: Launch) -> list[int]:
         return [list(self.buffers).index(name) for name in launch.arguments]

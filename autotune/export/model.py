@@ -9,6 +9,7 @@ from autotune.dispatch import Sources
 from autotune.export.project import Project, numbered, placement
 from autotune.export.tables import Tables
 from autotune.export.weights import WeightsFile
+from autotune.export.wide import wide_schedule
 from autotune.graph.compiling import Compiler
 from autotune.graph.source import Source
 from autotune.graph.view import View
@@ -40,7 +41,12 @@ def export_model(
     distinct = {step.program.source: step for step in schedule.steps}
     names = dict(zip(distinct, numbered(s.workload.op for s in distinct.values()), strict=True))
     paths = {text: project.add(names[text], step.program) for text, step in distinct.items()}
-    tables = Tables(schedule)
+    cuts = [schedule]
+    if project.has_wide_cut:
+        cuts.append(wide_schedule(schedule, placed.target))
+        for step, wide in zip(schedule.steps, cuts[1].steps, strict=True):
+            names[wide.program.source] = project.add_wide(names[step.program.source], wide.program)
+    tables = Tables(cuts[-1])
     in_file = {c.buffer: arrays[c.buffer] for c in tables.constants if c.buffer in arrays}
     weights = WeightsFile(f"{name}.weights", in_file)
     tensors = {
@@ -67,7 +73,8 @@ def export_model(
             *("src/model.c", "src/schedule.h", "src/weights.h", "sample.cpp"),
         ],
         {
-            "schedule": schedule,
+            "schedule": cuts[-1],
+            "cuts": cuts,
             "tables": tables,
             "program_names": names,
             "weights": weights,

@@ -56,7 +56,10 @@ class Project:
         self.suffix = "cu" if self.backend == "cuda" else "cl"
         self.programs: dict[str, Program] = {}
         self.kernels: dict[tuple[str, str], int] = {}  # a number for each program's each kernel
+        # What the builder's machine filled in must not limit the machine that runs the library.
         wanted = Target.current() if asked is None else Target(asked)
+        most_threads = wanted and wanted.options.get("compute_units")
+        self.has_wide_cut = self.backend == "llvm" and not most_threads
         self._variables = {
             "name": name,
             "NAME": name.upper(),
@@ -65,8 +68,7 @@ class Project:
             "project": self,
             "backend": self.backend,
             "is_cpu": target.is_cpu,
-            # What the builder's machine filled in must not limit the machine that runs the library.
-            "most_threads": wanted and wanted.options.get("compute_units"),
+            "most_threads": most_threads,
             **_backend_variables(target),
         }
 
@@ -76,6 +78,16 @@ class Project:
         for launch in program.packing + program.launches:
             self.kernels.setdefault((name, launch.kernel), len(self.kernels))
         return self._path(name)
+
+    def add_wide(self, name: str, program: Program) -> str:
+        """Add the wide cut of the program `name`, unless its source is here. Return its name."""
+        for known, each in self.programs.items():
+            if each.source == program.source:
+                return known
+        while name in self.programs:
+            name += "_wide"
+        self.add(name, program)
+        return name
 
     def symbol(self, program: str, kernel: str) -> str:
         """Of a kernel that is linked into the library."""

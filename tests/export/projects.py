@@ -57,6 +57,13 @@ def check_sample(sample, manifest, workloads, folder, run=succeeds):
             assert mismatch(result, expected, tolerance, name) is None, entry
 
 
+def threads_of(sample):
+    """OpenMP prints a line for each thread of a team, and nothing if there is no team."""
+    shown = {"OMP_DISPLAY_AFFINITY": "true", "OMP_AFFINITY_FORMAT": "thread %n"}
+    done = subprocess.run(sample, env=shown, capture_output=True, text=True, check=True)
+    return len({line for line in done.stderr.splitlines() if line.startswith("thread")}) or 1
+
+
 def outcomes_of(*command):
     """What a caller printed: a status and a text, by label."""
     lines = [line.split("|", 2) for line in succeeds(*command).splitlines()]

@@ -1,0 +1,67 @@
+"""A library that one core has exported keeps more cores busy, and is right on either."""
+
+from dataclasses import replace
+
+import pytest
+
+from autotune import Target, devices, ops
+from autotune.export import export
+from autotune.export.wide import wide_schedule
+from autotune.target.target import as_written
+from tests.export import networks
+from tests.export.projects import SANITIZED, build, check_sample, clang_option, succeeds, threads_of
+from tests.graph.networks import ANY_CPU, compiler, model, saved
+from tests.support import on_two_cores
+
+# The cache is so small that each work-group of a convolution needs a workspace.
+ONE_CORE = {"compute_units": 1, "max_shared_memory_per_block": 4096}
+LAYER = "(float[1, 64, 4, 4] x) => (y) { y = Conv <pads = [1, 1, 1, 1]> (x, w) }"
+
+
+@pytest.fixture
+def small_builder(monkeypatch):
+    clang_option()
+    [info], _ = devices.discover("llvm")
+    info = replace(info, target=Target(as_written(info.target) | ONE_CORE))
+    monkeypatch.setattr(devices, "discover", lambda _: ([info], ""))
+
+
+def test_the_wide_cut_has_more_tasks_and_its_workspace_lies_past_the_arena():
+    target = Target(as_written(Target(ANY_CPU)) | ONE_CORE)
+    narrow, _ = compiler(model(LAYER, w=(128, 64, 3, 3)), target).schedule({})
+    wide = wide_schedule(narrow, target)
+    assert narrow.offsets.items() < wide.offsets.items() and narrow.constants == wide.constants
+    [(before, after)] = [
+        pair
+        for pair in zip(narrow.steps, wide.steps, strict=True)
+        if "workspace" in pair[0].buffers
+    ]
+    assert before.launches[0].grid[0] == 1 < after.launches[0].grid[0]
+    assert wide.offsets[after.buffers["workspace"]] >= narrow.arena_bytes
+
+
+@on_two_cores
+@pytest.mark.slow
+def test_a_kernel_of_one_task_is_shared_out(small_builder, tmp_path, monkeypatch):
+    workloads = [ops.conv2d((1, 64, 4, 4), (128, 64, 3, 3), padding=1)]
+    manifest = export(workloads, tmp_path, "llvm")
+    assert [launch["grid"] for launch in manifest["entries"][0]["launches"]] == [[1, 1, 1]]
+    sample = build(tmp_path, clang_option(), flags=SANITIZED) / "sample"
+    assert threads_of(sample) > 1
+    for threads in "1", "2":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        check_sample(sample, manifest, workloads, tmp_path)
+
+
+@on_two_cores
+@pytest.mark.slow
+def test_a_network_of_single_tasks_is_shared_out(small_builder, cli, tmp_path, monkeypatch):
+    path, project = saved(model(LAYER, w=(128, 64, 3, 3)), tmp_path / "m.onnx"), tmp_path / "net"
+    assert cli("compile", path, "--target", "llvm", "--out", project)[0] == 0
+    sample = build(project, clang_option(), flags=SANITIZED) / "sample"
+    assert threads_of(sample) > 1
+    inputs = networks.write_inputs(project, tmp_path)
+    for threads in "1", "2":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        succeeds(sample, tmp_path, "--trace")
+        networks.check_layers(path, project, inputs, tmp_path)
