@@ -7,7 +7,7 @@ from typing import Any
 
 from autotune.dispatch import Sources
 from autotune.export.project import Project, numbered, placement
-from autotune.export.tables import Tables
+from autotune.export.tables import Tables, distinct_packing
 from autotune.export.weights import WeightsFile
 from autotune.export.wide import wide_schedule
 from autotune.graph.compiling import Compiler
@@ -75,6 +75,7 @@ def export_model(
         {
             "schedule": cuts[-1],
             "cuts": cuts,
+            "packings": [each for cut in cuts for each in distinct_packing(cut)],
             "tables": tables,
             "program_names": names,
             "weights": weights,

@@ -59,7 +59,7 @@ class Project:
         # What the builder's machine filled in must not limit the machine that runs the library.
         wanted = Target.current() if asked is None else Target(asked)
         most_threads = wanted and wanted.options.get("compute_units")
-        self.has_wide_cut = self.backend == "llvm" and not most_threads
+        self.has_wide_cut = target.is_cpu and not most_threads
         self._variables = {
             "name": name,
             "NAME": name.upper(),

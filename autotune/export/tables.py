@@ -16,7 +16,7 @@ class Constant(NamedTuple):
 
 class Tables:
     def __init__(self, schedule: Schedule) -> None:
-        self.packing = _distinct_packing(schedule)
+        self.packing = distinct_packing(schedule)
         self.constants = _loading_order(self.packing, schedule.constants)
         buffers = [
             *(constant.buffer for constant in self.constants),
@@ -34,7 +34,7 @@ class Tables:
         return [self.numbers[step.buffers[name]] for name in launch.arguments]
 
 
-def _distinct_packing(schedule: Schedule) -> list[tuple[Step, Launch]]:
+def distinct_packing(schedule: Schedule) -> list[tuple[Step, Launch]]:
     """Steps that pack the same weight alike share the result."""
     packing, packed = [], set[str]()
     for step in schedule.steps:
