@@ -75,7 +75,7 @@ def kernel_comparison(benchmark: Benchmark, kernel: Kernel) -> Comparison:
     result.config = dict(kernel.config)
     result.source_hash = hashlib.sha256(kernel.source.encode()).hexdigest()[:16]
     [template] = templates_for(workload, kernel.target, kernel.template)
-    result.executed_flops = template.plan(kernel.config).flops or None
+    result.executed_flops = template.checked_plan(kernel.config).flops or None
 
     case = Case.of(workload)
     if isinstance(workload, Custom):

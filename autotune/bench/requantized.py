@@ -18,7 +18,7 @@ EPILOGUE = (("mul", SCALE), ("quantize", 0.0))
 
 def stands_in_for(workload: Conv2d) -> bool:
     forms = workload.bare(), replace(workload.bare(), epilogue=EPILOGUE)
-    return workload.is_int8 and workload in forms
+    return workload.accumulator == "int32" and workload in forms
 
 
 def for_peers(workload: Conv2d, arrays: list[Array]) -> tuple[Conv2d, list[Array], Mismatch]:

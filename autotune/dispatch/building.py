@@ -119,7 +119,9 @@ def _fitted(selection: Selection, device: Device) -> tuple[Selection, Executable
         narrower = Target({**as_written(template.target), "max_num_threads": error.limit})
         template = type(template)(template.workload, narrower)
         config = (
-            template.default if selection.origin == "default" else template.refit(selection.config)
+            template.default
+            if selection.origin == "default"
+            else template.project(selection.config)
         )
         return _fitted(replace(selection, template=template, config=config), device)
 

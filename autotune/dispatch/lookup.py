@@ -139,8 +139,8 @@ class Lookup:
                 raise InvalidConfig(f"the record lacks the knob {min(lacking)}")
             # AutoTVM's splits need not multiply out, so even its exact records are refitted.
             is_refitted = origin == "adapted" or record.digest is None
-            config = template.refit(config) if is_refitted else config
-            template.plan(config)
+            config = template.project(config) if is_refitted else config
+            template.checked_plan(config)
         except InvalidConfig as error:
             self.passed_over.append(f"{record.place}: {error}")
             return None

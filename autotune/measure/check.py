@@ -65,7 +65,7 @@ class Case:
         keep a large sum's rounding, but not the magnitude that the tolerance goes by."""
         made = workload.make_inputs(np.random.default_rng(0))
         arrays = dict(zip(workload.inputs, made, strict=True))
-        if "weight" in arrays and not workload.is_int8:
+        if "weight" in arrays and workload.accumulator == "float32":
             arrays["weight"] *= (2 * workload.output.size / workload.flops) ** 0.5
         return Case.with_inputs(workload, list(arrays.values()))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from autotune.errors import Error
 from autotune.ops import arguments
-from autotune.ops.epilogue import ChainLike, Fusable, checked
+from autotune.ops.epilogue import ACCUMULATORS, ChainLike, Fusable, checked
 from autotune.tensor import Array, Shape, Tensor
 
 PRECISIONS = ("exact", "tf32")
@@ -90,8 +90,8 @@ class Conv2d(Fusable):
         return Tensor((s.batch, s.out_height, s.out_width, s.filters), dtype)
 
     @property
-    def is_int8(self) -> bool:
-        return self.dtype == "int8"
+    def accumulator(self) -> str:
+        return ACCUMULATORS[self.dtype]
 
     @property
     def flops(self) -> int:

@@ -16,6 +16,8 @@ from autotune.tensor import Array, Tensor
 
 PER_TENSOR, PER_CHANNEL, PER_ELEMENT = "per_tensor", "per_channel", "per_element"
 MOST_STEPS = 32
+# For each dtype that a GEMM multiplies, the dtype in which it adds up the products.
+ACCUMULATORS = {**dict.fromkeys(arguments.FACTORS, "float32"), "int8": "int32"}
 _LARGEST = float(np.finfo(np.float32).max)
 _EXACT = ("add", "sub", "sub_product", "relu")  # on int32, with tensors for operands
 
@@ -55,7 +57,7 @@ class Fusable(Workload):
         links: list[tuple[Any, ...]] = [("add", PER_CHANNEL)] * self.bias + [*self.epilogue]
         links += [(self.activation,)] * (self.activation is not None)
         names, steps = iter(self.operands), list[Step]()
-        dtype = "int32" if self.is_int8 else "float32"
+        dtype = self.accumulator
 
         def append(function: str, *others: str | float) -> None:
             steps.append(Step(function, (f"v{len(steps) - 1}" if steps else "x", *others), dtype))
@@ -73,8 +75,10 @@ class Fusable(Workload):
         return steps
 
     def stored(self, dtype: str) -> str:
-        """The output's dtype, given that of the factors."""
-        return dtype if dtype != "int8" else self.steps[-1].dtype if self.steps else "int32"
+        """Return the output's dtype, given that of the factors."""
+        if self.accumulator == "float32":
+            return dtype
+        return self.steps[-1].dtype if self.steps else self.accumulator
 
     @property
     def operands(self) -> dict[str, str]:
@@ -88,9 +92,10 @@ class Fusable(Workload):
         out = self.output
         channels = out.shape[self.channel_axis]
         shapes = {PER_TENSOR: (1,), PER_CHANNEL: (channels,), PER_ELEMENT: out.shape}
-        dtypes = dict.fromkeys(self.operands, "float32" if self.is_int8 else out.dtype)
-        for step in self.steps if self.is_int8 else ():
-            dtypes |= {str(name): "int32" for name in step.operands if step.dtype == "int32"}
+        dtypes = dict.fromkeys(self.operands, out.dtype)
+        if self.accumulator == "int32":
+            exact = {name for step in self.steps if step.dtype == "int32" for name in step.operands}
+            dtypes = {name: "int32" if name in exact else "float32" for name in dtypes}
         operands = {
             name: Tensor(shapes[kind], dtypes[name]) for name, kind in self.operands.items()
         }
@@ -99,7 +104,9 @@ class Fusable(Workload):
     def reference(self, *arrays: Array) -> Array:
         count = len(self.main_inputs)
         sums = self.main_reference(*(each.astype(np.float64) for each in arrays[:count]))
-        tensors = {"x": sums.astype(np.int64).astype(np.int32) if self.is_int8 else sums}
+        if self.accumulator == "int32":
+            sums = sums.astype(np.int64).astype(np.int32)  # It wraps round, as the kernels do.
+        tensors = {"x": sums}
         along_channels = (-1,) + (1,) * (-1 - self.channel_axis)
         for (name, kind), array in zip(self.operands.items(), arrays[count:], strict=True):
             tensors[name] = array.reshape(along_channels) if kind == PER_CHANNEL else array

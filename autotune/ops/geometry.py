@@ -31,7 +31,7 @@ class Dimension(NamedTuple):
         return pair if is_transposed else pair[::-1]
 
 
-class Steps(NamedTuple):
+class Strides(NamedTuple):
     """The strides of an image, in elements. Its pixels are numbered in row-major order."""
 
     image: int
@@ -39,7 +39,7 @@ class Steps(NamedTuple):
     pixel: int
 
 
-class WeightSteps(NamedTuple):
+class WeightStrides(NamedTuple):
     group: int
     filter: int
     channel: int
@@ -74,21 +74,23 @@ class Geometry(NamedTuple):
         return 2 * self.batch * self.groups * self.channels * self.filters * self.taps * pixels
 
     @property
-    def data_steps(self) -> Steps:
-        return self._steps(self.groups * self.channels, self.input_pixels)
+    def data_strides(self) -> Strides:
+        return self._strides(self.groups * self.channels, self.input_pixels)
 
     @property
-    def out_steps(self) -> Steps:
-        return self._steps(self.groups * self.filters, self.output_pixels)
+    def out_strides(self) -> Strides:
+        return self._strides(self.groups * self.filters, self.output_pixels)
 
     @property
-    def weight_steps(self) -> WeightSteps:
+    def weight_strides(self) -> WeightStrides:
         channels, filters, taps = self.channels, self.filters, self.taps
         if self.has_filters_last:
-            return WeightSteps(filters, 1, self.groups * filters, self.groups * filters * channels)
+            return WeightStrides(
+                filters, 1, self.groups * filters, self.groups * filters * channels
+            )
         if self.is_transposed:
-            return WeightSteps(channels * filters * taps, taps, filters * taps, 1)
-        return WeightSteps(channels * filters * taps, channels * taps, taps, 1)
+            return WeightStrides(channels * filters * taps, taps, filters * taps, 1)
+        return WeightStrides(channels * filters * taps, channels * taps, taps, 1)
 
     def pointwise(self, pixels: int, channels: int, filters: int) -> "Geometry":
         """A plain product, of the same batch, groups and layout."""
@@ -117,9 +119,11 @@ class Geometry(NamedTuple):
 
     def _matrices(self, weight: Array) -> Array:
         """As (tap, group, filter, channel)."""
-        shape, (*steps, tap) = (self.groups, self.filters, self.channels), self.weight_steps
-        strides = np.multiply((tap, *steps), weight.itemsize)
+        shape, (*others, tap) = (self.groups, self.filters, self.channels), self.weight_strides
+        strides = np.multiply((tap, *others), weight.itemsize)
         return np.lib.stride_tricks.as_strided(weight.ravel(), (self.taps, *shape), strides).copy()
 
-    def _steps(self, channels: int, pixels: int) -> Steps:
-        return Steps(channels * pixels, *((1, channels) if self.is_channels_last else (pixels, 1)))
+    def _strides(self, channels: int, pixels: int) -> Strides:
+        return Strides(
+            channels * pixels, *((1, channels) if self.is_channels_last else (pixels, 1))
+        )

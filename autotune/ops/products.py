@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from autotune.errors import Error
 from autotune.ops import arguments
-from autotune.ops.epilogue import ChainLike, Fusable, checked
+from autotune.ops.epilogue import ACCUMULATORS, ChainLike, Fusable, checked
 from autotune.tensor import Array, Shape, Tensor
 
 
@@ -44,8 +44,8 @@ class Product(Fusable):
         return Tensor((*self.data[:-1], self.sizes.n), self.stored(self.dtype))
 
     @property
-    def is_int8(self) -> bool:
-        return self.dtype == "int8"
+    def accumulator(self) -> str:
+        return ACCUMULATORS[self.dtype]
 
     @property
     def flops(self) -> int:

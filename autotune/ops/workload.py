@@ -68,9 +68,9 @@ class Workload(ABC):
         return {"out": self.tolerance}
 
     @property
-    def is_int8(self) -> bool:
-        """Whether it multiplies int8, which takes templates of its own."""
-        return False
+    def accumulator(self) -> str:
+        """The dtype in which it adds up products."""
+        return "float32"
 
     def make_inputs(self, random: np.random.Generator) -> list[Array]:
         return [random_array(tensor, random) for tensor in self.inputs.values()]

@@ -74,7 +74,7 @@ class TemplateSearchSpace(SearchSpace):
         if template is None:
             return None
         try:
-            plan = template.plan(candidate.config)
+            plan = template.checked_plan(candidate.config)
         except InvalidConfig:
             return None
         preferred = self._preferred.get(template.name, candidate.config)

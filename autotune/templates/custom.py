@@ -27,7 +27,7 @@ class UserKernel(Template[Custom]):
     def preferred(self) -> Config:
         return self.space.at(0)
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         kernel = self.workload
         if kernel.restrict and not kernel.ask("restrict", kernel.restrict, dict(config)):
             raise InvalidConfig("restrict= rules it out")
@@ -45,7 +45,7 @@ class UserKernel(Template[Custom]):
         return Plan("custom.c.j2", variables, launches, temporaries)
 
     def program(self, config: Config) -> Program:
-        plan = self.plan(config)
+        plan = self.checked_plan(config)
         source = render(plan, self.target)
         return Program(source, plan.launches, plan.temporaries, (), is_verbatim=True)
 

@@ -58,7 +58,7 @@ class Vendor(Template[W]):
 class Blas(Vendor[Product]):
     computes: ClassVar[type[Workload]] = Dense
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         product = self.workload
         return self.calling(Gemm(*product.sizes, product.dtype, product.precision == "tf32"))
 
@@ -94,7 +94,7 @@ class Conv2dCudnn(Vendor[Conv2d]):
     def preferred(self) -> Config:
         return {"algorithm": "implicit_precomp_gemm"}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         conv, s = self.workload, self.workload.sizes
         problem = Conv(
             data=(s.batch, s.channels, s.height, s.width),

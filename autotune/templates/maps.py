@@ -79,7 +79,7 @@ class CpuFrame(Map[W]):
     def preferred(self) -> Config:
         return {"tasks": 4, "unroll": 2}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         matrix, size = self.matrix, self.workload.output.size
         lanes = lanes_within(min(matrix.widths), self.target) if matrix.dtypes == {"float32"} else 1
         groups = min(config["tasks"] * self.target.compute_units, ceil_div(size, _SMALLEST_TASK))
@@ -101,7 +101,7 @@ class GpuFrame(Map[W]):
         spare = self.workload.output.size // (1024 * self.target.compute_units)
         return {"threads": 256, "items": min(spare, 4)}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         grid = ceil_div(self.workload.output.size, config["threads"] * config["items"])
         dtype = "float16" if "float16" in self.matrix.dtypes else "float32"
         return self.assemble(grid, config["threads"], "gpu/map.j2", dtype=dtype, lanes=1, **config)

@@ -22,7 +22,7 @@ REGISTRY: dict[str, type["Template[Any]"]] = {}
 MAX_ELEMENTS = 2_000_000_000  # kernels index with 32 bits; the rest is room for tails
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_CUDA_BLOCK = (1024, 1024, 64)
-_REFIT_ATTEMPTS = 20_000
+_PROJECTION_ATTEMPTS = 20_000
 
 
 class Template(ABC, Generic[W]):
@@ -31,7 +31,7 @@ class Template(ABC, Generic[W]):
     name: ClassVar[str]  # permanent, like the names of its knobs: logs hold them
     key: ClassVar[str]  # the target key that selects it
     computes: ClassVar[type[Workload]]
-    is_int8: ClassVar[bool] = False
+    accumulator: ClassVar[str] = "float32"  # that of the workloads that it takes
     library: ClassVar[str | None] = None  # that it calls, and the target's `-libs` must name
     # Knobs that only some targets have, with the values that their absence stands for.
     optional_knobs: ClassVar[Config] = {}
@@ -46,7 +46,8 @@ class Template(ABC, Generic[W]):
 
     @classmethod
     def takes(cls, workload: Workload) -> bool:
-        return isinstance(workload.computed_as, cls.computes) and workload.is_int8 == cls.is_int8
+        is_its_operator = isinstance(workload.computed_as, cls.computes)
+        return is_its_operator and workload.accumulator == cls.accumulator
 
     def applies(self) -> bool:
         return True
@@ -61,11 +62,11 @@ class Template(ABC, Generic[W]):
 
     @abstractmethod
     def preferred(self) -> Config:
-        """Good knob values. They may be approximate: `default` fits them to the space."""
+        """Return good knob values. They may be approximate, since `default` projects them."""
 
     @abstractmethod
-    def lay_out(self, config: Config) -> Plan:
-        """The plan for a config of the space. Raises `InvalidConfig` for a senseless one."""
+    def plan(self, config: Config) -> Plan:
+        """Work out a config of the space, or raise `InvalidConfig` if it makes no sense."""
 
     def facts(self) -> dict[str, Any]:
         """What the target decided for this template, for `autotune space` to show."""
@@ -77,7 +78,7 @@ class Template(ABC, Generic[W]):
 
     @cached_property
     def default(self) -> Config:
-        return self.refit(self.preferred())
+        return self.project(self.preferred())
 
     def translated(self, config: Mapping[str, Any]) -> Config:
         """A config for any target, with the optional knobs that this one has."""
@@ -87,10 +88,10 @@ class Template(ABC, Generic[W]):
             if name in self.space.knobs or (name, value) not in self.optional_knobs.items()
         }
 
-    def plan(self, config: Config) -> Plan:
-        """The plan for a config, which is checked against the space and the target's limits."""
+    def checked_plan(self, config: Config) -> Plan:
+        """Return a config's plan, after checking it against the space and the target's limits."""
         self.space.check(config)
-        plan = self.lay_out(config)
+        plan = self.plan(config)
         for launch in plan.packing + plan.launches:
             check_launch(launch, self.target)
         if any(
@@ -101,23 +102,23 @@ class Template(ABC, Generic[W]):
 
     def is_valid(self, config: Config) -> bool:
         try:
-            self.plan(config)
+            self.checked_plan(config)
         except InvalidConfig:
             return False
         return True
 
     def program(self, config: Config) -> Program:
-        plan = self.plan(config)
+        plan = self.checked_plan(config)
         source = tidied(render(plan, self.target))
         return Program(source, plan.launches, plan.temporaries, plan.packing, plan.constants)
 
-    def refit(self, wanted: Mapping[str, Any]) -> Config:
-        """A valid config close to `wanted`, which may be meant for another shape or device."""
+    def project(self, wanted: Mapping[str, Any]) -> Config:
+        """Return a valid config near `wanted`, which may be meant for another shape or device."""
         start = self.space.nearest(wanted)
         order, seen = itertools.count(), {str(start)}
         # Outwards from the start, following whichever config oversteps the limits least.
         frontier = [(0.0, next(order), start)]
-        while frontier and len(seen) < _REFIT_ATTEMPTS:
+        while frontier and len(seen) < _PROJECTION_ATTEMPTS:
             config = heapq.heappop(frontier)[-1]
             if self.is_valid(config):
                 return config
@@ -131,7 +132,7 @@ class Template(ABC, Generic[W]):
     def _excess(self, config: Config) -> float:
         """How many doublings a config is beyond the target's limits."""
         try:
-            plan = self.lay_out(config)
+            plan = self.plan(config)
         except InvalidConfig as error:
             return math.log2(error.excess)
         return sum(
@@ -147,7 +148,7 @@ def ceil_div(number: int, divisor: int) -> int:
 
 
 def require_at_most(what: str, used: int, limit: int) -> None:
-    """Rule a config out in a way that tells `refit` how far off it is."""
+    """Rule a config out in a way that tells `project` how far off it is."""
     if used > limit:
         raise InvalidConfig(f"it needs {used} {what}; the limit is {limit}", excess=used / limit)
 

@@ -80,8 +80,10 @@ def test_a_network_keeps_its_values_and_multiplies_in_int8(tmp_path, options):
     proto = quantized(tmp_path, *options)
     calls, [result] = in_numpy(proto, {"x": IMAGE})
     assert_within_a_step(proto, result)
-    assert sum(call.workload.is_int8 for call in calls) >= 3
-    rest = [c.workload for c in calls if c.workload.op == "conv2d" and not c.workload.is_int8]
+    assert sum(call.workload.accumulator == "int32" for call in calls) >= 3
+    rest = [
+        c.workload for c in calls if c.workload.op == "conv2d" and c.workload.accumulator != "int32"
+    ]
     assert [each.is_depthwise for each in rest] == [True]
 
 
@@ -90,7 +92,11 @@ def test_zero_points_and_rescaling_are_steps_of_the_epilogue(tmp_path, target):
     def products(form):
         calls, _ = in_numpy(quantized(tmp_path, form), {"x": IMAGE}, target)
         assert "uint8" not in {call.workload.output.dtype for call in calls}
-        return [[s.function for s in c.workload.steps] for c in calls if c.workload.is_int8]
+        return [
+            [s.function for s in c.workload.steps]
+            for c in calls
+            if c.workload.accumulator == "int32"
+        ]
 
     assert products("QDQ")[0] == ["sub_product", "cast", "mul", "add", "div", "quantize"]
     assert products("dynamic")[0] == ["sub_product", "cast", "mul", "add", "relu"]
@@ -137,7 +143,9 @@ def test_scales_that_do_not_come_out_of_the_sum_are_applied_first():
     x, scales = np.arange(12, dtype=np.int8).reshape(3, 4), np.float32([1, 2, 3, 4])
     proto = model(body, one=np.float32(1), w=np.ones((4, 2), np.int8), scales=scales)
     calls, [result] = in_numpy(proto, {"x": x})
-    assert (result == (x @ scales)[:, None]).all() and not any(c.workload.is_int8 for c in calls)
+    assert (result == (x @ scales)[:, None]).all() and not any(
+        c.workload.accumulator == "int32" for c in calls
+    )
 
 
 def test_the_layers_of_a_file_include_its_integer_products(tmp_path):

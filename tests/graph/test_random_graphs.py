@@ -41,7 +41,7 @@ def test_the_graphs_reach_each_fusion():
     seen = {call.workload.op for call in calls}
     seen |= {step.function for call in calls for step in getattr(call.workload, "steps", ())}
     seen |= {"batch norm" for c in calls if "conv" in c.nodes[0] and "batch" in " ".join(c.nodes)}
-    seen |= {"int8" for call in calls if call.workload.is_int8}
+    seen |= {"int8" for call in calls if call.workload.accumulator == "int32"}
     assert {"separable_conv2d", "layer_norm", "batch norm", "int8", "quantize"} <= seen
     assert {"gelu", "gelu_tanh", "silu", "hardswish"} <= seen
     assert any("attention" in each for each in seen)

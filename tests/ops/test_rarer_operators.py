@@ -90,7 +90,7 @@ def test_a_transposed_convolution_multiplies_no_inserted_zeros():
     assert workload.flops == 2 * 8 * 16 * 16 * 64 * 9
     for target in ("llvm", "cuda -arch=sm_90"):
         template = templates_for(workload, Target(target))[0]
-        assert template.plan(template.default).flops <= 1.2 * workload.flops
+        assert template.checked_plan(template.default).flops <= 1.2 * workload.flops
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_a_layer_of_several_slabs_and_blocks(workload, name):
     """Drawn shapes are too small for that."""
     target, _ = devices.require_device("llvm")
     [template] = templates_for(workload, target, name)
-    config = template.refit(template.default | {"depth": 128, "block": 8, "tasks": 16})
+    config = template.project(template.default | {"depth": 128, "block": 8, "tasks": 16})
     assert fault(workload, target, name, config) is None
 
 

@@ -134,7 +134,7 @@ def test_tophubs_configs_give_valid_plans_and_right_answers():
     fitted = {}
     for record in ours:
         [template] = templates_for(record.workload, record.target, record.template)
-        config = template.refit(record.config)
+        config = template.project(record.config)
         assert template.is_valid(config)
         if record.workload.flops < 2e7:
             fitted.setdefault(record.template, []).append((record.workload, config))

@@ -83,13 +83,13 @@ def test_large_squares_are_not_adapted_to_a_small_image():
     large, small = (ops.conv2d((1, 256, n, n), (256, 256, 3, 3), stride=2) for n in (57, 15))
     wanted = first(large).default
     [template] = templates_for(small, first(large).target, "conv2d_winograd.cpu")
-    assert (wanted["side"], template.refit(wanted)["side"]) == (4, 2)
+    assert (wanted["side"], template.project(wanted)["side"]) == (4, 2)
 
 
 @pytest.mark.parametrize("cores", [2, 6, 16])
 def test_one_config_keeps_every_core_busy(cores):
     template = first(ops.dense((64, 512), (1536, 512)), cores)
-    assert template.plan(template.default).launches[0].blocks % cores == 0
+    assert template.checked_plan(template.default).launches[0].blocks % cores == 0
 
 
 def test_one_config_fills_the_registers_of_either_width():

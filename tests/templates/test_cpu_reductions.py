@@ -151,7 +151,7 @@ def test_depthwise_of_any_geometry(layout, kernel, lanes, options):
 def test_depthwise_of_one_column_fills_its_vectors():
     workload = depthwise("NCHW", 3, (125, 1), (5, 1), stride=(2, 1), padding=(4, 0, 2, 0))
     template = templates_for(workload, MANY_CORES)[0]
-    assert template.plan(template.default).flops == workload.flops
+    assert template.checked_plan(template.default).flops == workload.flops
     assert fault_with(workload) is None
 
 
@@ -170,7 +170,7 @@ def test_depthwise_of_one_column_fills_its_vectors():
 )
 def test_few_results_still_use_every_core(workload):
     template = templates_for(workload, MANY_CORES)[0]
-    assert template.plan(template.default).launches[0].blocks >= MANY_CORES.compute_units
+    assert template.checked_plan(template.default).launches[0].blocks >= MANY_CORES.compute_units
 
 
 @pytest.mark.parametrize("shape", [(2_000_000_000,), (1000, 2_000_000), (666_666_666, 3), (900, 9)])
@@ -179,7 +179,7 @@ def test_defaults_fit_little_local_memory_and_need_little_scratch(shape):
     for axis in range(len(shape)):
         for workload in ops.softmax(shape, axis=axis), ops.reduce(shape, axis=axis):
             template = templates_for(workload, target)[0]
-            scratch = template.plan(template.default).temporaries.values()
+            scratch = template.checked_plan(template.default).temporaries.values()
             assert sum(tensor.size for tensor in scratch) <= math.prod(shape) / 10
 
 

@@ -82,7 +82,7 @@ def test_a_senseless_chain_is_refused(epilogue, cause):
 def test_packed_weights_are_constants_and_the_rest_temporaries():
     workload = ops.conv2d((1, 8, 12, 12), (8, 8, 3, 3))
     [template] = templates_for(workload, Target("cuda"), "conv2d_winograd.gpu")
-    plan = template.plan(template.default)
+    plan = template.checked_plan(template.default)
     assert (set(plan.constants), set(plan.temporaries)) == ({"filters"}, {"patches", "products"})
 
 

@@ -51,7 +51,7 @@ def test_splits_mean_blocks_virtual_threads_threads_and_inner():
     direct = template(ops.conv2d((3, 64, 56, 56), (64, 64, 3, 3), padding=1), DIRECT)
     tiles = {"tile_f": [2, 2, 8, 2], "tile_y": [14, 1, 2, 2], "tile_x": [4, 2, 7, 1]}
     stage = {"tile_rc": [16, 4], "tile_ry": [3, 1], "tile_rx": [1, 3]}
-    [launch] = direct.plan(direct.default | tiles | stage).launches
+    [launch] = direct.checked_plan(direct.default | tiles | stage).launches
     assert (launch.grid, launch.block) == ((4, 14, 3 * 2), (7, 2, 8))
     assert launch.shared_bytes == 4 * (4 * 4 * 16 + 32 * 4 * 3)
 
@@ -124,7 +124,7 @@ def test_autotvms_own_records_are_valid_as_they_stand():
         workload = ops.conv2d(data[1], weight[1], stride=stride, padding=padding, groups=groups)
         each = template(workload, name)
         wanted = {knob: value for knob, _, value in record["config"]["entity"]}
-        outcomes["moved" if each.space.distance(each.refit(wanted), wanted) else "kept"] += 1
+        outcomes["moved" if each.space.distance(each.project(wanted), wanted) else "kept"] += 1
     assert outcomes == {"kept": 684, "moved": 13}  # these have more taps than their filters
 
 

@@ -48,7 +48,7 @@ def test_the_default_block_of_a_partial_reduction_follows_the_kind(target, block
     for shape, axis in [((4096, 4096), 0), ((4096, 4096), 1), ((3, 5), 1), ((2, 10**7), 1)]:
         for op in ("sum", "argmax"):
             chosen = template(ops.reduce(shape, op=op, axis=axis), target)
-            assert chosen.plan(chosen.default).launches[0].block == (*block, 1)
+            assert chosen.checked_plan(chosen.default).launches[0].block == (*block, 1)
             assert chosen.facts()["default_threads"] == list(block)
 
 
@@ -132,12 +132,12 @@ def test_the_largest_shapes_have_defaults_on_the_smallest_device(shape):
     for axis in (0, 1):
         for workload in (ops.softmax(shape, axis=axis), ops.reduce(shape, op="argmax", axis=axis)):
             chosen = template(workload, "opencl -max_num_threads=64")
-            assert chosen.plan(chosen.default).launches[0].threads <= 64
+            assert chosen.checked_plan(chosen.default).launches[0].threads <= 64
 
 
 def test_a_row_that_fits_is_read_once_and_a_lone_result_is_shared_out():
     chosen = template(ops.softmax((64, 32000)), "cuda")
-    assert chosen.plan(chosen.default).traffic == chosen.workload.bytes
+    assert chosen.checked_plan(chosen.default).traffic == chosen.workload.bytes
     first, second = default_program(ops.reduce((4096, 4096)), "cuda -compute_units=132").launches
     assert (first.blocks >= 132, second.blocks) == (True, 1)
 

@@ -65,7 +65,7 @@ def test_autotvms_winograd_with_every_factor_in_play_and_one_stage():
     config = {"tile_b": [36, 1, 1, 1], "tile_y": [1, 2, 6, 2], "tile_x": [2, 2, 3, 2]}
     config |= {"tile_rc": [2, 64], "auto_unroll_max_step": 128, "unroll_explicit": 1}
     small = "opencl -device=gpu -max_shared_memory_per_block=16384"
-    product = template(workload, AUTOTVM, small).plan(config).launches[1]
+    product = template(workload, AUTOTVM, small).checked_plan(config).launches[1]
     assert (product.blocks, product.threads, product.shared_bytes) == (72, 18, 4 * 64 * (24 + 12))
     assert fault(workload, small, AUTOTVM, config) is None
 
@@ -93,7 +93,7 @@ def test_autotvms_winograd_records_are_valid_as_they_stand():
     for record in records:
         data, weight, _, padding, *_ = record["input"][2]
         each = template(ops.conv2d(data[1], weight[1], padding=padding), AUTOTVM, "cuda")
-        config = each.refit({knob: value for knob, _, value in record["config"]["entity"]})
+        config = each.project({knob: value for knob, _, value in record["config"]["entity"]})
         assert each.space.index(config) == record["config"]["index"]
 
 
@@ -139,7 +139,7 @@ def test_the_untuned_choice(workload, name):
 )
 def test_a_default_fills_the_device_though_outputs_are_few(workload, name):
     each = template(workload, name)
-    assert each.plan(each.default).launches[0].blocks >= 128
+    assert each.checked_plan(each.default).launches[0].blocks >= 128
 
 
 @pytest.mark.parametrize(

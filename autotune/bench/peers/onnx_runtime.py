@@ -46,7 +46,7 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
     constants = {name: inputs.pop(name) for name in workload.inputs if name != "data"}
     if isinstance(workload, BatchMatmul):  # it multiplies two activations
         inputs, constants = inputs | constants, {}
-    if workload.is_int8:
+    if workload.accumulator == "int32":
         # Its quick path takes unsigned data. Without VNNI, signed weights would then saturate.
         inputs["data"], constants["zero"] = _unsigned(inputs["data"]), np.array(128, np.uint8)
         if not device.info.target.has_vnni:
@@ -146,7 +146,9 @@ def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
         workload.epilogue or workload.activation not in (None, *_ACTIVATIONS)
     ):
         return []
-    if workload.is_int8 and (workload != workload.bare() or not isinstance(workload, Dense)):
+    if workload.accumulator == "int32" and (
+        workload != workload.bare() or not isinstance(workload, Dense)
+    ):
         return []
     if isinstance(workload, Conv2d | Convolution):
         data, rank, is_last = "data", len(workload.data) - 2, workload.channel_axis == -1
@@ -172,7 +174,7 @@ def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
         out = add("DeformConv", "data", "weight", "offset", *optional, **groups, **steps)
         if workload.activation:
             add(_ACTIVATIONS[workload.activation], out)
-    elif workload.is_int8:
+    elif workload.accumulator == "int32":
         constants["weight"] = constants["weight"].T
         zeros = ["zero"] * (1 + (constants["weight"].dtype == np.uint8))
         add("MatMulInteger", "data", "weight", *zeros)

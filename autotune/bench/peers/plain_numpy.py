@@ -21,7 +21,8 @@ def _function(workload: Workload, arrays: list[Array], out: Array) -> Callable[[
     if (
         isinstance(workload, Product)
         and workload.activation in (None, "relu")
-        and not (workload.epilogue or workload.is_int8)
+        and not workload.epilogue
+        and workload.dtype != "int8"
     ):
         return lambda: _product(workload, out, *arrays)
     if isinstance(workload, Softmax):

@@ -38,7 +38,7 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
     out = torch.empty(workload.output.shape, dtype=getattr(torch, workload.output.dtype))
     out = out.to(place)
     calls: dict[str, Call] = {}
-    if workload.is_int8:
+    if workload.accumulator == "int32":
         if isinstance(workload, Product) and workload == workload.bare():
             calls["PyTorch"] = lambda: torch._int_mm(tensors[0], tensors[1].T, out=out)
     elif isinstance(workload, Conv2d):

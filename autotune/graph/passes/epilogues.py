@@ -41,7 +41,7 @@ def _fuse(producer: Call, call: Call) -> bool:
     read = [buffers.get(str(each)) for each in given]
     kinds = [_kind(operands[each], main) if isinstance(each, str) else each for each in given[1:]]
     is_chain = read[0] == producer.output and producer.output not in read[1:]
-    is_offered = function in ARITHMETIC or (main.is_int8 and function in RESCALING)
+    is_offered = function in ARITHMETIC or (main.accumulator == "int32" and function in RESCALING)
     if not is_chain or not is_offered or None in kinds or main.output.dtype == "int8":
         return False
     fused = replace(main, epilogue=(*main.epilogue, (function, *kinds)))

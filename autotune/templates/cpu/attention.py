@@ -42,7 +42,7 @@ class CpuAttention(Template[StridedAttention]):
         tile = {"tile_rows": rows, "tile_vectors": 2}
         return tile | {"keys": 48, "panels": 8, "tasks": 4, "prefetch": 1}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         workload, s, lanes = self.workload, self.workload.sizes, self.target.vector_width
         tile, block = (
             Tile(config["tile_rows"], config["tile_vectors"]),

@@ -43,7 +43,7 @@ class ThinAttention(Template[StridedAttention]):
         fair = ceil_div(s.batch * s.heads * s.queries, self.target.compute_units)
         return {"queries": min(fair, 16), "keys": 32, "prefetch": 1}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         w, s, lanes = self.workload, self.workload.sizes, self.lanes
         queries = evenly(w.group * s.queries, config["queries"])
         shares = ceil_div(w.group * s.queries, queries)

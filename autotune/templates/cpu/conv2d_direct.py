@@ -84,7 +84,7 @@ class DirectConv2d(Blocked[Conv2d]):
     def preferred(self) -> Config:
         return self.shared_preferences() | {"block": 128}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         conv, s, lanes, tile = self.workload, self.sizes, self.lanes, self.tile(config)
         channels, taps = conv.group_channels, s.kernel_height * s.kernel_width
         pixels, depth = config["block"], evenly(channels, config["depth"] // taps)

@@ -40,7 +40,7 @@ class PointwiseConv2d(Blocked[Conv2d]):
     def preferred(self) -> Config:
         return self.shared_preferences() | {"block": 256, "strip": 4, "prefetch": 0}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         s, tile = self.workload.sizes, self.tile(config)
         rows, depth = evenly(s.filters, config["block"]), evenly(s.channels, config["depth"])
         blocks, strip = ceil_div(s.filters, rows), min(config["strip"], self.panels(tile))

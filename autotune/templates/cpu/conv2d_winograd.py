@@ -56,12 +56,12 @@ class Winograd(Blocked[F]):
     def preferred(self) -> Config:
         return self.shared_preferences() | {"side": min(_SIDES, key=self._cost), "block": 32}
 
-    def refit(self, wanted: Mapping[str, Any]) -> Config:
+    def project(self, wanted: Mapping[str, Any]) -> Config:
         """The side that suits a large image can be several times slower on a small one."""
         config, cheapest = self.space.nearest(wanted), min(_SIDES, key=self._cost)
         if self._cost(config["side"]) > 1.5 * self._cost(cheapest):
             config["side"] = cheapest
-        return super().refit(config)
+        return super().project(config)
 
     def _squares(self, side: int) -> tuple[int, int]:
         s = self.conv.sizes
@@ -78,7 +78,7 @@ class Winograd(Blocked[F]):
         transforms = rows * columns * _TRANSFORMS * (max(s.channels, self.lanes) + s.filters)
         return s.batch * self._span(side) ** 2 * (product + transforms)
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         s, lanes, tile, side = self.conv.sizes, self.lanes, self.tile(config), config["side"]
         rows, columns = self._squares(side)
         down, across = evenly(rows, config["block"] // columns), evenly(columns, config["block"])
@@ -158,7 +158,7 @@ class WinogradConv1d(Blocked[Conv2d]):
     def preferred(self) -> Config:
         return self.shared_preferences() | {"block": 24}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         conv, s, lanes, tile = self.workload, self.workload.sizes, self.lanes, self.tile(config)
         across, depth = evenly(self.runs, config["block"]), evenly(s.channels, config["depth"])
         square_step, fresh = ceil_div(s.channels, lanes) | 1, 4 * across * conv.stride[1]

@@ -33,7 +33,7 @@ class CpuCorrelation(Template[Correlation]):
     def preferred(self) -> Config:
         return {"tile_shifts": 13, "tile_vectors": 1, "unroll": 2}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         w, lanes = self.workload, self.lanes
         (batch, channels, height, _), (*_, rows, columns) = w.data, w.output.shape
         tile = Tile(evenly(w.shifts, config["tile_shifts"]), config["tile_vectors"])

@@ -31,7 +31,7 @@ class CpuDeformable(Blocked[DeformableConv2d]):
     def preferred(self) -> Config:
         return self.shared_preferences() | {"block": 128, "depth": 256}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         g, lanes, tile = self.workload.geometry, self.lanes, self.tile(config)
         count, depth = evenly(g.output_pixels, config["block"]), evenly(g.channels, config["depth"])
         sums, pixel = (count + lanes) * tile.vectors, spread(depth + lanes - 1)

@@ -27,7 +27,7 @@ class PanelProduct(Blocked[Product]):
         """A layer's weights are packed once. A batch's differ in each call, so tasks pack them."""
         return isinstance(self.workload, Dense)
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         s, tile, lanes, prepacked = (
             self.workload.sizes,
             self.tile(config),

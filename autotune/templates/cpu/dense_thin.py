@@ -34,7 +34,7 @@ class ThinProduct(Template[Product]):
     def preferred(self) -> Config:
         return {"streams": 8, "prefetch": 0}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         s, streams = self.workload.sizes, config["streams"]
         lanes = lanes_within(s.k, self.target)
         registers = 32 if self.target.vector_width == 16 else 16

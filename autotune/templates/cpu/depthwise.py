@@ -75,7 +75,7 @@ class CpuDepthwise(Template[Conv2d]):
         long_rows = innermost * math.prod(self.workload.stride) >= 96
         return {"tile": evenly(tiled, 4 if is_small and long_rows else 8), "prefetch": 256}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         workload, s, tile = self._conv, self._conv.sizes, config["tile"]
         outer, tiled, innermost = self._axes
         if workload.layout == "NCHW":  # a row may be shorter than its vector

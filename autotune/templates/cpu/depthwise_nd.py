@@ -28,7 +28,7 @@ class CpuDepthwiseNd(Template[Convolution]):
     def preferred(self) -> Config:
         return {"rows": 4}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         conv, g, lanes = self.workload, self.workload.geometry, max(self.target.vector_width, 4)
         z, y, _ = g.dimensions
         tasks = g.batch * z.outputs * ceil_div(y.outputs, config["rows"])

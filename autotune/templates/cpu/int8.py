@@ -22,7 +22,7 @@ from autotune.templates.template import ceil_div, require_at_most
 
 class Int8Patches(Patches[F]):
     file = "cpu/int8.cl.j2"
-    is_int8 = True
+    accumulator = "int32"
 
     def applies(self) -> bool:
         return True
@@ -48,8 +48,8 @@ class Int8Patches(Patches[F]):
         require_at_most("vector registers", tile.registers + products, 16 * self._banks)
         return tile
 
-    def lay_out(self, config: Config) -> Plan:
-        plan = super().lay_out(config)
+    def plan(self, config: Config) -> Plan:
+        plan = super().plan(config)
         variables = {**plan.variables, "per_word": self.per_word}
         return replace(plan, variables=variables, flops=plan.flops * self.per_word)
 
@@ -90,7 +90,7 @@ class Int8ThinDense(ThinDense):
 
     name = "dense_int8_thin.cpu"
     file = "cpu/dense_int8_thin.cl.j2"
-    is_int8 = True
+    accumulator = "int32"
 
     def applies(self) -> bool:
         return self.is_thin and self.workload.sizes.k >= 2 * self.target.vector_width

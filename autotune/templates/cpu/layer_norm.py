@@ -21,7 +21,7 @@ class CpuLayerNorm(Template[LayerNorm]):
     def preferred(self) -> Config:
         return {"tasks": 4, "streams": 4}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         workload, (rows, length) = self.workload, self.workload.data
         lanes, streams = lanes_within(length, self.target), config["streams"]
         groups = min(rows, config["tasks"] * self.target.compute_units)

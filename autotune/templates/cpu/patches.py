@@ -76,7 +76,7 @@ class Patches(Blocked[F]):
     def preferred(self) -> Config:
         return self.shared_preferences() | {"block": 128}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         g, channels, lanes, tile = self.geometry, self.channels, self.lanes, self.tile(config)
         z, (y, x) = g.dimensions[0], self.phases
         down = Axis.of(y.window.outputs, config["block"] // x.window.outputs, *y.window[2:5])
@@ -102,7 +102,7 @@ class Patches(Blocked[F]):
                 * (across.blocks == 1)
             )
             advance = y.window.inputs * x.window.inputs
-        per_float, steps = 4 // self.workload.inputs["data"].itemsize, g.data_steps
+        per_float, steps = 4 // self.workload.inputs["data"].itemsize, g.data_strides
         runs = 1 if g.is_channels_last else g.channels
         heights, widths = pieces(y.window.outputs, down.outputs), pieces(width, outputs)
         block = Block(

@@ -48,7 +48,7 @@ class CpuReduce(Template[Reduce]):
             config.update(streams=8, prefetch=0)
         return config
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         workload, walk = self.workload, self._walk
         partition = walk.tile(config)
         element, result = _C_TYPES[workload.dtype], _C_TYPES[workload.output.dtype]

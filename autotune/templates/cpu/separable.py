@@ -39,7 +39,7 @@ class CpuSeparable(Blocked[SeparableConv2d]):
         width = self.workload.depthwise.sizes.out_width
         return self.shared_preferences() | {"block": 32, "depthwise_tile": evenly(width, 8)}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         depthwise, lanes, tile = self.workload.depthwise, self.lanes, self.tile(config)
         s, cores = depthwise.sizes, self.target.compute_units
         # As many blocks as the cores can share evenly, since sharing one repeats its first half.

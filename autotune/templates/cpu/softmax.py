@@ -35,7 +35,7 @@ class CpuSoftmax(Template[Softmax]):
         strip = min(16, room // walk.rows)
         return walk.preferred(strip if strip >= 2 else 16)
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         walk, target = self._walk, self.target
         partition = walk.tile(config)
         strips = walk.outer * partition.strips

@@ -47,7 +47,7 @@ class GpuAttention(BlockedAttention):
         rows = {"threads_y": min(queries, 8), "work_y": min(ceil_div(queries, 8), 4)}
         return rows | {"threads_x": 16 if queries > 1 else 32, "work_x": 4}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         s, threads = self.workload.sizes, config["threads_y"] * config["threads_x"]
         queries, keys = (config[f"threads_{axis}"] * config[f"work_{axis}"] for axis in "yx")
         sums = config["work_y"] * ceil_div(s.value_size, config["threads_x"])
@@ -89,7 +89,7 @@ class MmaAttention(BlockedAttention):
         s = self.workload.sizes
         return {"warps": min(ceil_div(s.queries, 16), 4), "tile_k": 64 if s.size <= 64 else 32}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         s, queries, keys = self.workload.sizes, 16 * config["warps"], config["tile_k"]
         # A line has one chunk to spare, so that the eight which ldmatrix reads share no bank.
         key_line, value_line = (2 * ceil_div(n, 16) + 1 for n in (s.size, s.value_size))

@@ -54,8 +54,8 @@ class Gathering(Tiled[W]):
         sizes = ProductSizes(g.groups, g.filters, pixels, k)
         return Matrices(sizes, filters, patches, g.output_pixels, self.destination)
 
-    def lay_out(self, config: Config) -> Plan:
-        plan, g = super().lay_out(config), self.product
+    def plan(self, config: Config) -> Plan:
+        plan, g = super().plan(config), self.product
         packed = Tensor((g.groups, g.filters, self.matrices.sizes.k), plan.variables["dtype"])
         return replace(
             plan,
@@ -93,8 +93,8 @@ class Scattering(Gathering[Convolution]):
         g = self.workload.geometry
         return g.pointwise(g.input_pixels, g.channels, g.taps * g.filters)
 
-    def lay_out(self, config: Config) -> Plan:
-        plan, conv = super().lay_out(config), self.workload
+    def plan(self, config: Config) -> Plan:
+        plan, conv = super().plan(config), self.workload
         arguments = ("columns", *conv.operands, "out")
         columns = Tensor(self.product.output_shape(1), conv.dtype)
         return replace(
@@ -124,8 +124,8 @@ class Sampling(Gathering[DeformableConv2d]):
         g = self.workload.geometry
         return g.pointwise(g.output_pixels, g.channels * g.taps, g.filters)
 
-    def lay_out(self, config: Config) -> Plan:
-        plan, conv, g = super().lay_out(config), self.workload, self.product
+    def plan(self, config: Config) -> Plan:
+        plan, conv, g = super().plan(config), self.workload, self.product
         columns = Tensor((g.batch, g.groups, g.channels, g.output_pixels), conv.dtype)
         sampled = largest_divisor(conv.data[1] // conv.offset_groups, 8)  # channels, by one thread
         samplers = columns.size // sampled

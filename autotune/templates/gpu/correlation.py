@@ -23,7 +23,7 @@ class GpuCorrelation(Template[Correlation]):
         spare = self.workload.output.size // (512 * self.target.compute_units)
         return {"threads": 128, "tile_shifts": min(spare, 11), "unroll": 2}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         w, threads, shifts = self.workload, config["threads"], config["tile_shifts"]
         tiles = ceil_div(w.shifts, shifts)
         items = w.output.size // w.shifts * tiles

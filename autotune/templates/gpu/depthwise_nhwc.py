@@ -34,7 +34,7 @@ class DepthwiseNHWC(Template[Conv2d]):
         vector = vector_widths(self.workload.output, self.workload.sizes.filters)[-1]
         return {"threads": 128, "vector": vector, "pixels": min(outputs, 16) // vector}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         conv, s = self.workload, self.workload.sizes
         threads, vector, pixels = config["threads"], config["vector"], config["pixels"]
         taps = largest_divisor(s.kernel_width, 11)

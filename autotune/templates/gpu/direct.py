@@ -73,7 +73,7 @@ class DirectConv2d(Template[Conv2d]):
     def facts(self) -> dict[str, Any]:
         return {"unroll_explicit": list(self.target.kind.attribute("unroll_explicit"))}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         conv, s, stage = self.workload, self.workload.sizes, self.stage(config)
         f, y, x = (AxisSplit(*config[name]) for name in ("tile_f", "tile_y", "tile_x"))
         registers = f.per_thread * y.per_thread * x.per_thread

@@ -64,8 +64,8 @@ class ImplicitProduct(Tiled[Conv2d]):
             return Matrices(ProductSizes(conv.groups, pixels, count, k), patches, filters, count)
         return Matrices(ProductSizes(conv.groups, count, pixels, k), filters, patches, image)
 
-    def lay_out(self, config: Config) -> Plan:
-        plan, conv = super().lay_out(config), self.workload
+    def plan(self, config: Config) -> Plan:
+        plan, conv = super().plan(config), self.workload
         variables = {**plan.variables, "depth": self.depth, "gathers_nhwc": self.gathers_nhwc}
         if self.operands[1].buffer != "packed":
             return replace(plan, variables=variables)
@@ -104,8 +104,8 @@ class Conv2dMma(TensorTiled[Conv2d], ImplicitProduct):
         patches = self.patches("image" if self._image else "data", self.depth)
         return patches, Operand("packed", k_major=True, run=self.depth)
 
-    def lay_out(self, config: Config) -> Plan:
-        plan = super().lay_out(config)
+    def plan(self, config: Config) -> Plan:
+        plan = super().plan(config)
         if self._image is None:
             return plan
         rearrange = self.elementwise("to_nhwc", ("data", "image"), self._image.size // self.chunk)

@@ -30,7 +30,7 @@ class Lines(NamedTuple):
 class Words(Tiled[W]):
     """An input that is not whole words in that order is rearranged first."""
 
-    is_int8 = True
+    accumulator = "int32"
 
     @property
     @abstractmethod
@@ -54,8 +54,8 @@ class Words(Tiled[W]):
     def _itemsize(self) -> int:
         return 4
 
-    def lay_out(self, config: Config) -> Plan:
-        plan, counts = super().lay_out(config), {}
+    def plan(self, config: Config) -> Plan:
+        plan, counts = super().plan(config), {}
         for name, lines in self.rearranged.items():
             counts[name] = count = math.prod(length for length, _ in lines.axes) * self.depth
             launch = self.elementwise(f"pack_{name}", (name, self.buffer(name)), count)

@@ -20,7 +20,7 @@ class GpuLayerNorm(Template[LayerNorm]):
         lanes = min(max(self.workload.data[1] // 4, 32), 256)
         return {"lanes": lanes, "rows": 128 // lanes}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         workload, threads = self.workload, config["lanes"] * config["rows"]
         grid = (ceil_div(workload.data[0], config["rows"]), 1, 1)
         launch = Launch("layer_norm", (*workload.inputs, "out"), grid, (threads, 1, 1), 4 * threads)

@@ -40,7 +40,7 @@ class GpuReduce(Reduction[Reduce]):
         threads = 512 if self.workload.axis is None else self.side**2
         return self.spread(min(threads, self.max_threads), values_per_lane=128)
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         sweep, results = self.sweep(config), self.axes.results
         state_bytes = 8 if self.workload.finds_index or self.sums_in_int64 else 4
         temporaries, finish = {}, None

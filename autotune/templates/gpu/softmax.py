@@ -29,7 +29,7 @@ class GpuSoftmax(Reduction[Softmax]):
         neighbours = 1 if self.axes.rows_are_contiguous else min(32 // vector, round_up(groups))
         return config | {"threads": min(max(lanes * neighbours, 128), self.max_threads)}
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         sweep, softmax = self.sweep(config), self.workload
         in_registers = sweep.steps == 1 and sweep.splits == 1
         temporaries = {}

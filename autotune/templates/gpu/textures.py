@@ -32,10 +32,10 @@ class Textured(RegisterTiled[W]):
     def candidates(self) -> Iterator[Config]:
         return map(self.translated, super().candidates())
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         if config.get("weight_scope") != "texture":
-            return super().lay_out(config)
-        plan = self._reading_texture.lay_out(config | self.optional_knobs)
+            return super().plan(config)
+        plan = self._reading_texture.plan(config | self.optional_knobs)
         packing = self.elementwise("to_texture", ("weight", "texture"), self._texture.size // 4)
         return replace(plan, constants={"texture": self._texture}, packing=(packing,))
 

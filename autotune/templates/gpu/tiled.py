@@ -119,7 +119,7 @@ class Tiled(Template[W]):
         require_at_most("columns in a tile", tiling.n, self.largest_tile[1])
         return tiling
 
-    def lay_out(self, config: Config) -> Plan:
+    def plan(self, config: Config) -> Plan:
         matrices, tiling = self.matrices, self.tiling(config)
         sizes, itemsize = matrices.sizes, self._itemsize
         spare_registers = min(255, _REGISTER_FILE // tiling.threads)

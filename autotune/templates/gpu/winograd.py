@@ -60,8 +60,8 @@ class Winograd(RegisterTiled[Conv2d]):
             out="products",
         )
 
-    def lay_out(self, config: Config) -> Plan:
-        plan = super().lay_out(config)
+    def plan(self, config: Config) -> Plan:
+        plan = super().plan(config)
         _, filters, columns, channels = self.matrices.sizes
         results = ("products", *self.workload.operands, "out")
         matrices = transforms(self.m, self.workload.sizes.kernel_width)
