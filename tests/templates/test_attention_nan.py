@@ -56,10 +56,14 @@ def test_masked_rows_and_nan_in_each_operand(target, template, rule):
 
 
 @pytest.mark.parametrize(
-    ("template", "queries"),
-    [("attention.cpu", 140), pytest.param("attention_thin.cpu", 3, marks=pytest.mark.slow)],
+    ("target", "template", "queries"),
+    [
+        ("llvm", "attention.cpu", 140),
+        pytest.param("llvm", "attention_thin.cpu", 3, marks=pytest.mark.slow),
+        pytest.param(GPU, "attention.gpu", 140, marks=pytest.mark.slow),
+    ],
 )
-def test_a_value_that_a_causal_mask_hides_is_still_multiplied(template, queries):
+def test_a_value_that_a_causal_mask_hides_is_still_multiplied(target, template, queries):
     random = np.random.default_rng(0)
     query, key, value = (
         random.standard_normal((1, HEADS, n, 11), np.float32) for n in (queries, 150, 150)
@@ -68,7 +72,7 @@ def test_a_value_that_a_causal_mask_hides_is_still_multiplied(template, queries)
     mask = np.triu(np.full((queries, 150), -np.inf), 1)
     expected = written_out(query, key, value, mask, {"zeroes_masked": True})
     workload = autotune.ops.attention(query.shape, key.shape, value.shape, scale=1.0, causal=True)
-    kernel = autotune.build(workload, "llvm", template=template)
+    kernel = autotune.build(workload, target, template=template)
     np.testing.assert_allclose(kernel(query, key, value), expected, atol=1e-4)
 
 

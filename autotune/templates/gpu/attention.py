@@ -19,11 +19,18 @@ class BlockedAttention(Template[StridedAttention]):
         workload, s = self.workload, self.workload.sizes
         blocks = s.batch * s.heads * ceil_div(s.queries, queries)
         arguments, width = (*workload.inputs, "out"), s.size + s.value_size
-        variables |= {"workload": workload, "dtype": workload.dtype}
+        block = (threads, 1, 1)
+        launches = [Launch("attention", arguments, (blocks, 1, 1), block, shared_bytes)]
+        skipped_keys = max(s.keys - queries, 0) if workload.causal else 0
+        if skipped_keys:
+            grid = (ceil_div(s.batch * s.heads * skipped_keys * s.value_size, threads), 1, 1)
+            results = (*workload.operands, "out")
+            launches.append(Launch("hidden_values", ("value", *results), grid, block))
+        variables |= {"workload": workload, "dtype": workload.dtype, "skipped_keys": skipped_keys}
         return Plan(
             file,
             variables | {"tile_queries": queries, "tile_keys": keys},
-            (Launch("attention", arguments, (blocks, 1, 1), (threads, 1, 1), shared_bytes),),
+            tuple(launches),
             tile=queries * s.value_size,
             registers=queries * (keys + s.value_size) // threads,
             traffic=blocks * (s.keys + queries) * width * workload.output.itemsize,
