@@ -7,10 +7,9 @@ drift apart.
 """
 
 import importlib.util
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +19,6 @@ from autotune.graph.executor import Executor
 from autotune.graph.schedule import Schedule, Step
 from autotune.measure.check import misfit, tensor_fault
 from autotune.tensor import Array
-
-_TIES = 1e-3  # the share of a tensor's values that the drift of right steps may carry over a tie
 
 # It takes a tensor's name, its values and whether 16-bit floats made it, and returns its fault.
 _Judge = Callable[[str, Array, bool], str | None]
@@ -70,15 +67,10 @@ class ModelCheck:
                     return Difference(writers[name] + 1, step, name, fault)
             return None
 
-        def between(*bounds: Mapping[str, Array]) -> _Judge:
-            return lambda name, actual, is_half: tensor_fault(
-                name, actual, _nearest(actual, [each[name] for each in bounds]), is_half
-            )
-
         if difference := first(lambda name, actual, _: misfit(name, actual, self._whole[name])):
             return difference  # ONNX Runtime cannot go on from such a tensor
         results = self._reference.stepwise(ours | self._inputs)
-        if first(between(exact := next(results))) and (found := first(between(exact, *results))):
+        if first(_between(exact := next(results))) and (found := first(_between(exact, *results))):
             return found
         # Small errors may have added up.
         return first(self._drift) if first(self._drift, self._outputs) else None
@@ -94,8 +86,16 @@ class ModelCheck:
         """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""
         if self.is_quantized:
             return misfit(name, actual, self._whole[name])
-        ties = math.ceil(actual.size * _TIES) if name in self._reference.after_jumps else 0
-        return tensor_fault(name, actual, self._whole[name], is_half, ties)
+        if not tensor_fault(name, actual, self._whole[name], is_half):
+            return None
+        return misfit(name, actual, self._whole[name]) or _between(*self._bounds)(
+            name, actual, is_half
+        )
+
+    @cached_property
+    def _bounds(self) -> list[dict[str, Array]]:
+        """Right steps can carry a value over a tie in a later one, such as a cast to bytes."""
+        return self._reference.whole_bounds(self._inputs)
 
 
 def _writers(schedule: Schedule) -> dict[str, int]:
@@ -109,6 +109,12 @@ def _writers(schedule: Schedule) -> dict[str, int]:
 
 def _reads_halves(step: Step) -> bool:
     return any(each.dtype in ("float16", "bfloat16") for each in step.workload.inputs.values())
+
+
+def _between(*bounds: Mapping[str, Array]) -> _Judge:
+    return lambda name, actual, is_half: tensor_fault(
+        name, actual, _nearest(actual, [each[name] for each in bounds]), is_half
+    )
 
 
 def _nearest(actual: Array, bounds: list[Array]) -> Array:

@@ -30,8 +30,6 @@ _JUMPS = {
 }
 # How far a right kernel's operand may be from the reference's, as a share of its largest magnitude.
 _NUDGES = {TensorProto.FLOAT: 2e-5, TensorProto.FLOAT16: 2e-3}
-# These jump too, but no nudge shows both sides of their ties.
-_CHOICES = ("ArgMax", "ArgMin", "Equal")
 # Where its terms cancel, a sum is only their rounding errors. Those are this share of a nudge.
 _SUMS, _ROUNDING = ("ReduceSum", "ReduceMean", "GlobalAveragePool"), 1e-2
 # For each integer product, the positions of its bytes and of their zero points.
@@ -52,33 +50,30 @@ class Reference:
     def __init__(self, model: Path, stored: Collection[str], outputs: Collection[str]) -> None:
         self._new_graph = partial(_Graph, model, stored, outputs)
         self._stepwise: _Graph | None = None
-        self.after_jumps: set[str] = set()  # `whole` finds those that a tie can change
 
     def whole(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Compute each tensor from the model's inputs alone."""
         with _failing_clearly():
+            return self._new_graph().run(inputs)
+
+    def whole_bounds(self, inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
+        """Return the result of `whole`, and its bounds as `_Graph.bounds` describes them."""
+        with _failing_clearly():
             graph = self._new_graph()
-            self.after_jumps = graph.after_jumps()
-            return graph.run(inputs)
+            graph.add_nudges()
+            return list(graph.bounds(inputs))
 
     def stepwise(self, tensors: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
         """Compute each tensor from the inputs and the stored tensors that are in `tensors`.
 
-        Two more results follow, with each operand that is rounded, compared or summed nudged down
-        and up. A right kernel's value lies between them, even where it was on a tie.
+        Its bounds follow, as `_Graph.bounds` describes them.
         """
         with _failing_clearly():
             if not self._stepwise:
                 self._stepwise = self._new_graph()
                 self._stepwise.cut_at_stored()
                 self._stepwise.add_nudges()
-            graph = self._stepwise
-            zeros = {name: np.zeros_like(share) for name, share in graph.nudges.items()}
-            yield (results := graph.run({**tensors, **zeros}))
-            sizes = {n: share * _largest(results[f"{n} of"]) for n, share in graph.nudges.items()}
-            for sign in (-1, 1) if sizes else ():
-                nudges = {name: np.asarray(sign * size) for name, size in sizes.items()}
-                yield graph.run({**tensors, **nudges})
+            yield from self._stepwise.bounds(tensors)
 
 
 class _Graph:
@@ -122,31 +117,26 @@ class _Graph:
 
     def add_nudges(self) -> None:
         """A value that follows from constants and shapes alone is exact, and may be a size."""
-        varying = self._following(fed := self._fed())
+        weights = {each.name for each in self._graph.initializer}
+        fed = {each.name for each in self._graph.input} - weights
+        varying = set(fed)
+        for node in self._graph.node:
+            if node.op_type not in ("Shape", "Size") and varying.intersection(node.input):
+                varying.update(node.output)
         self._rewrite(lambda node: self._nudged(node, fed, varying))
 
-    def after_jumps(self) -> set[str]:
-        """Return the results that depend on a rounding or a comparison of computed floats."""
-        computed = self._following(fed := self._fed()) - fed
-        jumping = (
-            node
-            for node in self._graph.node
-            if computed.intersection(node.input) and self._rounds(node, (*_JUMPS, *_CHOICES))
-        )
-        found = self._following({name for node in jumping for name in node.output})
-        return {key for key, name in self._results.items() if name in found}
+    def bounds(self, tensors: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+        """Yield the results, and then two more with the nudged operands moved down and up.
 
-    def _fed(self) -> set[str]:
-        weights = {each.name for each in self._graph.initializer}
-        return {each.name for each in self._graph.input} - weights
-
-    def _following(self, sources: set[str]) -> set[str]:
-        """Return these tensors, and all that depend on their values."""
-        found = set(sources)
-        for node in self._graph.node:
-            if node.op_type not in ("Shape", "Size") and found.intersection(node.input):
-                found.update(node.output)
-        return found
+        Those are the operands that are rounded, compared or summed. A right kernel's value lies
+        between the results, even where it was on a tie.
+        """
+        zeros = {name: np.zeros_like(share) for name, share in self.nudges.items()}
+        yield (results := self.run({**tensors, **zeros}))
+        sizes = {n: share * _largest(results[f"{n} of"]) for n, share in self.nudges.items()}
+        for sign in (-1, 1) if sizes else ():
+            nudges = {name: np.asarray(sign * size) for name, size in sizes.items()}
+            yield self.run({**tensors, **nudges})
 
     def run(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
         self._session = self._session or self._new_session()
@@ -210,7 +200,7 @@ class _Graph:
         # A quantizer divides before it rounds. The other jumps are exact on a tensor that is fed.
         inexact, is_sum = varying.intersection(node.input), node.op_type in _SUMS
         inexact = inexact if is_sum or "Linear" in node.op_type else inexact - fed
-        if inexact and self._rounds(node, (*_JUMPS, *_SUMS)):
+        if inexact and self._rounds(node):
             position = _JUMPS.get(node.op_type, 0)
             operand, nudge = node.input[position], f"{node.output[0]} nudge"
             share = _NUDGES[dtype := self._types[operand]] * (_ROUNDING if is_sum else 1)
@@ -221,9 +211,9 @@ class _Graph:
             yield helper.make_node("Add", [operand, nudge], [f"{nudge} added"])
         yield node
 
-    def _rounds(self, node: onnx.NodeProto, kinds: Collection[str]) -> bool:
-        """Whether it is one of these kinds, on floats. A cast between floats does not count."""
-        if node.domain or node.op_type not in kinds:
+    def _rounds(self, node: onnx.NodeProto) -> bool:
+        """Whether it is a jump or a sum of floats. A cast between floats does not count."""
+        if node.domain or node.op_type not in (*_JUMPS, *_SUMS):
             return False
         if node.op_type == "Cast" and helper.get_node_attr_value(node, "to") in _NUDGES:
             return False

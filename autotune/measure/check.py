@@ -135,17 +135,9 @@ class Checker:
 
 
 def mismatch(
-    actual: Array,
-    expected: Array,
-    tolerance: float,
-    name: str = "out",
-    before: Array | None = None,
-    ties: int = 0,
+    actual: Array, expected: Array, tolerance: float, name: str = "out", before: Array | None = None
 ) -> str | None:
-    """Where `actual` is wrong, in words; None if it is right.
-
-    `before` is what the array held. Up to `ties` values may have been rounded the other way.
-    """
+    """Where `actual` is wrong, in words; None if it is right. `before` is what the array held."""
     stored = actual
     if actual.dtype == "bfloat16":
         actual = actual.astype(np.float32)
@@ -157,10 +149,10 @@ def mismatch(
             right |= (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     else:
         right = actual == expected
-    if (wrong := actual.size - np.count_nonzero(right)) <= ties:
+    if right.all():
         return None
     first = tuple(int(i) for i in np.unravel_index(np.argmin(right), actual.shape))
-    count = f"{wrong} of {actual.size} values are wrong"
+    count = f"{actual.size - np.count_nonzero(right)} of {actual.size} values are wrong"
     if before is not None and stored[first].tobytes() == before[first].tobytes():
         # On a CPU, a sum keeps the very bits of a NaN that goes into it.
         adds = ", or was added to without being an input" if np.isnan(actual[first]) else ""
@@ -178,15 +170,13 @@ def disagreement(expected: dict[str, Array], outputs: Any) -> str | None:
     return next(filter(None, faults), None)
 
 
-def tensor_fault(
-    name: str, actual: Array, expected: Array, is_half: bool = False, ties: int = 0
-) -> str | None:
+def tensor_fault(name: str, actual: Array, expected: Array, is_half: bool = False) -> str | None:
     """Where a model's tensor is wrong, in words. `is_half` says that 16-bit floats made it."""
     if fault := misfit(name, actual, expected):
         return fault
     is_half = is_half or expected.itemsize == 2
     tolerance = _HALF_MODEL_TOLERANCE if is_half else _MODEL_TOLERANCE
-    fault = mismatch(np.atleast_1d(actual), np.atleast_1d(expected), tolerance, ties=ties)
+    fault = mismatch(np.atleast_1d(actual), np.atleast_1d(expected), tolerance)
     return fault and f"{name}: {fault}"
 
 

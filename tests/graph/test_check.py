@@ -89,16 +89,15 @@ def test_errors_that_only_add_up_are_found(tmp_path):
 
 
 @pytest.mark.parametrize("node", ["Floor(h)", "Mod <fmod = 1> (h, one)"])
-def test_right_steps_may_carry_a_few_values_over_a_tie_but_not_many(tmp_path, node):
+def test_right_steps_may_carry_a_value_over_a_tie_and_no_further(tmp_path, node):
     graph = f"(float[4, 1000] x) => (float[] h, float[] y) {{ h = Mul(x, gain) y = {node} }}"
     proto = model(graph, gain=np.float32(1), one=np.float32(1))
     compiled = autotune.compile(proto, "llvm")
-    moved = scaled(proto, "gain", 0.9999)
     x = np.full((4, 1000), 1.5, np.float32)
-    x[:, 0] = 1
-    assert difference(tmp_path, compiled, moved, x=x) is None
-    x[0, 1] = 1
-    assert "5 of 4000 values are wrong" in difference(tmp_path, compiled, moved, x=x).fault
+    x[0, 0] = 1
+    assert difference(tmp_path, compiled, scaled(proto, "gain", 0.999999), x=x) is None
+    found = difference(tmp_path, compiled, scaled(proto, "gain", 0.9999), x=x)
+    assert "1 of 4000 values are wrong" in found.fault
 
 
 def test_a_runtime_without_steps_is_judged_by_its_outputs(tmp_path):
