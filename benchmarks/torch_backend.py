@@ -5,8 +5,9 @@
     python benchmarks/torch_backend.py --only 'resnet*' --no-inductor
 
 Each network must agree with eager PyTorch, and be at least 1.2× as fast. Ours is timed by default,
-when each call checks the weights, and with `freeze`. Inductor runs with freezing, which lets it too
-fold and pack the weights, and is compared with the latter.
+when each call checks the weights, and with `freeze`. `autotune.torch.optimize` must come within 10%
+of the default. Inductor runs with freezing, which lets it too fold and pack the weights, so it is
+compared with `freeze`. Without torchvision, the networks that need it are skipped.
 """
 
 import argparse
@@ -15,9 +16,10 @@ import sys
 import time
 from fnmatch import fnmatchcase
 from functools import partial
+from importlib.util import find_spec
 
 import torch
-from other_networks import ARCHITECTURES
+from other_networks import ARCHITECTURES, vision
 
 import autotune.torch
 from autotune import Error
@@ -28,6 +30,7 @@ from autotune.bench.zoo import NETWORKS
 from autotune.cli.output import duration, show, show_table, tell
 
 GOAL, TOLERANCE = 1.2, 1e-3
+OPTIMIZE_GOAL = 1.1  # times the backend's time
 TIMEOUT_SECONDS = 3600  # for one network
 COLUMNS = [
     "Network",
@@ -35,6 +38,8 @@ COLUMNS = [
     "Default",
     "Ratio",
     "Frozen",
+    "Ratio",
+    "optimize",
     "Ratio",
     "Inductor",
     "Ratio",
@@ -59,6 +64,7 @@ def from_suite(network):
 MODELS = {each.name: partial(from_suite, each) for each in NETWORKS.values()}
 DEFAULT = [*MODELS, *OTHERS]
 MODELS |= ARCHITECTURES
+FROM_TORCHVISION = [name for name, make in MODELS.items() if getattr(make, "func", None) is vision]
 
 
 def drawn(name, example):
@@ -74,7 +80,8 @@ def measure(name, target, with_inductor, rounds):
     inputs = [drawn(*each) for each in examples.items()]
     ours = torch.compile(model.eval(), backend="autotune", options={"target": target})
     frozen = torch.compile(model, backend="autotune", options={"target": target, "freeze": True})
-    models = {"eager": model, "autotune": ours, "frozen": frozen}
+    optimized = autotune.torch.optimize(model, inputs, target=target, keep_slower=True)
+    models = {"eager": model, "autotune": ours, "frozen": frozen, "optimize": optimized}
     if with_inductor:
         torch._inductor.config.freezing = True
         models["Inductor"] = torch.compile(model)
@@ -102,6 +109,7 @@ def row(name, seconds, first):
     return [
         *(name, duration(eager), duration(ours), wording.ratio(eager / ours)),
         *(duration(frozen), wording.ratio(eager / frozen)),
+        *(duration(seconds["optimize"]), wording.ratio(eager / seconds["optimize"])),
         *((duration(inductor), wording.ratio(inductor / frozen)) if inductor else ("", "")),
         " / ".join(f"{first[each]:.0f} s" for each in ("autotune", "Inductor") if each in first),
     ]
@@ -119,7 +127,10 @@ def main():
     if not names or flags.rounds < 1:
         parser.error("no network matches" if not names else "--rounds must be at least 1")
     show(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
-    rows, reached = [], 0
+    if not find_spec("torchvision") and (skipped := [n for n in names if n in FROM_TORCHVISION]):
+        show(f"Skipped, because torchvision is not installed: {', '.join(skipped)}")
+        names = [name for name in names if name not in skipped]
+    rows, reached, close = [], 0, 0
     for name in names:
         try:
             with Isolated(TIMEOUT_SECONDS) as process:
@@ -132,9 +143,11 @@ def main():
         rows.append(row(name, seconds, first))
         tell(f"{' | '.join(rows[-1])}\n{found}\n")
         reached += seconds["eager"] / seconds["autotune"] >= GOAL
+        close += seconds["optimize"] / seconds["autotune"] <= OPTIMIZE_GOAL
     show_table(COLUMNS, rows)
     show(f"\n{reached} of {len(names)} reach {GOAL}× eager")
-    return int(reached < len(names))
+    show(f"optimize takes at most {OPTIMIZE_GOAL}× the backend's time on {close} of {len(names)}")
+    return int(not names or min(reached, close) < len(names))
 
 
 if __name__ == "__main__":

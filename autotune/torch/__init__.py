@@ -1,4 +1,4 @@
-"""The kernels from PyTorch. Importing this registers the operators under `torch.ops.autotune`."""
+"""The PyTorch integration. Importing it registers the operators under `torch.ops.autotune`."""
 
 import importlib.util
 
@@ -7,6 +7,7 @@ from autotune.errors import Error
 if not importlib.util.find_spec("torch"):
     raise Error("autotune.torch needs PyTorch: pip install '.[torch]'")
 
+from autotune.torch import migration, operators  # noqa: F401
 from autotune.torch.backend.explanation import explain
 from autotune.torch.optimizing import optimize
 

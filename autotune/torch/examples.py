@@ -1,14 +1,14 @@
-"""Running a model on the example without a trace of it, and how far apart two results are."""
+"""Runs a model on its example with no side effect, and measures how far apart two results are."""
 
 import dataclasses
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from autotune.torch.copying import copy_of
@@ -16,7 +16,7 @@ from autotune.torch.copying import copy_of
 
 class Example(NamedTuple):
     arguments: tuple[Any, ...]
-    options: dict[str, Any]
+    keywords: dict[str, Any]
 
     @staticmethod
     def of(inputs: Any) -> "Example":
@@ -24,22 +24,22 @@ class Example(NamedTuple):
             return Example((), dict(inputs))
         return Example(tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {})
 
-    def run(self, model: nn.Module, scope: Any = None) -> Any:
-        """The result, and the arguments as it left them. Runs draw the same random numbers."""
+    def run(self, model: Callable[..., Any]) -> Any:
+        """Return the result, and the arguments as the model left them.
+
+        Every run draws the same random numbers.
+        """
         spare = copy_of(self)
         gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
         with ExitStack() as stack:
             stack.enter_context(torch.random.fork_rng(gpus))
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.callback(random.setstate, random.getstate())
             stack.callback(np.random.set_state, np.random.get_state())
-            if scope is not None:
-                stack.enter_context(scope)
-            return model(*spare.arguments, **spare.options), spare
+            return model(*spare.arguments, **spare.keywords), spare
 
 
 def error_of(result: Any, expected: Any) -> float:
-    """The largest difference in any tensor, over that tensor's largest expected magnitude.
+    """Return the largest difference in any tensor, over its largest expected magnitude.
 
     For labels and masks it is the share of them that differ.
     """

@@ -1,123 +1,150 @@
-"""`optimize`: a copy of a model that runs on our kernels."""
+"""`optimize` returns a copy of a model that runs on the backend, and that can be saved."""
 
 import logging
-import os
-from collections import defaultdict
-from typing import Any, cast
+import time
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx, nn
 
-from autotune.dispatch.building import check_requirement
 from autotune.dispatch.sources import Logs
 from autotune.errors import Error
-from autotune.ops import arguments
+from autotune.ops.workload import Workload
 from autotune.records.log import log_files
-from autotune.torch import kernels
+from autotune.target import Target, TargetLike
+from autotune.torch import migration
+from autotune.torch.backend.explanation import Explanation, merged, noting
 from autotune.torch.copying import copy_of
 from autotune.torch.examples import Example, error_of
-from autotune.torch.functions import Lookup
-from autotune.torch.layers import accept_folded_state
-from autotune.torch.report import Report
-from autotune.torch.sensitivity import Sites, exact_sites
-from autotune.torch.substitution import Choice, fuse, substitute
-from autotune.torch.survey import Survey, is_sequence
+from autotune.torch.runner import Settings, attach, detach
 
-_LARGEST_ERROR = 2e-2  # beyond rounding, even in float16
+_LARGEST_ERROR = 2e-2  # This is beyond rounding, even in float16.
+_TIMED_CALLS = 5
+_WHOLE = "(the model)"
+
+
+class Layer(NamedTuple):
+    """A layer is one step of a schedule. Saved models refer to this class by name."""
+
+    name: str  # of the module that its first operator is in, as in `named_modules`
+    workload: Workload
+    origin: str
+
+
+@dataclass(repr=False)
+class Report(Explanation):
+    """A report says how the example ran. Saved models refer to this class by name."""
+
+    layers: list[Layer] = field(default_factory=list)
+    error: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\nthe output's error is {self.error:.1e}"
+
+
+class Traced(nn.Module):
+    """Stands in for an `fx.GraphModule`, which loses a new `forward` when it is copied or saved."""
+
+    def __init__(self, traced: fx.GraphModule) -> None:
+        vars(self).update(vars(traced), graph_module=traced)
+        del self._graph
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        return type(self.graph_module).forward(self, *arguments, **keywords)  # type: ignore[union-attr]
 
 
 def optimize(
     model: nn.Module,
     example_inputs: Any,
     *,
+    target: TargetLike | None = None,
     logs: Logs = None,
     require: str | None = None,
     keep_slower: bool = False,
     freeze: bool = False,
 ) -> nn.Module:
-    """A copy for inference, with our convolutions, linear layers and softmaxes where they win.
+    """Return a copy for inference that runs on the `torch.compile` backend.
 
-    `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. The copy's
-    `report` lists what was replaced. Nothing is tuned here: `logs` and `require` are as for
-    `build`. With `keep_slower`, what is replaced does not depend on timing. With `freeze`, calls
-    do not check whether the weights' values have changed.
+    `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. The copy is
+    checked and timed on it, and its `report` says how that call ran. A copy that is slower than
+    the original is left to PyTorch, unless `keep_slower`. Nothing is tuned here. The other
+    keywords are the backend's options.
     """
     if not isinstance(model, nn.Module):
         raise Error(f"optimize takes a torch.nn.Module, not {type(model).__name__}")
-    if hasattr(model, "report"):
-        raise Error("the model has a `report` already; pass the original, or rename that attribute")
-    check_requirement(require)
-    files = os.pathsep.join(str(each.absolute()) for each in log_files(logs))
-    lookup = Lookup(files, require or "", arguments.flag("freeze", freeze))
-    example = Example.of(example_inputs)
-    kernels.forget_kernels()
-    # Each run has a copy of its own, and the one that is returned has never run.
+    if hasattr(model, "report") and not isinstance(model.report, Report | migration.Report):
+        raise Error("the model has a `report` of its own; rename that attribute")
+    files = tuple(str(each.absolute()) for each in log_files(logs))
+    settings = Settings(files, require, freeze, None if target is None else str(Target(target)))
+    settings.options()  # This refuses a wrong keyword before anything runs.
+    # The trial has copies of its own, so that the one that is returned has never run.
     with torch.inference_mode(False), torch.no_grad():
-        try:
-            expected = example.run(_inference_copy(model))
-        except Exception as error:
-            reason = f"{type(error).__name__}: {error}".splitlines()[0]
-            raise Error(f"a copy of the model does not run on example_inputs: {reason}") from error
-        exact = exact_sites(_inference_copy(model), example)
-        report, choices = _chosen(_inference_copy(model), example, lookup, exact, keep_slower)
-        report.error = error_of(example.run(_substituted(model, choices)), expected)
-        if not report.error <= _LARGEST_ERROR:
-            raise Error(
-                f"the optimized copy is off by {report.error:.1e} on example_inputs, though each "
-                "layer is right: the model magnifies rounding, or depends on state outside itself"
-            )
-        optimized: Any = _substituted(model, choices)
+        report = _trial(model, Example.of(example_inputs), settings, keep_slower)
+        optimized: Any = _inference_copy(model)
+    if _WHOLE not in report.left:
+        attach(optimized, settings)
+    if not isinstance(optimized, torch.jit.ScriptModule):
+        optimized.register_load_state_dict_pre_hook(migration.accept_folded_state)
     optimized.report = report
-    if isinstance(optimized, fx.GraphModule):  # whose deep copy has no other attributes
-        optimized.meta.setdefault("_user_preserved_attributes", {})["report"] = report
     logging.getLogger("autotune").info("%s", report)
-    return cast(nn.Module, optimized)
+    return optimized  # type: ignore[no-any-return]
 
 
 def _inference_copy(model: nn.Module) -> nn.Module:
     spare = copy_of(model).eval()
-    for parameter in spare.parameters():  # a ScriptModule has no `requires_grad_` of its own
+    for module in spare.modules():
+        detach(module)
+    for parameter in spare.parameters():  # A ScriptModule has no `requires_grad_` of its own.
         parameter.requires_grad_(False)
-    return spare
+    return Traced(spare) if isinstance(spare, fx.GraphModule) else spare
 
 
-def _chosen(
-    spare: nn.Module, example: Example, lookup: Lookup, exact: Sites, keep_slower: bool
-) -> tuple[Report, dict[str, Choice]]:
-    """Return the report, and what to replace in each module, by its name."""
-    survey, report, sites = Survey(spare, lookup, exact), Report(), defaultdict(list)
-    example.run(spare, survey)
-    left = {}
-    for key, (_, trial, reason) in survey.findings.items():
-        if trial is None:
-            left[key] = reason
-        elif trial.seconds > trial.original_seconds and not keep_slower:
-            times = f"{trial.seconds * 1e3:.3f} ms against {trial.original_seconds * 1e3:.3f} ms"
-            left[key] = f"our kernel is slower, at {times}"
-    for (module, site), (name, trial, _) in survey.findings.items():
-        inside = f"{module}." if module else ""  # a module sees its children's calls too
-        is_shadowed = any(site == other and child.startswith(inside) for child, other in left)
-        if trial and not is_shadowed and (module, site) not in left:
-            report.layers.append(trial)
-            sites[module].append(site)
-        else:
-            report.left[name] = left.get((module, site), "a like call inside its module is left")
-            report.slower += (trial,) if trial else ()
-    report.left |= survey.unreached()
-    return report, {
-        name: Choice(tuple(each), lookup, tuple(exact.get(name, ())))
-        for name, each in sites.items()
-    }
+def _trial(model: nn.Module, example: Example, settings: Settings, keep_slower: bool) -> Report:
+    """Run the example in PyTorch and on the backend, and compare the results and the times."""
+    try:
+        expected = example.run(original := _inference_copy(model))
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise Error(f"a copy of the model does not run on example_inputs: {reason}") from error
+    if isinstance(model, torch.jit.ScriptModule):
+        return Report(left={_WHOLE: "Dynamo cannot capture TorchScript"})
+    attach(ours := _inference_copy(model), settings)
+    try:
+        with noting() as noted:
+            result = example.run(ours)
+    except torch._dynamo.exc.TorchDynamoException as error:
+        return Report(left={_WHOLE: f"Dynamo cannot capture it: {error}".splitlines()[0]})
+    if not noted:
+        return Report(left={_WHOLE: "Dynamo captures no graph of it"})
+    report = Report(**vars(merged(noted)), error=error_of(result, expected))
+    if not report.error <= _LARGEST_ERROR:
+        raise Error(
+            f"the optimized copy is off by {report.error:.1e} on example_inputs: "
+            "the model magnifies rounding, or depends on state outside itself"
+        )
+    if report.schedules and not keep_slower:
+        after, before = _seconds([ours, original], example)
+        if after > before:
+            times = f"{after * 1e3:.3f} ms against {before * 1e3:.3f} ms"
+            report.schedules, report.left = 0, {_WHOLE: f"our kernels are slower, at {times}"}
+            return report
+    report.layers = list(map(Layer, report.modules, report.workloads, report.origins))
+    return report
 
 
-def _substituted(model: nn.Module, choices: dict[str, Choice]) -> nn.Module:
-    spare = _inference_copy(model)
-    for name, module in spare.named_modules():
-        if name in choices:
-            substitute(module, choices[name])
-    for module in filter(is_sequence, spare.modules()):
-        if any(hasattr(layer, "_autotune") for layer in module.children()):
-            fuse(module)
-    if not isinstance(spare, torch.jit.ScriptModule):
-        spare.register_load_state_dict_pre_hook(accept_folded_state)
-    return spare
+def _seconds(models: list[nn.Module], example: Example) -> list[float]:
+    """Return each model's least time. They take turns, so that a busy spell slows them alike."""
+
+    def timed(model: nn.Module, /, *arguments: Any, **keywords: Any) -> float:
+        start = time.perf_counter()
+        model(*arguments, **keywords)
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    rounds = [
+        [example.run(partial(timed, each))[0] for each in models] for _ in range(_TIMED_CALLS)
+    ]
+    return [min(times) for times in zip(*rounds, strict=True)]

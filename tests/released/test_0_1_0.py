@@ -73,11 +73,31 @@ def saved():
 def test_the_saved_model_runs_and_keeps_its_report(saved):
     import torch
 
+    from autotune.torch import explain
+
     with torch.no_grad():
         torch.testing.assert_close(saved["model"](saved["input"]), saved["output"])
+        assert explain(saved["model"], saved["input"]).schedules == 1
     report = saved["model"].report
     assert [workload.op for workload in report.workloads] == ["conv2d", "dense", "softmax"]
     assert "batch norm, ReLU" in repr(report) and "3 replaced" in repr(report)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["0.1.0", "format-1"])
+def test_a_saved_model_can_be_saved_again_or_optimized_again(saved, folder, tmp_path):
+    import torch
+
+    from autotune.torch import optimize
+
+    saved = torch.load(FILES.with_name(folder) / "optimized.pt", weights_only=False)
+    model, x = saved["model"], saved["input"]
+    torch.save(model, tmp_path / "again.pt")
+    loaded = torch.load(tmp_path / "again.pt", weights_only=False)
+    optimized = optimize(model, x, keep_slower=True)
+    assert repr(loaded.report) == repr(model.report) and optimized.report.schedules == 1
+    for each in loaded, optimized, torch.export.export(model, (x,)).module():
+        torch.testing.assert_close(each(x), saved["output"])
 
 
 @pytest.mark.slow

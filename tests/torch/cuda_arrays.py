@@ -8,7 +8,6 @@ import torch
 
 import autotune
 from autotune import ops
-from autotune.torch import kernels
 from autotune.torch.backend import part
 from tests.cuda_standin.driver import gpu
 from tests.torch.compiled import check
@@ -29,9 +28,6 @@ class Tensor:
     def data_ptr(self):
         return self.array.ptr
 
-    def new_empty(self, shape):
-        return Tensor(np.zeros(shape, np.float32))
-
 
 [x] = WORKLOAD.make_inputs(np.random.default_rng(0))
 data = Tensor(x)
@@ -42,9 +38,6 @@ with pytest.raises(autotune.Error, match="is in CUDA memory"):
     autotune.build(WORKLOAD, "opencl")(bare)
 
 torch.cuda.current_stream = lambda device: SimpleNamespace(cuda_stream=STREAM)
-out = kernels.run(ops.softmax, "", "", data, None)
-assert gpu.streams[-1] == STREAM and gpu.queue, "it is queued on the current stream"
-np.testing.assert_allclose(out.array.get(), WORKLOAD.reference(x), atol=1e-6)
 
 # The backend, first with copies from the host, and then the same schedule on tensors in place.
 parts, run = [], part.Part.run

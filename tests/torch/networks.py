@@ -7,13 +7,13 @@ from autotune.torch import optimize
 from autotune.torch.examples import error_of
 
 
-def replace_all(model, example, **options):
-    """At these sizes PyTorch is the faster, and would keep every layer."""
+def on_backend(model, example, **options):
+    """At these sizes PyTorch is the faster, and would keep the model."""
     return optimize(model, example, keep_slower=True, **options)
 
 
-def replaced(optimized):
-    return {layer.name: layer.fused for layer in optimized.report.layers}
+def layers(optimized, op):
+    return [layer.name for layer in optimized.report.layers if layer.workload.op == op]
 
 
 def image(batch=2):

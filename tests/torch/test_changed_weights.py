@@ -16,7 +16,7 @@ from autotune.torch import fingerprint
 from autotune.torch.backend import captured
 from autotune.torch.stamp import Stamp
 from tests.torch.compiled import agrees, compile
-from tests.torch.networks import assert_same, replace_all
+from tests.torch.networks import assert_same, on_backend
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 
@@ -68,7 +68,7 @@ def test_the_backend_sees_each_write(monkeypatch):
 
 def test_optimize_sees_each_write():
     model, x = nn.Linear(4, 5), torch.randn(2, 4)
-    fast = replace_all(model, x)
+    fast = on_backend(model, x)
     for ours, theirs in zip(
         *(list(uncounted_writes(m.weight)) for m in (fast, model)), strict=True
     ):
@@ -79,7 +79,7 @@ def test_optimize_sees_each_write():
 
 def test_frozen_weights_are_not_read_again():
     model, x = nn.Linear(4, 4).eval(), torch.randn(2, 4)
-    optimized = replace_all(model, x, freeze=True)
+    optimized = on_backend(model, x, freeze=True)
     for fast, owner in (compile(model, freeze=True), model), (optimized, optimized):
         with torch.no_grad():
             before = fast(x)

@@ -5,10 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from autotune.torch.examples import Example
-from autotune.torch.sensitivity import exact_sites
 from tests.torch.compiled import agrees, compile
-from tests.torch.networks import replace_all
+from tests.torch.networks import on_backend
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 
@@ -23,54 +21,34 @@ class Two(nn.Module):
         return self.end(self.second(self.first(x * 2 - 1).relu_()))
 
 
-class TwoInInferenceMode(Two):
-    @torch.inference_mode()
-    def forward(self, x):
-        return super().forward(x)
-
-
-class Image(torch.Tensor):
-    def __deepcopy__(self, memo):
-        return self.clone()
-
-
 def through_a_slice(y):
     whole = torch.ones(2, *y.shape)
     whole[1] = y
     return whole.log()
 
 
+def precisions(found):
+    return [each.precision for each in found.workloads if each.op == "conv2d"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("end", "is_exact"),
+    "end",
     [
-        (lambda y: F.max_pool2d(F.gelu(y) / 3, 2) ** 2, False),
-        (lambda y: nn.BatchNorm2d(4).eval()(y).softmax(1), False),
-        (lambda y: (y @ y).sqrt() + torch.zeros_like(y).round(), False),
-        (lambda y: y.relu().mean(1) > 0, True),
-        (lambda y: torch.ones(1) / y.clamp(min=1e-8), True),
-        (lambda y: y.abs_().sqrt_(), True),
-        (lambda y: y.long(), True),
-        (lambda y: y.argmax(1), True),
-        (F.instance_norm, True),
-        (through_a_slice, True),
-        (lambda y: y.numpy() > 0, True),
-        (lambda y: torch.addmm(y[0, 0], torch.ones(4, 2), torch.ones(2, 4)) > 0, True),
-        (lambda y: F.max_pool2d(y, 2, return_indices=True), True),
+        lambda y: y.relu().mean(1) > 0,
+        lambda y: torch.ones(1) / y.clamp(min=1e-8),
+        lambda y: y.abs_().sqrt_(),
+        lambda y: y.long(),
+        lambda y: y.argmax(1),
+        F.instance_norm,
+        lambda y: through_a_slice(y.abs()),
+        lambda y: y.numpy() > 0,
+        lambda y: torch.addmm(y[0, 0], torch.ones(4, 2), torch.ones(2, 4)) > 0,
+        lambda y: F.max_pool2d(y, 2, return_indices=True),
     ],
 )
-@pytest.mark.parametrize("kind", [Two, TwoInInferenceMode])
-def test_values_are_followed_through_the_example(kind, end, is_exact):
-    with torch.no_grad():
-        sites = exact_sites(kind(end), Example.of(torch.randn(1, 4, 8, 8)))
-    assert sites == {name: ["conv2d 4"] for name in ["first", "second"][: 1 + is_exact]}
-
-
-@pytest.mark.parametrize("form", [torch.Tensor.to_sparse, lambda x: x.as_subclass(Image)])
-def test_an_input_is_raw_whatever_kind_of_tensor_it_is(form):
-    model = Two(torch.relu)
-    model.register_forward_pre_hook(lambda _, given: given[0].to_dense())
-    with torch.no_grad():
-        assert list(exact_sites(model, Example.of(form(torch.randn(1, 4, 8, 8))))) == ["first"]
+def test_optimize_keeps_winograd_from_a_sensitive_reader(end):
+    assert precisions(on_backend(Two(end), torch.randn(1, 4, 8, 8)).report) == ["exact", "exact"]
 
 
 @pytest.mark.slow
@@ -86,7 +64,7 @@ def test_an_input_is_raw_whatever_kind_of_tensor_it_is(form):
 def test_the_backend_chooses(end, options, second):
     model = Two(end).eval()
     found = agrees(compile(model, **options), model, torch.randn(1, 4, 8, 8))
-    assert [each.precision for each in found.workloads if each.op == "conv2d"] == ["exact", second]
+    assert precisions(found) == ["exact", second]
 
 
 @pytest.mark.slow
@@ -108,11 +86,11 @@ def test_the_backend_keeps_zeros_that_another_graph_compares():
 def test_optimize_keeps_zeros_and_a_bad_pixel_in_place():
     model, x = Two(lambda y: y != 0, channels=32), torch.rand(1, 32, 24, 24)
     x[..., 5:18, 6:19] = 0.5
-    fast = replace_all(model, x)
-    assert [each.precision for each in fast.report.workloads] == ["exact", "exact"]
+    fast = on_backend(model, x)
+    assert precisions(fast.report) == ["exact", "exact"]
     with torch.no_grad():
         assert torch.equal(fast(x), model(x)) and not model(x).all()
         x[0, 0, 2, 2] = torch.nan
-        assert torch.equal(fast.first(x).isnan(), model.first(x).isnan())
-    relaxed = replace_all(Two(torch.relu), torch.randn(1, 4, 8, 8))
-    assert [each.precision for each in relaxed.report.workloads] == ["exact", None]
+        assert torch.equal(on_backend(model.first, x)(x).isnan(), model.first(x).isnan())
+    relaxed = on_backend(Two(lambda y: y @ y), torch.randn(1, 4, 8, 8))
+    assert precisions(relaxed.report) == ["exact", None]

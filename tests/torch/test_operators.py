@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 import autotune
 from autotune import Error, ops
 from tests.support import CPU, wait_until
-from tests.torch.networks import Classifier, assert_same, conv, image, replace_all
+from tests.torch.networks import Classifier, assert_same, image, norm, on_backend
 
 operators = torch.ops.autotune
 
@@ -30,22 +31,36 @@ def test_schemas_and_shape_functions_agree_with_the_kernels(operator, shapes, op
     assert set(results.values()) == {"SUCCESS"}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("layer", "shape"),
-    [
-        (conv(stride=(2, 1), padding=(0, 2), dilation=(1, 2), bias=False), (3, 7, 6)),
-        (nn.Conv2d(4, 4, (2, 4), padding="same", groups=4), (1, 4, 5, 5)),
-        (conv(padding_mode="reflect"), (2, 3, 6, 6)),
-        (nn.Linear(4, 5), (2, 3, 4)),
-        (nn.LogSoftmax(1), (2, 3, 4)),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
-def test_a_layers_options_carry_over(layer, shape):
-    optimized = replace_all(layer, torch.randn(shape))
-    assert len(optimized.report.layers) == 1
-    assert_same(optimized, layer, torch.randn(shape))
+@pytest.mark.parametrize("has_norm", [False, True])
+@pytest.mark.parametrize("kind", [torch.Tensor, nn.Parameter])
+def test_the_layers_agree_with_pytorch_and_run_on_schedules(kind, has_norm):
+    x, filters, bias = image(), kind(torch.randn(4, 3, 3, 3)), kind(torch.randn(4))
+    rows, weight, after = torch.randn(2, 5), kind(torch.randn(4, 5)), norm().eval()
+    statistics = after.running_mean, after.running_var, after.weight, after.bias
+    rest = (True, "", "tuned", *statistics, 0.1) if has_norm else ()
+
+    def finished(y):
+        return F.batch_norm(y, *statistics, eps=0.1).relu() if has_norm else y
+
+    def both():
+        geometry = [2, 1], [0, 1, 2, 0], [1, 2], 1
+        images = operators.conv2d(x, filters, bias, *geometry, *rest)
+        return images, operators.dense(rows, weight, None, *rest)
+
+    with torch.no_grad():
+        images = F.conv2d(F.pad(x, (1, 0, 0, 2)), filters, bias, (2, 1), 0, (1, 2))
+        torch.testing.assert_close(both(), (finished(images), finished(rows @ weight.T)))
+        found = autotune.torch.explain(both)
+    assert (found.schedules, found.left) == (2, {})
+
+
+def test_empty_and_unlike_tensors():
+    x, weight = torch.randn(2, 5), torch.randn(4, 5)
+    assert operators.dense(x[:0], weight, None).shape == (0, 4)
+    assert operators.softmax(x[:0], 1).shape == (0, 5)
+    torch.testing.assert_close(operators.softmax(x, 0, True), x.log_softmax(0))
+    with pytest.raises(Error, match="must be alike"):
+        operators.dense(x.double(), weight, None)
 
 
 def test_a_weight_that_changes_is_noticed():
@@ -62,8 +77,9 @@ def test_a_weight_that_changes_is_noticed():
 
 def test_pytorchs_threads_do_not_spin_between_kernels():
     x, spun = torch.ones(1 << 18), []
+    fast = on_backend(nn.Softmax(1), torch.randn(2, 5), target=CPU)
     for _ in range(5):
-        operators.softmax(torch.randn(2, 5), -1)
+        fast(torch.randn(2, 5))
         time.sleep(0.01)
         start = time.process_time()
         x.add_(1)
@@ -98,6 +114,6 @@ def test_cuda_tensors_on_a_side_stream(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     with torch.cuda.stream(torch.cuda.Stream()):
         model, x = Classifier().eval().cuda(), image().cuda()
-        optimized = replace_all(model, x)
-        assert len(optimized.report.layers) == 3
+        optimized = on_backend(model, x)
+        assert optimized.report.schedules == 1
         assert_same(optimized, model, 2 * x)

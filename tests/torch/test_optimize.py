@@ -1,7 +1,10 @@
 import copy
+import gc
+import io
 import os
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
@@ -9,10 +12,11 @@ from torch import nn
 
 import autotune
 from autotune import Error, devices, ops
-from autotune.torch import survey
+from autotune.torch import explain, optimizing
+from autotune.torch.backend import part
 from tests.logs import log_line, write_log
 from tests.support import CPU, ROOT
-from tests.torch.networks import Classifier, assert_same, conv, image, norm, replace_all, replaced
+from tests.torch.networks import Classifier, assert_same, conv, image, layers, norm, on_backend
 
 
 @pytest.fixture(scope="module")
@@ -23,35 +27,35 @@ def model():
 
 @pytest.fixture(scope="module")
 def optimized(model):
-    return replace_all(model, image())
+    return on_backend(model, image())
 
 
-def operators_in(graph):
-    return [str(node.target) for node in graph.nodes if "autotune" in str(node.target)]
+def reloaded(model):
+    torch.save(model, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
-def test_it_replaces_folds_and_fuses(model, optimized):
-    assert replaced(optimized) == {"features.0": ("batch norm", "ReLU"), "head": (), "softmax": ()}
+def test_it_runs_the_backends_schedule_with_no_scope_around_it(model, optimized):
+    with torch.no_grad():
+        expected = explain(torch.compile(model, backend="autotune"), image())
+    found = explain(optimized, image())
+    assert (found.schedules, found.left, found.workloads) == (1, {}, expected.workloads)
+    assert optimized.report.workloads == expected.workloads
     assert_same(optimized, model, image())
-    with torch.profiler.profile() as profile:
-        optimized(image())
-    ran = {event.name for event in profile.events()}
-    assert {"autotune::conv2d", "autotune::dense", "autotune::softmax", "aten::max_pool2d"} <= ran
-    assert not ran & {"aten::conv2d", "aten::batch_norm", "aten::relu", "aten::linear"}
 
 
-def test_the_report_has_each_layers_time_and_error(optimized):
+def test_the_report_names_each_steps_module(optimized):
     report = optimized.report
-    assert report.workloads[1] == ops.dense((2, 4), (5, 4), bias=True)
-    assert all(e.seconds > 0 and e.original_seconds > 0 and e.error < 1e-5 for e in report.layers)
-    heading, first, *_, last = str(report).splitlines()
-    assert "ms after" in heading and "batch norm, ReLU" in first and last.startswith("3 replaced")
+    assert (layers(optimized, "conv2d"), layers(optimized, "dense")) == (["features.0"], ["head"])
+    assert [each.origin for each in report.layers] == report.origins
+    assert report.error < 1e-5 and report.target.kind.name == "llvm"
+    assert str(report).startswith("schedules: 1\n") and "the output's error is" in str(report)
 
 
 def test_the_original_is_untouched():
     model = Classifier().train()
     before = copy.deepcopy(model.state_dict())
-    assert not replace_all(model, image()).training
+    assert not on_backend(model, image()).training
     assert model.training and type(model.head) is nn.Linear and model.head.weight.requires_grad
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
@@ -77,21 +81,32 @@ def test_a_deep_copy_has_the_report_and_its_own_weights(model, optimized):
 
 
 def test_modules_keep_their_classes(model, optimized):
-    fast, x = replace_all(model.features, image()), image()
+    fast, x = on_backend(model.features, image()), image()
     assert type(optimized) is Classifier and len(fast) == 4
     assert_same(fast[0], model.features[0], x)
     assert_same(fast[:2], model.features[:2], x)
 
 
-def test_save_and_load(model, optimized, tmp_path):
-    torch.save(optimized, tmp_path / "model.pt")
-    loaded = torch.load(tmp_path / "model.pt", weights_only=False)
+def test_save_and_load(model, optimized):
+    loaded = reloaded(optimized)
     assert_same(loaded, model, image())
-    assert str(loaded.report) == str(optimized.report)
+    assert str(loaded.report) == str(optimized.report) and loaded.report == optimized.report
+    with torch.no_grad():
+        assert explain(loaded, image()).schedules == 1
+
+
+@pytest.mark.slow
+def test_a_graph_module_stays_on_the_backend_when_it_is_copied_or_saved():
+    model = nn.Sequential(Functional(), norm()).eval()
+    optimized = on_backend(torch.fx.symbolic_trace(model), image())
+    for each in optimized, copy.deepcopy(optimized), reloaded(optimized):
+        assert explain(each, image()).schedules == 1
+        assert each.state_dict().keys() == model.state_dict().keys()
+        assert_same(each, model, image())
 
 
 def test_new_weights_are_packed_again(model, optimized):
-    other, x = replace_all(Classifier(), image()), image()
+    other, x = on_backend(Classifier(), image()), image()
     assert not torch.allclose(other(x), optimized(x))
     other.load_state_dict(optimized.state_dict())
     assert_same(other, model, x)
@@ -101,7 +116,7 @@ def test_torch_compile_keeps_one_graph(model, optimized):
     graphs = []
     compiled = torch.compile(optimized, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
     assert_same(compiled, model, image())
-    assert len(graphs) == 1 and len(operators_in(graphs[0].graph)) == 3
+    assert len(graphs) == 1 and "conv2d" in graphs[0].code
 
 
 @pytest.mark.slow
@@ -113,8 +128,16 @@ def test_torch_export_with_an_open_batch(model, optimized):
     program = torch.export.export(
         optimized, (image(),), dynamic_shapes=[{0: torch.export.Dim("n")}]
     )
-    assert len(operators_in(program.graph)) == 3
+    assert "aten.conv2d" in str(program.graph) and "autotune" not in str(program.graph)
     assert_same(program.module(), model, image(1))
+
+
+@pytest.mark.slow
+def test_an_exported_program_goes_back_on_the_backend(model, optimized):
+    program = torch.export.export(optimized, (image(),), strict=True)
+    fast = torch.compile(program.module(), backend="autotune")
+    assert explain(fast, image()).schedules == 1
+    assert_same(fast, model, image())
 
 
 LOAD = """
@@ -169,108 +192,111 @@ class Functional(nn.Module):
         return torch.relu(nn.functional.conv2d(x, self.weight, self.bias, padding="same"))
 
 
-@pytest.mark.parametrize(
-    ("kind", "expected"),
-    [
-        (Shortcut, {"conv": ()}),
-        (Twice, {"conv": ()}),
-        (Branching, {"block.0": ("batch norm", "ReLU")}),
-        (Functional, {"conv2d": ()}),
-        (conv, {"": ()}),
-    ],
-)
-def test_it_fuses_only_what_is_safe(kind, expected):
+@pytest.mark.parametrize("kind", [Shortcut, Twice, Branching, Functional, conv])
+def test_a_models_own_forward_decides_what_runs(kind):
     model, x = kind().eval(), image()
-    optimized = replace_all(model, x)
-    assert replaced(optimized) == expected
+    optimized = on_backend(model, x)
+    assert layers(optimized, "conv2d")
     assert_same(optimized, model, x)
     assert_same(optimized, model, -x)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make", [lambda _: Branching(), lambda n: nn.Sequential(conv(), *[nn.ReLU()] * n)]
+)
+def test_any_number_of_models_stay_on_the_backend_and_free_their_schedules(make, monkeypatch):
+    torch.compiler.reset()
+    made, executor = [], part.Executor
+
+    def noted(*arguments):
+        made.append(weakref.ref(result := executor(*arguments)))
+        return result
+
+    monkeypatch.setattr(part, "Executor", noted)
+    for number in range(torch._dynamo.config.recompile_limit + 1):
+        model = make(number).eval()
+        optimized = on_backend(model, image(), freeze=number % 2 == 1)
+        assert layers(optimized, "conv2d")
+        assert_same(optimized, model, image())
+    del optimized
+    gc.collect(), gc.collect()
+    assert made and not any(each() for each in made)
+
+
 def test_keyword_inputs_stay_open():
     model = Branching().eval()
-    assert_same(replace_all(model, {"x": image()}), model, -image().abs(), negate=True)
+    assert_same(on_backend(model, {"x": image()}), model, -image().abs(), negate=True)
 
 
 def test_a_hook_still_sees_its_layers_own_output():
     model, seen, x = nn.Sequential(conv(), nn.ReLU()), [], image()
     model[0].register_forward_hook(lambda *call: seen.append(call[-1]))
-    replace_all(model, x)(x)
+    on_backend(model, x)(x)
     torch.testing.assert_close(seen[-1], model[0](x))
 
 
-@pytest.mark.parametrize(
-    ("model", "dtype", "reason"),
-    [
-        (conv(), torch.float64, "float64"),
-        (nn.ConvTranspose2d(3, 4, 3), torch.float32, "no kernel for a ConvTranspose2d"),
-    ],
-)
-def test_it_says_what_it_left_and_why(model, dtype, reason):
-    model, x = nn.Sequential(model).to(dtype), image().to(dtype)
-    optimized = replace_all(model, x)
-    assert not optimized.report.layers and reason in optimized.report.left["0"]
+def test_it_says_what_it_left_and_why():
+    model, x = nn.Sequential(conv()).double(), image().double()
+    optimized = on_backend(model, x)
+    assert not optimized.report.layers and "float64" in optimized.report.left["convolution in 0"]
     assert torch.equal(optimized(x), model(x))
 
 
-def test_layers_that_pytorch_would_not_call_are_not_counted():
-    model, x = nn.TransformerEncoderLayer(4, 2, 5, batch_first=True).eval(), torch.randn(1, 2, 4)
-    optimized = replace_all(model, x)
-    assert not optimized.report.layers and "one operator" in optimized.report.left["linear1"]
-    assert_same(optimized, model, x)
+def softmax_log(folder):
+    line = log_line(1.0, 0, ops.softmax((2, 5)), devices.require_device(CPU)[0])
+    return write_log(folder / "a.log", line)
 
 
 def test_it_uses_the_logs_and_outlives_them(tmp_path):
-    line = log_line(1.0, 0, ops.softmax((2, 5)), devices.require_device(CPU)[0])
-    log, model, x = write_log(tmp_path / "a.log", line), nn.Softmax(1), torch.randn(2, 5)
-    optimized = replace_all(model, x, logs=log)
+    log, model, x = softmax_log(tmp_path), nn.Softmax(1), torch.randn(2, 5)
+    optimized = on_backend(model, x, logs=log, target=CPU)
     assert optimized.report.layers[0].origin == "tuned"
+    assert explain(reloaded(optimized), x).origins == ["tuned"]
     log.unlink()
-    autotune.torch.kernels.forget_kernels()
-    assert_same(optimized, model, x)
+    assert_same(reloaded(optimized), model, x)
 
 
 def test_require_refuses_an_untuned_layer(tmp_path):
     model, x = nn.Softmax(1), torch.randn(2, 5)
-    with pytest.raises(Error, match="has no tuned record"):
-        replace_all(model, x, require="tuned")
-    line = log_line(1.0, 0, ops.softmax((2, 5)), devices.require_device(CPU)[0])
-    optimized = replace_all(model, x, logs=write_log(tmp_path / "a.log", line), require="tuned")
+    with pytest.raises(Error, match=r"has no tuned record.*fast\.report\.target"):
+        on_backend(model, x, require="tuned")
+    optimized = on_backend(model, x, logs=softmax_log(tmp_path), target=CPU, require="tuned")
     assert_same(optimized, model, x)
     with pytest.raises(Error, match="has no tuned record"):
         optimized(torch.randn(3, 5))
 
 
-def test_a_slower_layer_is_left_but_can_be_tuned(model, monkeypatch):
-    times = iter([1e-3, 2e-3, 2e-3, 1e-3, 1e-3, 2e-3])  # ours, then PyTorch's
-    monkeypatch.setattr(survey, "_seconds", lambda _: next(times))
-    optimized = autotune.torch.optimize(model, image())
-    assert [*replaced(optimized)] == ["features.0", "softmax"]
-    assert optimized.report.left == {"head": "our kernel is slower, at 2.000 ms against 1.000 ms"}
-    assert ops.dense((2, 4), (5, 4), bias=True) in optimized.report.workloads
-    with torch.profiler.profile() as profile:
-        assert_same(optimized, model, image())
-    assert "autotune::dense" not in {event.name for event in profile.events()}
+@pytest.mark.parametrize("is_slower", [False, True])
+def test_a_slower_model_is_left_but_can_be_tuned(model, optimized, monkeypatch, is_slower):
+    seconds = optimizing._seconds
+    fixed = [3e-3 if is_slower else 1e-3, 2e-3]  # ours, then PyTorch's
+    monkeypatch.setattr(optimizing, "_seconds", lambda *given: min(seconds(*given)) and fixed)
+    fast = autotune.torch.optimize(model, image())
+    left = {"(the model)": "our kernels are slower, at 3.000 ms against 2.000 ms"}
+    assert (fast.report.left, not fast.report.layers) == (left if is_slower else {}, is_slower)
+    assert fast.report.workloads == optimized.report.workloads
+    assert ("forward" not in vars(fast)) == is_slower
+    assert_same(fast, model, image())
 
 
-def test_products_and_attention_are_listed_as_left():
-    class Attending(nn.Module):
-        def forward(self, x):
-            return nn.functional.scaled_dot_product_attention(x, x, x) @ x.mT
-
-    left = replace_all(Attending(), image()).report.left
-    assert [*left] == ["scaled_dot_product_attention", "matmul"]
-    assert all('backend="autotune"' in reason for reason in left.values())
+def test_a_copy_can_be_optimized_again(model, optimized):
+    again = on_backend(optimized, image(), freeze=True)
+    assert again.report.workloads == optimized.report.workloads
+    assert_same(again, model, image())
 
 
 def test_a_mistake_is_named(model, optimized):
     with pytest.raises(Error, match=r"takes a torch\.nn\.Module, not str"):
-        replace_all("resnet18", image())
+        on_backend("resnet18", image())
     with pytest.raises(Error, match="does not run on example_inputs"):
-        replace_all(model, torch.ones(3))
+        on_backend(model, torch.ones(3))
     with pytest.raises(Error, match="unknown requirement"):
-        replace_all(model, image(), require="fast")
-    with pytest.raises(Error, match="pass the original"):
-        replace_all(optimized, image())
-    with pytest.raises(Error, match="must be alike"):
+        on_backend(model, image(), require="fast")
+    with pytest.raises(Error, match="freeze"):
+        on_backend(model, image(), freeze="yes")
+    (reporting := nn.ReLU()).report = "its own"
+    with pytest.raises(Error, match="rename that attribute"):
+        on_backend(reporting, image())
+    with pytest.raises(RuntimeError, match=r"(?i)type"):
         optimized(image().double())

@@ -2,7 +2,6 @@
 
 import copy
 import random
-from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,8 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from autotune import Error
-from autotune.torch import operators
 from autotune.torch.examples import error_of
-from autotune.torch.functions import _is_channels_last
-from tests.torch.networks import Classifier, assert_same, conv, image, norm, replace_all, replaced
+from tests.torch.networks import Classifier, assert_same, conv, image, layers, norm, on_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
 
@@ -100,8 +97,8 @@ def test_writes_and_state_are_as_if_it_had_never_been_optimized(kind):
     seed()
     expected = next_calls(untouched)
     seed()
-    optimized = replace_all(model, (x, example))
-    assert replaced(optimized) == {"layer": ()} and torch.equal(example, other)
+    optimized = on_backend(model, (x, example))
+    assert layers(optimized, "dense") and torch.equal(example, other)
     torch.testing.assert_close(next_calls(optimized), expected)
     seed()
     torch.testing.assert_close(next_calls(model), expected)
@@ -113,9 +110,17 @@ def test_a_patched_method_still_runs():
 
     model = block()
     model[0]._conv_forward = wrapping.__get__(model[0])
-    optimized = replace_all(model, image())
-    assert replaced(optimized) == {"0": ()}
+    optimized = on_backend(model, image())
+    assert layers(optimized, "conv2d")
     assert_same(optimized, model, image())
+
+
+def test_a_forward_that_is_set_on_the_instance_still_runs():
+    model = linear()
+    model.forward = (lambda self, x: -nn.Linear.forward(self, x)).__get__(model)
+    optimized = on_backend(on_backend(model, rows()), rows())
+    assert layers(optimized, "dense")
+    assert_same(optimized, model, rows())
 
 
 def test_a_hook_writes_to_the_copy_and_not_to_the_original():
@@ -131,24 +136,18 @@ def test_a_hook_writes_to_the_copy_and_not_to_the_original():
 
     model = Features().eval()
     before = model(image())
-    optimized = replace_all(model, image())
-    assert replaced(optimized) == {"body.0": ()} and model.seen["inner"] is before
+    optimized = on_backend(model, image())
+    assert layers(optimized, "conv2d") == ["body.0"] and model.seen["inner"] is before
     assert_same(optimized, model, image())
 
 
-def test_a_hook_that_is_added_later_ends_the_fold():
+def test_a_hook_that_is_added_after_a_call_runs():
     model, seen = block(), []
-    optimized = replace_all(model, x := image())
+    optimized = on_backend(model, x := image())
+    assert_same(optimized, model, x)
     optimized[1].register_forward_hook(lambda *call: seen.append(call[-1]))
     assert_same(optimized, model, x)
     torch.testing.assert_close(seen, [model[:2](x)])
-
-
-def test_a_layer_that_comes_out_wrong_is_left(monkeypatch):
-    monkeypatch.setattr(operators, "dense", lambda *given, right=operators.dense: right(*given) + 1)
-    optimized = replace_all(model := Classifier().eval(), image())
-    assert "head" not in replaced(optimized) and "is off by" in optimized.report.left["head"]
-    assert_same(optimized, model, image())
 
 
 def test_a_copy_that_comes_out_wrong_is_refused():
@@ -159,7 +158,7 @@ def test_a_copy_that_comes_out_wrong_is_refused():
             return self.layer(x) * next(counts)
 
     with pytest.raises(Error, match="the optimized copy is off by"):
-        replace_all(Outside(), rows())
+        on_backend(Outside(), rows())
 
 
 def test_the_error_counts_labels_and_nans():
@@ -171,15 +170,8 @@ def test_the_error_counts_labels_and_nans():
 @pytest.mark.parametrize("weights", [torch.contiguous_format, torch.channels_last])
 def test_a_result_has_pytorchs_strides(layout, weights):
     model, x = block().to(memory_format=weights), image().contiguous(memory_format=layout)
-    assert_same(optimized := replace_all(model, image()), model, x)
+    assert_same(optimized := on_backend(model, image()), model, x)
     assert optimized(x).stride() == model(x).stride()
-
-
-def test_channels_last_is_told_as_pytorch_tells_it():
-    for shape, order in product(product((1, 2), repeat=4), permutations(range(4))):
-        x = torch.zeros(shape).permute(order)
-        result = nn.functional.conv2d(x, torch.zeros(2, x.shape[1], 2, 2), padding=1)
-        assert _is_channels_last(x) != result.is_contiguous()
 
 
 @pytest.mark.parametrize(
@@ -193,8 +185,8 @@ def test_channels_last_is_told_as_pytorch_tells_it():
 )
 def test_a_weight_that_is_computed(derive):
     model = nn.Sequential(derive(linear()), nn.ReLU()).eval()
-    optimized = replace_all(model, rows())
-    assert replaced(optimized) == {"0": ()}
+    optimized = on_backend(model, rows())
+    assert layers(optimized, "dense")
     assert_same(optimized, model, rows())
 
 
@@ -202,16 +194,15 @@ def test_a_fold_is_for_the_rank_that_each_call_has():
     """Of three axes a batch norm scales the middle one, and a linear layer makes the last."""
     model = nn.Sequential(nn.Linear(4, 4), norm(nn.BatchNorm1d)).eval()
     flat, deep = torch.randn(4, 4), torch.randn(1, 4, 4)
-    for example, fused in (flat, ("batch norm",)), (deep, ()):
-        optimized = replace_all(model, example)
-        assert replaced(optimized) == {"0": fused}
+    for example in flat, deep:
+        optimized = on_backend(model, example)
         assert_same(optimized, model, flat)
         assert_same(optimized, model, deep)
 
 
 def test_a_fold_follows_the_state_that_is_loaded():
     model, other = block(), block()
-    optimized = replace_all(model, x := image())
+    optimized = on_backend(model, x := image())
     assert_same(optimized, model, x)
     for source in model, other:
         optimized.load_state_dict(source.state_dict(), strict=False)
@@ -219,7 +210,7 @@ def test_a_fold_follows_the_state_that_is_loaded():
 
 
 def test_a_fold_follows_statistics_that_training_changes():
-    optimized = replace_all(model := block(), x := image())
+    optimized = on_backend(model := block(), x := image())
     for mode in False, True, False:
         assert_same(optimized.train(mode), model.train(mode), x)
 
@@ -228,51 +219,57 @@ def test_the_first_releases_folded_state_loads():
     file = Path(__file__).parents[1] / "released/format-1/optimized.pt"
     saved = torch.load(file, weights_only=False)
     model = nn.Sequential(*block(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), linear(), nn.Softmax(1))
-    optimized = replace_all(model, image())
+    optimized = on_backend(model, image())
     optimized.load_state_dict(saved["model"].state_dict())
     torch.testing.assert_close(optimized(saved["input"]), saved["output"])
 
 
 def test_autocast():
-    optimized = replace_all(model := Classifier().eval(), x := image())
+    optimized = on_backend(model := Classifier().eval(), x := image())
     with torch.autocast("cpu"), torch.no_grad():
         assert torch.equal(optimized(x), model(x)) and model(x).dtype == torch.bfloat16
-        assert "autocast" in replace_all(model, x).report.left["head"]
+        assert "bfloat16" in on_backend(model, x).report.left["addmm in head"]
 
 
 @pytest.mark.parametrize("wanted", ["input", "scale"])
 def test_pytorch_runs_what_needs_gradients(wanted):
     model, x, slopes = block(), image(), []
-    for module in model, replace_all(model, x):
+    for module in model, on_backend(model, x):
         leaf = (x if wanted == "input" else module[1].weight).requires_grad_()
         slopes += torch.autograd.grad(module(x).square().sum(), leaf)
     torch.testing.assert_close(*slopes)
 
 
-def test_pytorch_runs_what_has_a_tangent():
-    optimized = replace_all(model := linear(), x := rows())
+def test_pytorch_runs_its_transforms():
+    optimized = on_backend(model := linear(), x := rows())
     torch.testing.assert_close(*(torch.func.jvp(each, (x,), (x,)) for each in (optimized, model)))
+    torch.testing.assert_close(torch.vmap(optimized)(x), model(x))
+    torch.testing.assert_close(torch.fx.symbolic_trace(nn.Sequential(optimized))(x), model(x))
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("wrap", "expected"), [(torch.jit.script, {}), (torch.fx.symbolic_trace, {"0": ()})]
-)
-def test_a_model_that_is_a_graph_already(wrap, expected):
+def test_torchscript_is_left():
     model = nn.Sequential(linear(), nn.ReLU())
-    optimized = replace_all(wrap(model), rows())
-    assert replaced(optimized) == expected
+    optimized = on_backend(torch.jit.script(model), rows())
+    assert "TorchScript" in optimized.report.left["(the model)"]
     assert_same(optimized, model, rows())
+    assert_same(on_backend(nn.Sequential(torch.jit.script(model)), rows()), model, rows())
+
+
+def test_a_model_that_is_compiled_already():
+    optimized = on_backend(torch.compile(model := block(), backend="eager"), image())
+    assert layers(optimized, "conv2d")
+    assert_same(optimized, model, image())
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_torchscript_can_trace_the_copy():
-    optimized = replace_all(model := block(), image())
+    optimized = on_backend(model := block(), image())
     assert_same(torch.jit.trace(optimized, image()), model, image())
 
 
 def test_a_lazily_negated_tensor():
     x = torch.randn(2, 4, dtype=torch.cfloat).conj().imag
     assert x.is_neg()
-    assert_same(replace_all(model := linear(), rows()), model, x)
-    assert_same(replace_all(model, x), model, x)
+    assert_same(on_backend(model := linear(), rows()), model, x)
+    assert_same(on_backend(model, x), model, x)

@@ -50,16 +50,11 @@ class _Packed:
 class CapturedGraph:
     """Dynamo passes the weights with each call, and modules of one class share a graph."""
 
-    def __init__(self, module: fx.GraphModule, options: Options) -> None:
+    def __init__(self, module: fx.GraphModule, weights: list[int], options: Options) -> None:
         self._module, self._options = module, options
-        facts: Any = torch._guards.TracingContext.get().fw_metadata
-        owned = {*facts.static_input_indices} - {*facts.mutated_inp_runtime_indices}
-        inputs = module.graph.find_nodes(op="placeholder")
-        self._input_count = len(inputs)
+        self._input_count = len(module.graph.find_nodes(op="placeholder"))
         self._packed: dict[tuple[int, ...], _Packed] = {}  # by the weights' ids
-        self._choose_weights(
-            [n for n, x in enumerate(inputs) if n in owned and _has_fixed_sizes(x)]
-        )
+        self._choose_weights(weights)
         self._wasted = 0
         self._lock = threading.Lock()
 
@@ -145,11 +140,6 @@ def _is_capturing() -> bool:
 @cache
 def _warn_of_capture() -> None:
     logging.getLogger("autotune").warning("autotune: PyTorch runs a graph, as %s", _IN_CUDA_GRAPH)
-
-
-def _has_fixed_sizes(placeholder: fx.Node) -> bool:
-    traced = placeholder.meta.get("val")
-    return isinstance(traced, Tensor) and all(type(size) is int for size in traced.shape)
 
 
 def _is_watchable(given: Any) -> bool:

@@ -1,7 +1,8 @@
 """`explain`: what the backend compiled, and what it left to PyTorch."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,11 +21,13 @@ class Explanation:
     origins: list[str] = field(default_factory=list)  # of their configs
     target: Target | None = None
     left: dict[str, str] = field(default_factory=dict)  # operators by name, with the reason
+    modules: list[str] = field(default_factory=list)  # where each step's first operator is
 
     def add(self, other: "Explanation") -> None:
         self.schedules += other.schedules
         self.workloads += other.workloads
         self.origins += other.origins
+        self.modules += other.modules
         self.target = self.target or other.target
         for name, reason in other.left.items():
             self.leave(name, reason)
@@ -59,20 +62,31 @@ def note(explanation: Explanation) -> None:
         noted.append(explanation)
 
 
-def explain(compiled: Callable[..., Any], /, *inputs: Any, **named: Any) -> Explanation:
-    """Call what `torch.compile(model, backend="autotune")` returned, and say how that call ran."""
+@contextmanager
+def noting() -> Iterator[list[Explanation]]:
+    """Collect an explanation of each graph that runs inside the `with`."""
     noted: list[Explanation] = []
     token = _noted.set(noted)
     try:
-        compiled(*inputs, **named)
+        yield noted
     finally:
         _noted.reset(token)
+
+
+def merged(explanations: list[Explanation]) -> Explanation:
+    whole = Explanation()
+    for each in explanations:
+        whole.add(each)
+    return whole
+
+
+def explain(compiled: Callable[..., Any], /, *inputs: Any, **named: Any) -> Explanation:
+    """Call what `torch.compile` or `optimize` returned, and say how that call ran."""
+    with noting() as noted:
+        compiled(*inputs, **named)
     if not noted:
         raise Error(
             'no graph reached the backend: explain takes torch.compile(model, backend="autotune"), '
             "and torch._dynamo.explain tells why none was captured"
         )
-    whole = Explanation()
-    for each in noted:
-        whole.add(each)
-    return whole
+    return merged(noted)

@@ -18,14 +18,9 @@ from autotune.graph.schedule import make_schedule
 from autotune.ops.workload import Workload
 from autotune.torch.backend.explanation import Explanation
 from autotune.torch.backend.options import Options
-from autotune.torch.backend.recording import Recording
+from autotune.torch.backend.recording import Recording, module_path
 from autotune.torch.backend.translation import Translation
 from autotune.torch.tensors import as_array, beside_pytorch
-
-_CURE = (
-    "found = autotune.torch.explain(compiled, *inputs); "
-    "autotune.tune(found.workloads, found.target, trials=600)"
-)
 
 
 class Part:
@@ -52,8 +47,8 @@ class Part:
 
         def selections(workload: Workload) -> Iterator[Selection]:
             lookup = Lookup(workload, target, info, options.sources)
-            cure = f"{_CURE}, on a model compiled without require"
-            return acceptable(lookup, lookup, options.require, lambda: cure)
+            hint = f"{options.hint}, on a model compiled without require"
+            return acceptable(lookup, lookup, options.require, lambda: hint)
 
         def started(*, one_by_one: bool) -> Executor:
             def select(workload: Workload) -> Selection:
@@ -72,8 +67,11 @@ class Part:
         steps = self._executor.schedule.steps
         origins = [step.origin for step in steps]
         self.explanation = Explanation(1, [step.workload for step in steps], origins, target)
+        paths = {node.name: module_path(node) for node in nodes}
+        for step in steps:
+            self.explanation.modules.append(next((paths[n] for n in step.nodes if n in paths), ""))
         if {"adapted", "default"} & {*origins}:
-            notify_untuned("some of the model's steps are untuned", _CURE)
+            notify_untuned("some of the model's steps are untuned", options.hint)
 
     def run(self, *tensors: Tensor) -> list[Tensor]:
         results = [

@@ -6,7 +6,6 @@ belong to none: whoever reads one makes it, so a schedule's results are always w
 """
 
 import operator
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -18,11 +17,9 @@ from autotune.devices.device import Buffer
 from autotune.torch.backend.explanation import Explanation
 from autotune.torch.backend.options import Options
 from autotune.torch.backend.part import Part
-from autotune.torch.backend.recording import Recording, is_pure
+from autotune.torch.backend.recording import Recording, is_pure, module_path
 from autotune.torch.backend.support import refusals
 from autotune.torch.backend.translation import is_view
-
-_NO_NAMES = {"L", "G", "self", "fn", "getattr", "_modules"}  # in Dynamo's path to a module
 
 
 def partitioned(
@@ -93,7 +90,5 @@ def _read_outside(nodes: list[fx.Node], views: set[fx.Node]) -> list[fx.Node]:
 
 def _name(node: fx.Node) -> str:
     """The module that it is in, and the operator."""
-    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    words = [word for word in re.findall(r"\w+", "".join(paths[-1:])) if word not in _NO_NAMES]
     kind = getattr(getattr(node.target, "overloadpacket", node.target), "__name__", node.name)
-    return f"{kind} in {'.'.join(words)}" if words else kind
+    return f"{kind} in {path}" if (path := module_path(node)) else kind

@@ -1,6 +1,7 @@
 """One run of a graph by PyTorch, which gives every size and stride, and folds the constants."""
 
 import operator
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 _SIZES = ("sym_size", "sym_stride", "sym_numel")
 _NAMESPACES = ("aten", "prims", "torchvision")  # whose operators declare all their effects
+# Dynamo's path to a module has these words besides the module's name.
+_NO_NAMES = {"L", "G", "self", "fn", "getattr", "_modules"}
 _FILLS = [
     form.format(x) for x in ("zeros", "ones", "full", "empty") for form in ("new_{}", "{}_like")
 ]
@@ -88,6 +91,12 @@ def kind_of(node: fx.Node) -> str:
     """An operator's name without its overload, and unless it is ATen's with its namespace."""
     is_operator = isinstance(node.target, OpOverload)
     return str(node.target.overloadpacket).removeprefix("aten.") if is_operator else ""  # type: ignore[union-attr]
+
+
+def module_path(node: fx.Node) -> str:
+    """Return the name of the innermost module that the node was traced in."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return ".".join(x for x in re.findall(r"\w+", "".join(paths[-1:])) if x not in _NO_NAMES)
 
 
 def is_pure(node: fx.Node) -> bool:
