@@ -20,8 +20,6 @@ from torch.autograd import forward_ad
 from autotune.torch.backend import compile_with
 from autotune.torch.backend.options import Options
 
-_HINT = "autotune.tune(fast.report.workloads, fast.report.target, trials=600)"
-
 _running: ContextVar["Runner"] = ContextVar("running")
 _serial_numbers = count()
 
@@ -42,7 +40,7 @@ class Settings(NamedTuple):
     def options(self) -> Options:
         # A saved model may have moved to a machine that lacks its logs.
         logs = [log for log in self.logs if Path(log).exists()]
-        return Options.of(self._asdict() | {"logs": logs}, _HINT)
+        return Options.of(self._asdict() | {"logs": logs})
 
 
 class Runner:
@@ -109,6 +107,7 @@ def _is_traced() -> bool:
         or torch._C._is_tracing()
         or fx._symbolic_trace.is_fx_symbolic_tracing()
         or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0  # Dynamo would give the frame up for good.
         or forward_ad._current_level >= 0
     )
 

@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import weakref
+from collections import OrderedDict
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import autotune
 from autotune import Error, devices, ops
@@ -52,6 +54,11 @@ def test_the_report_names_each_steps_module(optimized):
     assert str(report).startswith("schedules: 1\n") and "the output's error is" in str(report)
 
 
+def test_a_module_may_have_any_name():
+    model = nn.Sequential(OrderedDict(fn=nn.Sequential(OrderedDict([("self", conv())]))))
+    assert layers(on_backend(model, image()), "conv2d") == ["fn.self"]
+
+
 def test_the_original_is_untouched():
     model = Classifier().train()
     before = copy.deepcopy(model.state_dict())
@@ -69,6 +76,13 @@ def test_other_layouts_and_modes(model, optimized):
     assert_same(optimized, model, image().to(memory_format=torch.channels_last))
     with torch.inference_mode():
         assert_same(optimized, model, image())
+
+
+def test_a_dispatch_mode_sees_pytorchs_operators_and_only_while_it_is_on(optimized):
+    fresh = copy.deepcopy(optimized)
+    with FlopCounterMode(display=False) as counter:
+        fresh(image())
+    assert counter.get_total_flops() > 0 and explain(fresh, image()).schedules == 1
 
 
 def test_a_deep_copy_has_the_report_and_its_own_weights(model, optimized):
@@ -259,7 +273,7 @@ def test_it_uses_the_logs_and_outlives_them(tmp_path):
 
 def test_require_refuses_an_untuned_layer(tmp_path):
     model, x = nn.Softmax(1), torch.randn(2, 5)
-    with pytest.raises(Error, match=r"has no tuned record.*fast\.report\.target"):
+    with pytest.raises(Error, match=r"has no tuned record.*found\.target"):
         on_backend(model, x, require="tuned")
     optimized = on_backend(model, x, logs=softmax_log(tmp_path), target=CPU, require="tuned")
     assert_same(optimized, model, x)

@@ -16,10 +16,6 @@ from autotune.target import Target
 from autotune.torch.tensors import host_device
 
 _NAMES = ("target", "logs", "require", "precision", "freeze")
-_HINT = (
-    "found = autotune.torch.explain(compiled, *inputs); "
-    "autotune.tune(found.workloads, found.target, trials=600)"
-)
 
 
 @dataclass(frozen=True)
@@ -29,10 +25,9 @@ class Options:
     require: str | None
     precision: str | None
     freeze: bool
-    hint: str  # It tells the user how to tune the model.
 
     @staticmethod
-    def of(given: Any, hint: str = _HINT) -> "Options":
+    def of(given: Any) -> "Options":
         if not isinstance(given := given or {}, Mapping):
             raise Error(f'options takes a dict such as {{"target": "llvm"}}, not {given!r}')
         for name in given.keys() - _NAMES:
@@ -43,7 +38,7 @@ class Options:
             arguments.one_of("precision", precision, ["exact"])
         freeze = arguments.flag("freeze", given.get("freeze", False))
         sources = log_sources(given.get("logs"))
-        return Options(target, sources, given.get("require"), precision, freeze, hint)
+        return Options(target, sources, given.get("require"), precision, freeze)
 
     def device_for(self, place: torch.device) -> tuple[Target, DeviceInfo]:
         """For tensors on the CPU or on CUDA."""

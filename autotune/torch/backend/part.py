@@ -22,6 +22,11 @@ from autotune.torch.backend.recording import Recording, module_path
 from autotune.torch.backend.translation import Translation
 from autotune.torch.tensors import as_array, beside_pytorch
 
+_HINT = (
+    "found = autotune.torch.explain(compiled, *inputs); "
+    "autotune.tune(found.workloads, found.target, trials=600)"
+)
+
 
 class Part:
     def __init__(
@@ -47,7 +52,7 @@ class Part:
 
         def selections(workload: Workload) -> Iterator[Selection]:
             lookup = Lookup(workload, target, info, options.sources)
-            hint = f"{options.hint}, on a model compiled without require"
+            hint = f"{_HINT}, on a model compiled without require"
             return acceptable(lookup, lookup, options.require, lambda: hint)
 
         def started(*, one_by_one: bool) -> Executor:
@@ -71,7 +76,7 @@ class Part:
         for step in steps:
             self.explanation.modules.append(next((paths[n] for n in step.nodes if n in paths), ""))
         if {"adapted", "default"} & {*origins}:
-            notify_untuned("some of the model's steps are untuned", options.hint)
+            notify_untuned("some of the model's steps are untuned", _HINT)
 
     def run(self, *tensors: Tensor) -> list[Tensor]:
         results = [

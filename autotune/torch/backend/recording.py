@@ -13,8 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 _SIZES = ("sym_size", "sym_stride", "sym_numel")
 _NAMESPACES = ("aten", "prims", "torchvision")  # whose operators declare all their effects
-# Dynamo's path to a module has these words besides the module's name.
-_NO_NAMES = {"L", "G", "self", "fn", "getattr", "_modules"}
+# Dynamo writes the path to a module as Python, in which these pieces are no part of its name.
+_NOT_A_NAME = re.compile(r"L\['(self|fn)'\]|\b[LG]\[|\bgetattr\(|\._modules\b")
 _FILLS = [
     form.format(x) for x in ("zeros", "ones", "full", "empty") for form in ("new_{}", "{}_like")
 ]
@@ -96,7 +96,7 @@ def kind_of(node: fx.Node) -> str:
 def module_path(node: fx.Node) -> str:
     """Return the name of the innermost module that the node was traced in."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    return ".".join(x for x in re.findall(r"\w+", "".join(paths[-1:])) if x not in _NO_NAMES)
+    return ".".join(re.findall(r"\w+", _NOT_A_NAME.sub(" ", "".join(paths[-1:]))))
 
 
 def is_pure(node: fx.Node) -> bool:
