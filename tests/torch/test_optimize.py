@@ -54,6 +54,7 @@ def test_the_report_names_each_steps_module(optimized):
     assert str(report).startswith("schedules: 1\n") and "the output's error is" in str(report)
 
 
+@pytest.mark.slow
 def test_a_module_may_have_any_name():
     model = nn.Sequential(OrderedDict(fn=nn.Sequential(OrderedDict([("self", conv())]))))
     assert layers(on_backend(model, image()), "conv2d") == ["fn.self"]
@@ -68,10 +69,12 @@ def test_the_original_is_untouched():
 
 
 @pytest.mark.parametrize("batch", [0, 1])
+@pytest.mark.slow
 def test_another_batch_size(model, optimized, batch):
     assert_same(optimized, model, image(batch))
 
 
+@pytest.mark.slow
 def test_other_layouts_and_modes(model, optimized):
     assert_same(optimized, model, image().to(memory_format=torch.channels_last))
     with torch.inference_mode():
@@ -119,6 +122,7 @@ def test_a_graph_module_stays_on_the_backend_when_it_is_copied_or_saved():
         assert_same(each, model, image())
 
 
+@pytest.mark.slow
 def test_new_weights_are_packed_again(model, optimized):
     other, x = on_backend(Classifier(), image()), image()
     assert not torch.allclose(other(x), optimized(x))
@@ -207,6 +211,7 @@ class Functional(nn.Module):
 
 
 @pytest.mark.parametrize("kind", [Shortcut, Twice, Branching, Functional, conv])
+@pytest.mark.slow
 def test_a_models_own_forward_decides_what_runs(kind):
     model, x = kind().eval(), image()
     optimized = on_backend(model, x)
@@ -238,6 +243,7 @@ def test_any_number_of_models_stay_on_the_backend_and_free_their_schedules(make,
     assert made and not any(each() for each in made)
 
 
+@pytest.mark.slow
 def test_keyword_inputs_stay_open():
     model = Branching().eval()
     assert_same(on_backend(model, {"x": image()}), model, -image().abs(), negate=True)
@@ -262,6 +268,7 @@ def softmax_log(folder):
     return write_log(folder / "a.log", line)
 
 
+@pytest.mark.slow
 def test_it_uses_the_logs_and_outlives_them(tmp_path):
     log, model, x = softmax_log(tmp_path), nn.Softmax(1), torch.randn(2, 5)
     optimized = on_backend(model, x, logs=log, target=CPU)
@@ -294,6 +301,7 @@ def test_a_slower_model_is_left_but_can_be_tuned(model, optimized, monkeypatch, 
     assert_same(fast, model, image())
 
 
+@pytest.mark.slow
 def test_a_copy_can_be_optimized_again(model, optimized):
     again = on_backend(optimized, image(), freeze=True)
     assert again.report.workloads == optimized.report.workloads

@@ -14,7 +14,7 @@ from autotune import Error
 from autotune.torch.examples import error_of
 from tests.torch.networks import Classifier, assert_same, conv, image, layers, norm, on_backend
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")]
 
 
 def linear():
