@@ -53,7 +53,9 @@ def main(
     if trials_log is None:
         raise Error("give --trials-log, or --retime")
     layers = [
-        each.bare() for path in model or [] for each in autotune.compile(path, target).workloads
+        each.canonical()
+        for path in model or []
+        for each in autotune.compile(path, target).workloads
     ]
     if not tune:
         winners = best_fresh_records(trials_log, target)

@@ -10,8 +10,8 @@ from autotune.ops import (
     movement,
     normalization,
     pooling,
+    scaled_attention,
     separable,
-    strided_attention,
 )
 from autotune.ops.reductions import REDUCERS
 from autotune.templates import template_classes, templates_for
@@ -238,7 +238,7 @@ def _attention(random):
     ]
     rows += random.choice([[], [(batch * keys, 0, keys, 0, 0)], [(queries * keys, 0, 0, 0, keys)]])
     sizes = (batch, heads, queries, keys, size, value_size)
-    return strided_attention.strided_attention(
+    return scaled_attention.strided_attention(
         sizes, rows, scale=0.3, zeroes_nan=random.random() < 0.5
     )
 

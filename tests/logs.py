@@ -42,7 +42,7 @@ def favouring(path, proto, *names, target, device=None, **knobs):
     calls = networks.compiler(proto, target).network({}).calls
     lines = [
         log_line(1e-6, each.default | knobs, workload, target, each.name, info.runtime)
-        for workload in (call.workload.bare() for call in calls)
+        for workload in (call.workload.canonical() for call in calls)
         for each in templates_for(workload, target)
         if each.name in names
     ]

@@ -17,7 +17,7 @@ EPILOGUE = (("mul", SCALE), ("quantize", 0.0))
 
 
 def stands_in_for(workload: Conv2d) -> bool:
-    forms = workload.bare(), replace(workload.bare(), epilogue=EPILOGUE)
+    forms = workload.without_epilogue(), replace(workload.without_epilogue(), epilogue=EPILOGUE)
     return workload.accumulator == "int32" and workload in forms
 
 

@@ -95,7 +95,12 @@ def _explain_model(
         show_json({"target": str(placed.target), "memory": schedule.arena_bytes, "steps": listed})
         return
     rows = [
-        [s.template, s.origin, str(s.workload.bare()).removeprefix("ops."), ", ".join(s.nodes)]
+        [
+            s.template,
+            s.origin,
+            str(s.workload.without_epilogue()).removeprefix("ops."),
+            ", ".join(s.nodes),
+        ]
         for s in steps
     ]
     show_table(["template", "origin", "workload", "nodes"], rows)

@@ -88,7 +88,7 @@ def _show_profile(steps: list[dict[str, Any]]) -> None:
             step["template"],
             step["origin"],
             step["nodes"][0],
-            str(step["workload"].bare()).removeprefix("ops."),
+            str(step["workload"].without_epilogue()).removeprefix("ops."),
         ]
         for step in steps
     ]

@@ -36,7 +36,7 @@ def tune_command(workload: Workload, target: Target) -> str:
     if workload.op not in catalogue.OPERATORS:
         return f"autotune.tune(workload, {named!r})"
     words = ["autotune", "tune", workload.op]
-    for name, value in catalogue.given_arguments(workload.bare()).items():
+    for name, value in catalogue.given_arguments(workload.without_epilogue()).items():
         listed = value if isinstance(value, list) else [value]
         flag = "--log-softmax" if name == "log" else f"--{name.replace('_', '-')}"
         flag = "--mask-shape" if name == "mask" and value is not True else flag

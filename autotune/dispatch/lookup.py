@@ -36,10 +36,12 @@ class Selection:
         """Whether the template has changed since the record was measured."""
         if not self.record or not self.record.digest or self.origin == "adapted":
             return False
-        workload, target = self.template.workload, self.record.target
-        if (workload.bare(), target) == (workload, self.template.target):
+        # The hash is of the workload that was timed, which may differ from ours outside the key.
+        timed, target = self.record.workload, self.record.target
+        workload = timed if isinstance(timed, Workload) else self.template.workload
+        measured = type(self.template)(workload, target)
+        if (measured.workload, target) == (self.template.workload, self.template.target):
             return self.program.digest != self.record.digest
-        measured = type(self.template)(workload.bare(), target)
         config = measured.translated(self.config)
         return (
             not measured.is_valid(config) or measured.program(config).digest != self.record.digest
@@ -117,14 +119,29 @@ class Lookup:
     def _usable_neighbours(self, count: int) -> list[tuple[float, Record]]:
         """With each record, how far its workload and device are from ours."""
         candidates = []
-        likest = nearest_workloads(self._sources, self._workload, self._here.is_cpu, count)
-        for distance, index, key in likest:
+        nearest = nearest_workloads(self._sources, self._workload, self._here.is_cpu, count)
+        for distance, index, key in nearest:
             for group in grouped(index.leaders(key)):
                 there = group[0].device_key
-                usable = [r for r in standings(group) if r.template in self.templates]
+                usable = [r for r in standings(group) if self._is_adaptable(r)]
                 if usable and there.is_cpu == self._here.is_cpu:
                     candidates.append((distance + there.distance(self._here), usable[0]))
         return candidates
+
+    def _is_adaptable(self, record: Record) -> bool:
+        """A template without tensor cores displaces one with them only if the two have competed.
+
+        They have not if the record is of float32, of a GPU without tensor cores, or AutoTVM's.
+        """
+        if record.template not in self.templates:
+            return False
+        rivals = [type(t) for t in self.templates.values() if t.facts().get("tensor_cores")]
+        if not rivals or record.template == next(iter(self.templates)):
+            return True
+        timed = record.workload
+        if not record.digest or not isinstance(timed, Workload):
+            return False
+        return any(each.takes(timed) and each(timed, record.target).applies() for each in rivals)
 
     def _selection(self, origin: str, record: Record) -> Selection | None:
         if record.error:

@@ -43,7 +43,7 @@ def log_sources(logs: Logs = None, *, store: bool = True, only_logs: bool = Fals
 def nearest_workloads(
     sources: Sources, workload: Workload, is_cpu: bool, count: int
 ) -> list[tuple[float, LogIndex, str]]:
-    """The likest workloads in any of the logs, this one included: distance, log and key."""
+    """The nearest workloads in any of the logs, this one included: distance, log and key."""
     files = dict.fromkeys(file for source in sources for file in source.files)
     found = [
         (distance, index, key)

@@ -81,7 +81,11 @@ def layers_to_search(
 def _checkable(workload: Workload) -> Workload:
     """On random inputs some epilogues magnify rounding, and a right kernel would seem wrong."""
     steps = workload.steps if isinstance(workload, Fusable) else []
-    return workload.bare() if any(s.function in _ILL_CONDITIONED for s in steps) else workload
+    return (
+        workload.without_epilogue()
+        if any(s.function in _ILL_CONDITIONED for s in steps)
+        else workload
+    )
 
 
 class ModelTuner:
@@ -226,9 +230,9 @@ class ModelTuner:
     def _log(self, line_up: LineUp, timings: Timings) -> None:
         target, info, now, lines = self._pool.target, self._pool.info, time.time(), []
         for key, step in line_up.steps.items():
-            template = template_classes()[step.template](step.workload.bare(), target)
+            template = template_classes()[step.template](step.workload.canonical(), target)
             record = Record(
-                step.workload.bare(),
+                step.workload.canonical(),
                 target,
                 step.template,
                 step.config,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from autotune import ops
 from autotune.errors import Error, unknown
-from autotune.ops import elementwise, movement, normalization, pooling, separable, strided_attention
+from autotune.ops import elementwise, movement, normalization, pooling, scaled_attention, separable
 from autotune.ops.workload import Workload
 
 
@@ -77,7 +77,7 @@ _INTERNAL: list[Callable[..., Workload]] = [
     movement.take,
     normalization.layer_norm,
     pooling.pool,
-    strided_attention.strided_attention,
+    scaled_attention.strided_attention,
     separable.separable_conv2d,
 ]
 

@@ -15,6 +15,9 @@ from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
 
 _WANT_POSITIVE = {"div", "pow", "log", "log1p", "sqrt"}
+# These cost the same whatever number they are given, unlike `pow`.
+_ANY_LITERAL = {"add", "sub", "mul", "div", "where"}
+_CANONICAL_LITERAL = 0.75  # A compiler would simplify arithmetic with 0, 1 or a power of two.
 
 
 class Operand(NamedTuple):
@@ -30,11 +33,21 @@ class Operand(NamedTuple):
         """Each element in turn."""
         return Operand(tensor.dtype, tensor.size, 0, merged_axes([tensor.size], [1]))
 
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The lowest and the highest position that it reads, relative to `offset`."""
+        spans = [(length - 1) * stride for length, stride in self.axes]
+        return sum(min(n, 0) for n in spans), sum(max(n, 0) for n in spans)
+
     def check(self) -> None:
-        reach = [(length - 1) * stride for length, stride in self.axes]
-        lowest, highest = (self.offset + sum(end(n, 0) for n in reach) for end in (min, max))
-        if lowest < 0 or highest >= self.size:
+        lowest, highest = self.reach
+        if self.offset + lowest < 0 or self.offset + highest >= self.size:
             raise Error(f"{self} reaches outside its buffer")
+
+    def trimmed(self) -> "Operand":
+        """Return the same access to the smallest buffer that can hold it."""
+        lowest, highest = self.reach
+        return self._replace(size=highest - lowest + 1, offset=-lowest)
 
     def read(self, buffer: Array) -> Array:
         shape, strides = zip(*self.axes, strict=True)
@@ -79,6 +92,11 @@ class Elementwise(Workload):
     def flops(self) -> int:
         return self.output.size * len(self.steps)
 
+    def canonical(self) -> "Elementwise":
+        """The strides stay, since they tell a transposition or a broadcast from a plain copy."""
+        operands = tuple(each.trimmed() for each in self.operands)
+        return Elementwise(operands, tuple(map(_with_canonical_literals, self.steps)))
+
     def reference(self, *arrays: Array) -> Array:
         read = (each.read(array).ravel() for each, array in zip(self.operands, arrays, strict=True))
         return functions.evaluate(self.steps, dict(zip(self.inputs, read, strict=True)), "a0")
@@ -98,6 +116,13 @@ class Elementwise(Workload):
     def __repr__(self) -> str:
         steps = ", ".join(step.function for step in self.steps) or "copy"
         return f"elementwise({steps}; {self.output.size} of {self.output.dtype})"
+
+
+def _with_canonical_literals(step: Step) -> Step:
+    if step.function not in _ANY_LITERAL or not step.dtype.startswith("float"):
+        return step
+    operands = (each if isinstance(each, str) else _CANONICAL_LITERAL for each in step.operands)
+    return step._replace(operands=tuple(operands))
 
 
 def elementwise(operands: Sequence[Any], steps: Sequence[Any] = ()) -> Elementwise:

@@ -112,7 +112,7 @@ class Fusable(Workload):
             tensors[name] = array.reshape(along_channels) if kind == PER_CHANNEL else array
         return functions.evaluate(self.steps, tensors)
 
-    def bare(self) -> Self:
+    def without_epilogue(self) -> Self:
         return replace(self, bias=False, activation=None, epilogue=())
 
 

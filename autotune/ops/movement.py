@@ -55,7 +55,7 @@ class Take(Workload):
         data, indices, *weights = super().make_inputs(random)
         return [data, random.integers(-self.data[1] - 1, self.data[1] + 1, indices.shape), *weights]
 
-    def bare(self) -> Self:
+    def canonical(self) -> Self:
         return replace(self, checked=False)
 
 

@@ -1,7 +1,8 @@
 """Layer normalisation. Its scale and its bias are an epilogue."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -32,6 +33,9 @@ class LayerNorm(Fusable):
     @property
     def flops(self) -> int:
         return 5 * self.output.size  # sum, difference, square, sum, scale
+
+    def canonical(self) -> Self:
+        return replace(self.without_epilogue(), epsilon=LayerNorm.epsilon)
 
     def main_reference(self, *arrays: Array) -> Array:
         centred = arrays[0] - arrays[0].mean(axis=1, keepdims=True)

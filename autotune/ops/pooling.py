@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -52,6 +52,13 @@ class Pool(Workload):
     @property
     def flops(self) -> int:
         return self.output.size * self.down.taps * self.across.taps
+
+    def canonical(self) -> Self:
+        """Whether padding counts towards a mean changes only its divisor."""
+        down, across = (
+            each._replace(counted_before=0, counted_after=0) for each in (self.down, self.across)
+        )
+        return replace(self, down=down, across=across)
 
     def reference(self, *arrays: Array) -> Array:
         result = arrays[0].astype(np.float64)

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -121,6 +121,9 @@ class Reduce(Workload):
     @property
     def flops(self) -> int:
         return math.prod(self.data)
+
+    def canonical(self) -> Self:
+        return replace(self, keepdims=False)
 
     def reference(self, *arrays: Array) -> Array:
         reduced_last = np.moveaxis(arrays[0], self.axes, range(-len(self.axes), 0))

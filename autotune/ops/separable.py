@@ -51,8 +51,8 @@ class SeparableConv2d(Fusable):
         data, weight, taps, offsets = arrays
         return self.depthwise.reference(data, taps, offsets) @ weight.T
 
-    def bare(self) -> Self:
-        return replace(super().bare(), between=())
+    def without_epilogue(self) -> Self:
+        return replace(super().without_epilogue(), between=())
 
 
 def separable_conv2d(

@@ -80,17 +80,28 @@ class Workload(ABC):
         """What templates see: itself, or another workload that does the same to the same bytes."""
         return self
 
-    def bare(self) -> Self:
-        """The part that is tuned: the operator without its epilogue."""
+    def without_epilogue(self) -> Self:
         return self
+
+    def canonical(self) -> "Workload":
+        """Return the workload that is tuned and logged in place of this one.
+
+        It keeps only what can change the best config: no epilogue, literal or buffer offset. Both
+        must have the same templates and knobs, since they share their records.
+        """
+        return self.without_epilogue()
 
     def to_json(self) -> dict[str, Any]:
         return self._described(self.spelled_out)
 
     @cached_property
     def key(self) -> str:
-        """Equal for workloads that share their records. A new keyword changes no old key."""
-        return json.dumps(self.bare()._described(()), sort_keys=True)
+        """Workloads that share their records have the same key.
+
+        A log holds a record's workload and not its key, so an old record gets today's key when it
+        is read. Defaults are left out, so that a new keyword changes no key.
+        """
+        return json.dumps(self.canonical()._described(()), sort_keys=True)
 
     @property
     def former_keys(self) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 from autotune import disk_cache
 from autotune.forking import new_lock
 from autotune.ops.workload import Workload
-from autotune.records import likeness
+from autotune.records import similarity
 from autotune.records.log import MAX_LINE_BYTES, Line, opened, parse_line, report, scan
 from autotune.records.record import Opaque, Record
 from autotune.tensor import Array
@@ -23,7 +23,7 @@ _ROW = np.dtype(
     [
         *((name, "u8") for name in ("workload", "family", "contest", "config", "offset")),
         *(("line", "u4"), ("retiming", "?"), ("seconds", "f8"), ("timestamp", "f8")),
-        ("position", "f2", likeness.DIMENSIONS),
+        ("position", "f2", similarity.DIMENSIONS),
     ]
 )
 _WORTH_CACHING_BYTES = 32768
@@ -82,10 +82,10 @@ class LogIndex:
         return self._parsed(np.concatenate(kept), key)
 
     def nearest(self, workload: Workload, is_cpu: bool, count: int) -> list[tuple[float, str]]:
-        """The distances and keys of the likest workloads that ran on this class of device."""
-        rows = self._rows[self._rows["family"] == _number(f"{likeness.family(workload)}{is_cpu}")]
+        """The distances and keys of the nearest workloads that ran on this class of device."""
+        rows = self._rows[self._rows["family"] == _number(f"{similarity.family(workload)}{is_cpu}")]
         rows = rows[np.isfinite(rows["seconds"])]
-        here = np.array(likeness.position(workload), np.float16).astype(np.float32)
+        here = np.array(similarity.position(workload), np.float16).astype(np.float32)
         distances = np.abs(rows["position"].astype(np.float32) - here).sum(axis=1)
         distances += _TIE_BREAK * (rows["workload"] != _number(workload.key))
         found: list[tuple[float, str]] = []
@@ -149,7 +149,7 @@ def _cache_key(path: Path) -> str:
 def _code_stamp() -> str:
     """The code that parses a record decides what its row holds."""
     folders = [Path(__file__).parents[1] / name for name in ("ops", "records", "target")]
-    return disk_cache.stamp(sorted(file for each in folders for file in each.glob("*.py")))
+    return disk_cache.stamp(sorted(file for each in folders for file in each.rglob("*.py")))
 
 
 def _checksum(file: BinaryIO, size: int) -> int:
@@ -173,8 +173,8 @@ def _rows_of(line: Line) -> list[tuple[object, ...]]:
 
 @lru_cache(maxsize=8192)
 def _described(workload: Workload | Opaque, is_cpu: bool) -> tuple[int, int, list[float]]:
-    family = _number(f"{likeness.family(workload)}{is_cpu}")
-    return _number(workload.key), family, likeness.position(workload)
+    family = _number(f"{similarity.family(workload)}{is_cpu}")
+    return _number(workload.key), family, similarity.position(workload)
 
 
 def _number(text: str) -> int:

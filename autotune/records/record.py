@@ -52,7 +52,7 @@ class DeviceKey(NamedTuple):
         )
 
     def distance(self, other: "DeviceKey") -> float:
-        """On the scale of likeness.py, where a size that is twice as large counts 1."""
+        """On the scale of similarity.py, where a size that is twice as large counts 1."""
         pairs = zip(self._fields, self, other, strict=True)
         return sum(_DIFFERENCES.get(name, 1 / 8) for name, mine, theirs in pairs if mine != theirs)
 

@@ -1,4 +1,4 @@
-"""What the logs can teach a search: the trials of the likest shapes, on any device of its class."""
+"""A search learns from the logged trials of the nearest shapes, on any device of its class."""
 
 from autotune.dispatch.sources import nearest_workloads
 from autotune.errors import Error
@@ -16,7 +16,7 @@ _WORKLOADS = 12
 def histories(
     workload: Workload, target: Target, settings: Settings, known: list[Record]
 ) -> list[History]:
-    """The likest first. `known` are the search's own trials, which are not history."""
+    """The nearest first. `known` are the search's own trials, which are not history."""
     own = {(record.config_key, record.timestamp) for record in known}
     records = [
         record

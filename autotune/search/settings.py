@@ -25,7 +25,7 @@ class Settings:
     template: str | None = None
     retune: bool = False
     early_stopping: int | None = None
-    with_epilogues: bool = False  # measure each workload as given, though it is logged bare
+    with_epilogues: bool = False  # Measure each workload as given, and log its canonical form.
     # By key, the time that each takes in a network. The caller then times the finalists.
     network_seconds: Mapping[str, float] | None = None
 

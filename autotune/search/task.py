@@ -37,7 +37,7 @@ class Task:
     def __init__(
         self, workload: Workload, count: int, target: Target, info: DeviceInfo, settings: Settings
     ) -> None:
-        self.workload, self.count = workload.bare(), count
+        self.workload, self.count = workload.canonical(), count
         self.network_seconds = (settings.network_seconds or {}).get(workload.key)
         self._measured = workload if settings.with_epilogues else self.workload
         self._target, self._info, self._settings = target, info, settings
@@ -57,8 +57,8 @@ class Task:
 
     @cached_property
     def case(self) -> Case:
-        is_bare = self._measured == self.workload
-        return Case.of(self.workload) if is_bare else Case.of_layer(self._measured)
+        is_canonical = self._measured == self.workload
+        return Case.of(self.workload) if is_canonical else Case.of_layer(self._measured)
 
     @property
     def trials(self) -> list[Record]:
@@ -181,7 +181,7 @@ class Task:
         now, lines = time.time(), []
         for candidate, program, outcome in measured:
             template = self._lookup.templates[candidate.template]
-            is_bare = self._measured == self.workload
+            is_canonical = self._measured == self.workload
             record = Record(
                 self.workload,
                 self._target,
@@ -192,7 +192,7 @@ class Task:
                 message=outcome.message[:1000],
                 timestamp=now,
                 is_retiming=is_retiming,
-                digest=(program if is_bare else template.program(candidate.config)).digest,
+                digest=(program if is_canonical else template.program(candidate.config)).digest,
                 runtime=self._info.runtime,
             )
             lines.append(line.encode(record, template.space, self._info, outcome.spent))

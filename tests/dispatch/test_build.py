@@ -93,7 +93,7 @@ def test_a_choice_that_fails_to_compile_gives_way_to_the_next(tmp_path):
 @pytest.mark.parametrize(
     "workload",
     [
-        LAYER.bare(),
+        LAYER.without_epilogue(),
         ops.softmax((2, 3), axis=0, log=True),
         ops.reduce((2, 3), axis=1, op="max", keepdims=True),
     ],

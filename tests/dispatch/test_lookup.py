@@ -4,6 +4,9 @@ import pytest
 
 from autotune import Target, ops
 from autotune.dispatch import Lookup, log_sources
+from autotune.ops.elementwise import elementwise
+from autotune.ops.normalization import layer_norm
+from autotune.ops.pooling import pool
 from autotune.records import DeviceKey
 from tests.logs import CONV, V100, configs, log_line, write_log
 from tests.support import CPU
@@ -141,3 +144,57 @@ def test_attention_of_one_query_does_not_adapt_that_of_many(tmp_path):
     assert lookup(log, ops.attention((1, 4, 50, 16), *keys), target).first().origin == "adapted"
     one = lookup(log, ops.attention((1, 4, 1, 16), *keys), target).first()
     assert one.template.name == "attention_thin.cpu"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: pool((1, 2 * n, 2 * n, 16), (n, 2, 2), (n, 2, 2)),
+        lambda n: layer_norm((n, 64)),
+        lambda n: elementwise([("float32", 64 * n, 0, [(64 * n, 1)])]),
+    ],
+    ids=["pool", "layer_norm", "elementwise"],
+)
+def test_the_lesser_steps_of_a_network_adapt_the_nearest_shape(make, tmp_path):
+    target = "llvm -model=any"
+    log = write_log(tmp_path / "a.log", *(log_line(1.0, 0, make(n), target) for n in (8, 512)))
+    for size, nearest in (12, 8), (400, 512):
+        selection = lookup(log, make(size), target).first()
+        assert (selection.origin, selection.record.workload) == ("adapted", make(nearest))
+
+
+A100 = "cuda -model=a100 -arch=sm_80"
+
+
+def square(size, **options):
+    return ops.dense((size, size), (size, size), **options)
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        *((square, each) for each in ({"dtype": "float16"}, {"precision": "tf32"})),
+        (lambda n, **o: ops.conv2d((1, n, 14, 14), (n, n, 3, 3), **o), {"dtype": "float16"}),
+        (lambda n, **o: ops.attention(*[(1, 2, n, 64)] * 3, **o), {"dtype": "bfloat16"}),
+    ],
+)
+def test_a_float32_record_does_not_displace_tensor_cores(make, options, tmp_path):
+    log = write_log(tmp_path / "a.log", log_line(1.0, 0, make(128), A100))
+    selection = lookup(log, make(128, **options), A100).first()
+    assert selection.origin == "default" and selection.template.facts()["tensor_cores"]
+    assert lookup(log, make(128, **options), V100).first().origin == "adapted"
+
+
+def test_only_a_record_that_competed_with_tensor_cores_displaces_them(tmp_path):
+    plain = configs(square(128), A100)[0].name
+    for target, origin in (V100, "default"), (A100, "adapted"):
+        line = log_line(1.0, 0, square(128, dtype="float16"), target, plain)
+        log = write_log(tmp_path / "a.log", line)
+        assert lookup(log, square(256, dtype="float16"), A100).first().origin == origin
+
+
+def test_tf32_finds_its_own_records_behind_nearer_shapes_of_float32(tmp_path):
+    near = [log_line(1.0, 0, square(n), A100) for n in range(200, 240)]
+    far = square(512, precision="tf32")
+    log = write_log(tmp_path / "a.log", *near, log_line(1.0, 0, far, A100))
+    assert lookup(log, square(256, precision="tf32"), A100).first().record.workload == far

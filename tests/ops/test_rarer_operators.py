@@ -67,7 +67,7 @@ def test_the_advice_names_the_same_workload_by_its_flags(draw, cli):
     for workload in drawn(draw, 6):
         arguments = shlex.split(tune_command(workload, Target("cuda -arch=sm_90")))[2:]
         status, out, *_ = cli("explain", *arguments)
-        assert status == 0 and f"workload    {workload.bare()}\n" in out
+        assert status == 0 and f"workload    {workload.without_epilogue()}\n" in out
 
 
 @pytest.mark.parametrize("target", ["llvm", GPU])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.ops.strided_attention import strided_attention
+from autotune.ops.scaled_attention import strided_attention
 from tests.support import GPU
 
 HEADS, QUERIES, KEYS, SIZE = 4, 9, 70, 8

@@ -33,7 +33,7 @@ def template(workload=DENSE, target=IMAGES):
 
 def log_of(path, target, **knobs):
     config = template(target=target).default | knobs
-    return write_log(path / "a.log", log_line(1e-6, config, DENSE.bare(), target, NAME))
+    return write_log(path / "a.log", log_line(1e-6, config, DENSE.without_epilogue(), target, NAME))
 
 
 @pytest.mark.parametrize("workload", TEXTURED)

@@ -21,7 +21,7 @@ except MachineError as error:
 def contenders(
     workload: Workload, arrays: list[Array], device: OpenCLDevice
 ) -> dict[str, Contender]:
-    is_plain = workload == workload.bare() and workload.output.dtype == "float32"
+    is_plain = workload == workload.without_epilogue() and workload.output.dtype == "float32"
     if not isinstance(workload, Product) or not is_plain:
         return {}
     data, weight, out = *map(device.to_device, arrays), device.empty(workload.output)

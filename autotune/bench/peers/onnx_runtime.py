@@ -147,7 +147,7 @@ def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
     ):
         return []
     if workload.accumulator == "int32" and (
-        workload != workload.bare() or not isinstance(workload, Dense)
+        workload != workload.without_epilogue() or not isinstance(workload, Dense)
     ):
         return []
     if isinstance(workload, Conv2d | Convolution):

@@ -39,7 +39,7 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
     out = out.to(place)
     calls: dict[str, Call] = {}
     if workload.accumulator == "int32":
-        if isinstance(workload, Product) and workload == workload.bare():
+        if isinstance(workload, Product) and workload == workload.without_epilogue():
             calls["PyTorch"] = lambda: torch._int_mm(tensors[0], tensors[1].T, out=out)
     elif isinstance(workload, Conv2d):
         calls["PyTorch"] = _conv2d(workload, torch.contiguous_format, *tensors)

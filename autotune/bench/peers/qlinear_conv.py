@@ -18,7 +18,9 @@ def model(workload: Workload, arrays: list[Array], *, spelled_out: bool = False)
     The model's input, "data", and its output are uint8, as the libraries' quick paths want.
     `spelled_out` gives the QDQ form, the only one that OpenVINO keeps in int8 after a transpose.
     """
-    if not isinstance(workload, Conv2d) or workload != replace(workload.bare(), epilogue=EPILOGUE):
+    if not isinstance(workload, Conv2d) or workload != replace(
+        workload.without_epilogue(), epilogue=EPILOGUE
+    ):
         return None
     is_last = workload.layout == "NHWC"
     constants = {

@@ -13,7 +13,7 @@ from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
 from autotune.graph.nodes.products import product
 from autotune.graph.view import View
-from autotune.ops.strided_attention import strided_attention
+from autotune.ops.scaled_attention import strided_attention
 
 
 @lowers("autotune.Attention")

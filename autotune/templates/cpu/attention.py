@@ -2,7 +2,7 @@
 and values are read in place. The keys go by in blocks, whose scores stay in the first-level cache.
 """
 
-from autotune.ops.strided_attention import StridedAttention
+from autotune.ops.scaled_attention import StridedAttention
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.core import Tile

@@ -3,7 +3,7 @@
 Vectors lie along a key. The queries of the heads that share their keys take them in one pass.
 """
 
-from autotune.ops.strided_attention import StridedAttention
+from autotune.ops.scaled_attention import StridedAttention
 from autotune.plan import Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.prelude import launch_tasks

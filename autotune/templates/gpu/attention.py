@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autotune.ops.strided_attention import StridedAttention
+from autotune.ops.scaled_attention import StridedAttention
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.templates.template import Template, ceil_div, require_at_most
@@ -79,7 +79,8 @@ class MmaAttention(BlockedAttention):
             and self.target.max_threads >= 32
             and max(s.size, s.value_size) <= 256
             # Rows are copied 16 bytes at a time.
-            and not any(n % 8 for rows in workload.rows[:3] for n in (*rows[1:], *s[4:]))
+            and workload.is_aligned
+            and s.size % 8 == s.value_size % 8 == 0
         )
 
     @property

@@ -7,11 +7,13 @@ from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution
 from autotune.ops.cost_volume import Correlation
 from autotune.ops.deformable import DeformableConv2d
+from autotune.ops.elementwise import Elementwise
+from autotune.ops.normalization import LayerNorm
+from autotune.ops.pooling import Pool
 from autotune.ops.products import Product
 from autotune.ops.reductions import Reduce, Softmax
-from autotune.ops.scaled_attention import Attention
+from autotune.ops.scaled_attention import Attention, StridedAttention
 from autotune.ops.separable import SeparableConv2d
-from autotune.ops.strided_attention import StridedAttention
 from autotune.ops.user_kernel import Custom
 from autotune.ops.workload import Workload
 from autotune.records.record import Opaque
@@ -33,6 +35,11 @@ def family(workload: Workload | Opaque) -> str:
             return f"reduce {[run.reduced for run in workload.runs[-1:]]}"
         case Product() | DeformableConv2d() | Correlation() | SeparableConv2d():
             return workload.op
+        case Pool() | LayerNorm():
+            return workload.op
+        case Elementwise():
+            gathers = any(each.axes[-1][1] not in (0, 1) for each in workload.operands)
+            return f"elementwise {gathers}"
         case Attention(computed_as=StridedAttention(sizes=s)) | StridedAttention(sizes=s):
             return f"attention {s.queries < _FEW_QUERIES}"
         case Custom(outline=outline) | Opaque(outline=outline) if outline:
@@ -69,6 +76,15 @@ def position(workload: Workload | Opaque) -> list[float]:
             sizes = [s.outer, s.length**2, s.inner]
         case Reduce():
             sizes = [workload.output.size, workload.length, 16**workload.finds_index]
+        case Pool(down=down, across=across):
+            batch, height, width, channels = workload.output.shape
+            sizes = [batch * height * width, channels, down.taps * across.taps]
+            sizes += [down.stride * across.stride]
+        case LayerNorm(data=(rows, length)):
+            sizes = [rows, length**2]
+        case Elementwise(operands=operands):
+            row = min(each.axes[-1][0] for each in operands)
+            sizes = [workload.output.size**2, row, len(operands), 1 + len(workload.steps)]
         case Custom(outline=outline) | Opaque(outline=outline) if outline:
             shapes = (each.shape for each in outline.arrays)
             sizes = [*chain(*shapes), *[1] * DIMENSIONS]
@@ -76,4 +92,6 @@ def position(workload: Workload | Opaque) -> list[float]:
         case _:
             return [0.0] * DIMENSIONS
     sizes.append(next(iter(workload.inputs.values())).itemsize ** 8)
+    if getattr(workload, "precision", None) == "tf32":
+        sizes.append(2**8)  # It is as far from float32 as float16 is.
     return [math.log2(size) for size in sizes] + [0.0] * (DIMENSIONS - len(sizes))
