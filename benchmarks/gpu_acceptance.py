@@ -36,11 +36,11 @@ from autotune.bench.peaks import measure_peaks
 from autotune.bench.results import Peaks, Result, group_means
 from autotune.bench.suite import Benchmark
 from autotune.bench.zoo import IMAGE, TOKENS, Network
-from autotune.cli.model_tuning import tune_model
 from autotune.cores import usable_cores
 from autotune.devices import nvrtc
 from autotune.dispatch import log_sources
 from autotune.errors import unknown
+from autotune.graph.tuning import tune_model
 from autotune.measure.local import LocalPool
 from autotune.measure.runner import turn_on
 from autotune.search.settings import Settings
@@ -324,7 +324,7 @@ lasting_pool = cache(LocalPool)  # Starting a worker is slow, so it serves many 
 
 def tune_network(network, target, info, log, limits):
     path = str(network.file())
-    shapes = [f"{name}={','.join(map(str, shape))}" for name, shape in network.shapes]
+    shapes = [dict(network.shapes)]
     with closing(LocalPool(target, info.id)) as pool:
         return outcome(tune_model(path, shapes, pool, log, None, time.monotonic(), limits)[0])
 

@@ -22,8 +22,8 @@ from autotune import Error, devices
 from autotune.bench import suite
 from autotune.cli.output import duration, show, tell
 from autotune.dispatch import Selection
+from autotune.graph.builtin import NETWORKS
 from autotune.measure.batch import Batch, Pool
-from autotune.ops.networks import NETWORKS
 from autotune.ops.workload import Workload
 from autotune.records import DeviceKey, Record, writing
 from autotune.records.ranking import best_of_each

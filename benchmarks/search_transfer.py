@@ -21,11 +21,11 @@ from pathlib import Path
 import autotune
 from autotune import paths
 from autotune.cli.output import duration, show, show_table, tell
+from autotune.graph.builtin import NETWORKS
 from autotune.measure.batch import Batch
 from autotune.measure.check import Case
 from autotune.measure.local import LocalPool
 from autotune.measure.timing import steadied
-from autotune.ops.networks import NETWORKS
 from autotune.ops.workload import Workload
 from autotune.records import ErrorNumber, Record
 from autotune.templates import templates_for
@@ -99,7 +99,7 @@ def main() -> int:
             clocks[clock] += clock() - started[clock]
         return records
 
-    layers = [each for each in dict.fromkeys(NETWORKS["resnet18"]()) if each.op == "conv2d"]
+    layers = [each for each in dict.fromkeys(NETWORKS["resnet18"]().layers) if each.op == "conv2d"]
     history = folder / "first.log"
     for layer in layers[:FIRST_LAYERS]:
         tune(layer, options.first_trials, history, [])

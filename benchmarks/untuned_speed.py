@@ -15,8 +15,8 @@ from autotune.bench.compare import contender
 from autotune.bench.suite import label
 from autotune.bench.timing import one_round
 from autotune.dispatch import build_from, log_sources
+from autotune.graph.builtin import convolution, product
 from autotune.measure.check import Case
-from autotune.ops.networks import convolution, product
 
 SHAPES = [
     convolution(96, 35, 96, 3),

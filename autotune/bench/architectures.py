@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from autotune.ops.networks import MOBILENET_V2_STAGES
+from autotune.graph.builtin import MOBILENET_V2_STAGES
 
 _CLASSES = 1000  # ImageNet's
 

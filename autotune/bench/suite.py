@@ -12,12 +12,12 @@ from autotune.bench import zoo
 from autotune.bench.operator_groups import OPERATOR_GROUPS
 from autotune.bench.zoo import Network
 from autotune.errors import Error, unknown
+from autotune.graph.builtin import NETWORKS, convolution, product
 from autotune.ops import catalogue, user_file
 from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution, Transposed
 from autotune.ops.cost_volume import Correlation
 from autotune.ops.deformable import DeformableConv2d
-from autotune.ops.networks import NETWORKS, convolution, product
 from autotune.ops.products import Product
 from autotune.ops.scaled_attention import Attention
 from autotune.ops.user_kernel import Custom
@@ -35,7 +35,7 @@ class Benchmark(NamedTuple):
 
 
 def _resnet18(batch: int = 1) -> list[Workload]:
-    layers = [layer for layer in NETWORKS["resnet18"]() if isinstance(layer, Conv2d)]
+    layers = [layer for layer in NETWORKS["resnet18"]().layers if isinstance(layer, Conv2d)]
     return [replace(layer, data=(batch, *layer.data[1:])) for layer in dict.fromkeys(layers)]
 
 
@@ -196,8 +196,10 @@ def _suite(suite: str, gpu: bool) -> list[Benchmark]:
         return [Benchmark(name, suite, network) for name, network in zoo.NETWORKS.items()]
     if suite == _GPU_ONLY and not gpu:
         raise Error(f"the suite {suite} needs a GPU; `autotune devices` lists what is here")
-    if make := (NETWORKS | OPERATOR_GROUPS | GROUPS).get(suite):  # resnet18 is its convolutions
+    if make := (OPERATOR_GROUPS | GROUPS).get(suite):  # The group resnet18 has only convolutions.
         return [Benchmark(label(workload), suite, workload) for workload in make()]
+    if suite in NETWORKS:
+        return [Benchmark(label(layer), suite, layer) for layer in NETWORKS[suite]().layers]
     if not re.search(r"[./\\]", suite) and not Path(suite).is_file():
         raise unknown("suite", suite, SUITES)
     return _from_file(Path(suite).expanduser())

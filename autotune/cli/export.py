@@ -9,10 +9,11 @@ import typer
 
 from autotune.cli import options
 from autotune.cli.app import app
-from autotune.cli.model import InputShapeOption, ModelOption, layers, one_shape_set
+from autotune.cli.model import InputShapeOption, ModelOption, one_shape_set, shape_sets
 from autotune.cli.output import AsJson, show, show_json, show_table, tell
 from autotune.dispatch import log_sources
 from autotune.errors import Error
+from autotune.graph.workloads import layers_of
 from autotune.ops import user_file
 from autotune.ops.workload import Workload
 
@@ -53,7 +54,8 @@ def export(
     elif custom is not None:
         workloads = user_file.load(custom)
     else:
-        workloads = layers(str(model), input_shape, placement(target, device).target)
+        sizes = shape_sets(input_shape)
+        workloads = layers_of(str(model), sizes, placement(target, device).target, tell)
     choice: dict[str, Any] = {"template": template, "require": require, "logs": logs}
     choice |= {"only_logs": only_logs}
     manifest = write_library(workloads, out, target, name=name, device=device, **choice)

@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from autotune import devices
-from autotune.cli.model import layers, shape_sets
+from autotune.cli.model import shape_sets
 from autotune.errors import Error
-from autotune.ops.networks import NETWORKS
+from autotune.graph.builtin import NETWORKS
+from autotune.graph.workloads import source_of
 from autotune.records import DeviceKey, Record
 from autotune.target import Target
 
@@ -66,16 +67,13 @@ def _of_model(model: str, input_shapes: list[str] | None) -> Filter:
         """Of the layers as the file has them, and of the steps that `compile` makes of them."""
         if not target.kind.attribute("dialect"):
             return keys(Target("cuda"))
-        if model in NETWORKS:
-            return {workload.key for workload in layers(model, input_shapes, target)}
-        from autotune.graph.layers import layers_in
-        from autotune.graph.lowering import lower
-        from autotune.graph.source import Source
+        sizes = shape_sets(input_shapes)
+        source = source_of(model, sizes)
+        from autotune.graph.lowering import layers_in, lower
 
-        found = set()
-        for shapes in shape_sets(input_shapes):
-            graph = Source(model).read(shapes)
-            found |= {workload.key for workload in layers_in(graph, on_left_out=lambda why: None)}
+        found = {layer.key for layer in NETWORKS[model]().layers} if model in NETWORKS else set()
+        for graph in map(source.read, sizes):
+            found |= {layer.key for layer in layers_in(graph, on_left_out=lambda why: None)}
             for call in lower(graph, target).calls:
                 found |= {call.workload.key, *call.workload.former_keys}
         return found

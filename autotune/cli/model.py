@@ -2,20 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from autotune.cli import options
-from autotune.cli.output import stderr, tell
+from autotune.cli.output import stderr
 from autotune.dispatch import Sources
 from autotune.errors import Error
-from autotune.ops.networks import NETWORKS
-from autotune.ops.workload import Workload
-from autotune.target import Target, TargetLike
-from autotune.templates import templates_for
+from autotune.target import TargetLike
 
 if TYPE_CHECKING:
     from autotune.graph.model import Model
@@ -64,40 +60,3 @@ def compiling_progress() -> Iterator[Any]:
     with Progress(*columns, console=stderr, transient=True) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-def layers(model: str, input_shapes: list[str] | None, target: Target) -> list[Workload]:
-    """A model's layers, as its file has them, that the target has templates for.
-
-    The others are named on stderr.
-    """
-    if model in NETWORKS:
-        if input_shapes:
-            raise Error(f"{model} has fixed shapes; --input-shape is for an ONNX file")
-        workloads = NETWORKS[model]()
-    else:
-        workloads = [w for shapes in shape_sets(input_shapes) for w in _in_file(model, shapes)]
-    refused: dict[Workload, Error] = {}
-    for workload in workloads:
-        try:
-            templates_for(workload, target)
-        except Error as error:
-            refused[workload] = error
-    if refused.keys() == set(workloads):
-        raise refused[workloads[0]]
-    for reason in refused.values():
-        tell(f"Left out: {reason}")
-    return [workload for workload in workloads if workload not in refused]
-
-
-def _in_file(model: str, shapes: Shapes) -> list[Workload]:
-    from autotune.graph.source import Source
-
-    if not Path(model).is_file():
-        raise Error(f"--model takes an ONNX file or one of {', '.join(NETWORKS)}, not {model!r}")
-    graph = Source(model).read(shapes)
-    from autotune.graph.layers import layers_in
-
-    if not (workloads := layers_in(graph, on_left_out=tell)):
-        raise Error(f"{model} has no Conv, Gemm, MatMul, Softmax or Reduce node that can be tuned")
-    return workloads

@@ -38,6 +38,10 @@ class TuningProgress:
         if stderr.is_terminal:
             self._bar.stop()
 
+    def compiled(self, done: int, total: int) -> None:
+        label = f"compiling kernels, {done}/{total}"
+        self._bar.update(self._task, description=label, completed=done, total=total, refresh=True)
+
     def __call__(self, tuning: TaskScheduler) -> None:
         if not self._has_begun:
             self._has_begun = True

@@ -12,10 +12,12 @@ import typer
 from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.comparison import ComparisonReport, compare_best
-from autotune.cli.model_tuning import tune_model
+from autotune.cli.model import shape_sets
+from autotune.cli.model_tuning import ModelReport
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.cli.progress import TuningProgress, speed
 from autotune.errors import Error
+from autotune.graph.tuning import tune_model
 from autotune.ops import user_file
 from autotune.ops.workload import Workload
 from autotune.records import Record
@@ -61,7 +63,13 @@ def tune(
         # A user's NumPy function may print, and stdout is for the result.
         with redirect_stdout(sys.stderr), closing(pool):
             if model is not None:
-                tuning, whole = tune_model(model, input_shape, pool, log, logs, started, chosen)
+                sizes = shape_sets(input_shape)
+                with TuningProgress() as progress:
+                    given = model, sizes, pool, log, logs, started, chosen
+                    tuning, measured = tune_model(
+                        *given, tell=tell, on_compiled=progress.compiled, on_record=progress
+                    )
+                whole = ModelReport(measured, sizes) if measured else None
             else:
                 workloads = [workload] if workload else user_file.load(str(custom))
                 with TuningProgress() as progress:
@@ -88,8 +96,8 @@ def tune(
             results = [
                 one | whole.described(key) for one, key in zip(results, tuning.tasks, strict=True)
             ]
-        sizes = {"model": whole and whole.to_json()} if model else {}
-        show_json({"results": results, **sizes, "log": str(tuning.settings.log)})
+        totals = {"model": whole and whole.to_json()} if model else {}
+        show_json({"results": results, **totals, "log": str(tuning.settings.log)})
     elif whole:
         whole.show()
     elif others:

@@ -1,5 +1,8 @@
 """From an ONNX graph to a network of fused calls."""
 
+from collections import Counter
+from collections.abc import Callable
+
 import onnx_ir as ir
 
 from autotune.errors import Error
@@ -7,7 +10,7 @@ from autotune.graph.budget import Budget
 from autotune.graph.builder import Builder
 from autotune.graph.network import Network
 from autotune.graph.node import Node, tensor_of
-from autotune.graph.nodes import LOWERINGS, lowered
+from autotune.graph.nodes import LAYERS, LOWERINGS, lowered
 from autotune.graph.passes.activations import recognise_activations
 from autotune.graph.passes.attention import recognise_attention
 from autotune.graph.passes.batch_norms import fold_batch_norms
@@ -20,7 +23,9 @@ from autotune.graph.passes.layer_norms import recognise_layer_norms
 from autotune.graph.passes.separable import fuse_separable
 from autotune.graph.reading import MissingWeights, constant
 from autotune.graph.view import View
+from autotune.ops.workload import Workload
 from autotune.target import Target
+from autotune.templates.template import MAX_ELEMENTS
 
 _FOLDED = ("Shape", "Size", "Range")  # wherever the sizes are known
 
@@ -45,6 +50,32 @@ def lower(graph: ir.Graph, target: Target, precision: str | None = None) -> Netw
         network.prune()
     choose_exact(network, target, precision)
     return network
+
+
+def layers_in(graph: ir.Graph, on_left_out: Callable[[str], None]) -> list[Workload]:
+    """Return the products and reductions, unfused and in ONNX's layout. No weight is needed.
+
+    `export` makes entry points of these, and `tune` takes them if a model does not compile.
+    """
+    fold_constants(graph, Budget.of(graph))
+    workloads, others = [], Counter[str]()
+    for given in graph:
+        if (node := Node(given)).kind not in LAYERS:
+            others[node.kind] += 1
+            continue
+        try:
+            if "fault" in given.meta:
+                raise Error(given.meta["fault"])
+            layer = LAYERS[node.kind](node)
+            if any(each.size > MAX_ELEMENTS for each in (*layer.inputs.values(), layer.output)):
+                raise Error(f"it has a tensor of more than {MAX_ELEMENTS:,} elements")
+            workloads.append(layer)
+        except Error as error:
+            on_left_out(f"Left out {node.kind} {node.name!r}: {error}")
+    if others:
+        counts = ", ".join(f"{count} {kind}" for kind, count in others.most_common())
+        on_left_out(f"Left out, having no kernel of their own: {counts}")
+    return workloads
 
 
 class _Lowering:

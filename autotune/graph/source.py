@@ -46,13 +46,13 @@ class Source:
             return []
         if self._was_read:
             return [self._model, *self.weight_stamps]
-        _require_onnx()
+        require_onnx()
         from autotune.graph.reading import external_files, parse
 
         return [self._model, *sorted(external_files(parse(self._model)))]
 
     def read(self, shapes: "Shapes") -> "ir.Graph":
-        _require_onnx()
+        require_onnx()
         from autotune.graph.reading import external_files, read
 
         graph = read(self._model, shapes)
@@ -86,7 +86,7 @@ def weights_stamp(file: Path) -> str:
     return f"{stamp([file])} {checksum}"
 
 
-def _require_onnx() -> None:
+def require_onnx() -> None:
     if not importlib.util.find_spec("onnx_ir"):
         raise Error("reading a model needs onnx: in the clone, pip install '.[onnx]'")
 

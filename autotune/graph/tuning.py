@@ -18,7 +18,7 @@ from typing import Any
 
 from autotune.dispatch import Selection
 from autotune.dispatch.sources import Logs
-from autotune.errors import Error
+from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
 from autotune.graph.checking import ModelCheck
 from autotune.graph.compiling import Compiler
 from autotune.graph.executor import Progress
@@ -26,8 +26,10 @@ from autotune.graph.finals import LineUp, Timings, is_faster, time_in_turns, usu
 from autotune.graph.network import Network
 from autotune.graph.schedule import make_schedule
 from autotune.graph.source import Source
+from autotune.graph.workloads import ShapeSets, layers_of, source_of
 from autotune.measure.batch import Pool
 from autotune.measure.check import disagreement
+from autotune.measure.local import LocalPool
 from autotune.measure.runner import turn_on
 from autotune.ops.epilogue import Fusable
 from autotune.ops.workload import Workload
@@ -64,6 +66,49 @@ class ModelTuning:
     search: TaskScheduler
     choices: dict[str, Choice]  # by key
     seconds: list[tuple[float, float]]  # of the whole model at each size: before and after
+
+
+def tune_model(
+    model: str,
+    sizes: ShapeSets,
+    pool: Pool,
+    log: PathLike | None,
+    logs: Logs,
+    started: float,
+    options: dict[str, Any],
+    *,
+    tell: Callable[[str], None] = lambda message: None,
+    on_compiled: Progress = lambda done, total: None,
+    on_record: Callable[[TaskScheduler], None] = lambda search: None,
+) -> tuple[TaskScheduler, ModelTuning | None]:
+    """Tune a file or a built-in network. The second result is None if it was not run whole."""
+    source = source_of(model, sizes)
+    graphs = [source.read(shapes) for shapes in sizes]
+    from autotune.graph.lowering import lower
+
+    try:
+        networks = [lower(graphs.pop(0), pool.target) for _ in sizes]  # This frees each graph.
+    except Error as error:
+        tell(f"Tuning its layers as the file has them, since the model does not compile: {error}")
+        workloads = layers_of(model, sizes, pool.target, tell)
+    else:
+        # A built-in network has no real weights, so its outputs could not be checked.
+        if source.is_file and isinstance(pool, LocalPool):
+            sized = list(zip(sizes, networks, strict=True))
+            try:
+                tuner = ModelTuner(source, sized, pool, log, logs, started, on_compiled, **options)
+            except (CompileError, DeviceError, InvalidConfig) as error:
+                tell(f"Tuning its layers alone, since the model cannot run here: {error}")
+            else:
+                tuning = tuner.tune(
+                    on_record, lambda: tell("Timing the best configs in the network")
+                )
+                return tuning.search, tuning
+        workloads = layers_to_search(networks, pool, options["template"])
+        options = options | {"with_epilogues": True}
+    if (options["time"] or 0) > 0:
+        options = options | {"time": max(options["time"] - (time.monotonic() - started), 1e-3)}
+    return tune_all(workloads, pool, log, logs, on_record, **options), None
 
 
 def layers_to_search(

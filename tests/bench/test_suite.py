@@ -5,7 +5,7 @@ import pytest
 
 from autotune import Error, ops
 from autotune.bench import suite
-from autotune.ops.networks import NETWORKS
+from autotune.graph.builtin import NETWORKS
 
 
 def test_groups_have_their_documented_sizes():
@@ -27,14 +27,14 @@ def test_groups_have_their_documented_sizes():
     [("resnet18", 21, 1.81, 11.7), ("resnet50", 54, 4.09, 25.5), ("mobilenet_v2", 53, 0.30, 3.5)],
 )
 def test_networks_have_their_known_sizes(name, layers, billion_multiply_adds, million_weights):
-    network = NETWORKS[name]()
+    network = NETWORKS[name]().layers
     assert len(network) == layers
     assert round(sum(layer.flops for layer in network) / 2e9, 2) == billion_multiply_adds
     assert round(sum(e.inputs["weight"].size for e in network) / 1e6, 1) == million_weights
 
 
 def test_bert_repeats_its_layers():
-    counts = Counter(NETWORKS["bert_base"]())
+    counts = Counter(NETWORKS["bert_base"]().layers)
     assert counts[ops.dense((128, 768), (768, 768))] == 48
     assert counts[ops.dense((128, 3072), (768, 3072))] == 12
     assert counts[ops.softmax((12, 128, 128))] == 12

@@ -12,7 +12,7 @@ import autotune
 from autotune import devices, ops, read_log
 from autotune.bench import history
 from autotune.cli import logs
-from autotune.ops.networks import NETWORKS
+from autotune.graph.builtin import NETWORKS
 from tests.bench import synthetic
 from tests.kernels import scale
 from tests.logs import log_line, write_log
@@ -28,7 +28,7 @@ def log(tmp_path):
         tmp_path / "a.log",
         log_line(1.0),
         log_line(2.0, target="cuda -model=rtx-4090"),
-        log_line(3.0, workload=NETWORKS["resnet18"]()[1]),
+        log_line(3.0, workload=NETWORKS["resnet18"]().layers[1]),
         log_line(4.0, workload=ops.softmax((4, 32)), target=here),
         log_line(5.0, workload=scale(), target=here),
         format_2(task="some_task.x86").replace("1e-05, 3e-05", "6.0"),

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune import ops, read_log
+from autotune import devices, ops, read_log
 from autotune.dispatch import Lookup, log_sources
 from autotune.graph import finals
+from autotune.graph.builtin import NETWORKS
+from autotune.graph.compiling import Compiler
 from autotune.graph.executor import Executor
+from autotune.graph.source import Source
 from autotune.measure.batch import Outcome
 from autotune.measure.check import Case
 from autotune.measure.runner import Runner
@@ -189,6 +192,31 @@ def test_a_layer_whose_activation_levels_off_passes_its_check():
     layer = ops.conv2d(*shapes, padding=1, layout="NHWC", activation="tanh")
     arrays = list(Case.of_layer(layer).inputs.values())
     assert support.fault(layer, "llvm", "conv2d_winograd.cpu", arrays=arrays) is None
+
+
+@pytest.mark.slow
+def test_a_built_in_name_tunes_what_compile_asks_for(cli, alone):
+    status, out, err = cli("tune", "--model=resnet18", "--target=llvm", "--trials=15", "--json")
+    assert status == 0, err
+    results = json.loads(out)["results"]
+    assert sum(each["count"] for each in results) == 24
+    source = Source(NETWORKS["resnet18"]().to_onnx())
+    schedule, _ = Compiler(source, *devices.require_device("llvm"), log_sources(None)).schedule({})
+    assert {step.origin for step in schedule.steps} == {"tuned"}
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("resnet18", {"conv2d": 20, "dense": 1}),
+        ("resnet50", {"conv2d": 20, "dense": 34}),
+        ("bert_base", {"dense": 74, "strided_attention": 12, "layer_norm": 25}),
+    ],
+)
+@pytest.mark.slow
+def test_a_built_in_network_lowers_to_all_its_layers(name, counts):
+    calls = networks.compiler(NETWORKS[name]().to_onnx()).network({}).calls
+    assert {op: sum(call.workload.op == op for call in calls) for op in counts} == counts
 
 
 @pytest.mark.parametrize("fault", ["node", "weights"])

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -10,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from autotune import Error, Target, ops
-from autotune.cli import model
+from autotune.graph.workloads import layers_of
 
 node = helper.make_node
 
@@ -34,9 +33,8 @@ def save(tmp_path):
 
 def found(path, shapes=None):
     notes = []
-    flags = [f"{name}={','.join(map(str, shape))}" for name, shape in (shapes or {}).items()]
-    with patch.object(model, "tell", notes.append):
-        return model.layers(path, flags, Target("cuda")), "\n".join(notes)
+    sizes = [{name: tuple(shape) for name, shape in (shapes or {}).items()}]
+    return layers_of(path, sizes, Target("cuda"), notes.append), "\n".join(notes)
 
 
 def zeros(*shape):

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 import autotune
 from autotune.graph.checking import ModelCheck
-from autotune.graph.layers import layers_in
+from autotune.graph.lowering import layers_in
 from autotune.graph.source import Source
 from autotune.measure.check import mismatch
 from tests.graph.networks import ANY_CPU, ANY_GPU, compiler, model, saved

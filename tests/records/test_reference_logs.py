@@ -5,7 +5,7 @@ import pytest
 from autotune import Target, paths, read_log
 from autotune.bench import suite
 from autotune.dispatch import Lookup, Selection, log_sources
-from autotune.ops.networks import NETWORKS
+from autotune.graph.builtin import NETWORKS
 from autotune.records.log import log_files
 from autotune.templates import templates_for
 from tests.support import fault

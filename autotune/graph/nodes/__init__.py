@@ -11,6 +11,7 @@ from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.view import View
+from autotune.ops.workload import Workload
 from autotune.tensor import Shape
 
 Lowering = Callable[..., View | list[View]]
@@ -18,6 +19,8 @@ Lowering = Callable[..., View | list[View]]
 LOWERINGS: dict[str, Lowering] = {}
 # For the kinds whose shape ONNX's inference gets wrong. None leaves it to that.
 SHAPES: dict[str, Callable[[Node], Shape | None]] = {}
+# For the kinds that can be exported alone, the workload with the file's own shapes and layout.
+LAYERS: dict[str, Callable[[Node], Workload]] = {}
 
 
 def lowers(*kinds: str) -> Callable[[Any], Any]:
@@ -28,6 +31,11 @@ def lowers(*kinds: str) -> Callable[[Any], Any]:
 def shapes(*kinds: str) -> Callable[[Any], Any]:
     """The function takes the node, and returns the shape of its results."""
     return _registering(SHAPES, kinds)
+
+
+def describes(*kinds: str) -> Callable[[Any], Any]:
+    """The function takes the node, and returns its entry of `LAYERS`."""
+    return _registering(LAYERS, kinds)
 
 
 def _registering(table: dict[str, Any], kinds: Sequence[str]) -> Callable[[Any], Any]:

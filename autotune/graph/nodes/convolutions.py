@@ -1,15 +1,126 @@
-"""Three-dimensional and transposed convolutions."""
+"""Convolutions: ordinary, deformable and transposed."""
 
 from autotune import ops
 from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
-from autotune.graph.nodes import lowers, shapes
+from autotune.graph.nodes import describes, lowers, shapes
+from autotune.graph.nodes.windows import window_steps
 from autotune.graph.view import View
+from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution
+from autotune.ops.deformable import DeformableConv2d
 from autotune.tensor import Shape
 
+CHANNELS_LAST = (0, 2, 3, 1)
 _TRANSPOSED = {1: ops.conv1d_transpose, 2: ops.conv2d_transpose, 3: ops.conv3d_transpose}
+
+
+def convolution(node: Node, layout: str = "NCHW", *, bias: bool = False) -> Conv2d:
+    """A signal is an image of one row."""
+    (data, dtype), (weight, _) = node.tensor(0), node.tensor(1)
+    if (rank := len(data) - 2) not in (1, 2):
+        raise Error(f"it is {rank}-dimensional; kernels exist for 1 to 3 dimensions")
+    strides, dilations, before, after = window_steps(node, weight[2:])
+    one, zero = ([1], [0]) if rank == 1 else ([], [])
+    data, weight = (*data[:2], *one, *data[2:]), (*weight[:2], *one, *weight[2:])
+    if layout == "NHWC":
+        data, weight = (data[0], *data[2:], data[1]), (*weight[2:], weight[1], weight[0])
+    return ops.conv2d(
+        data,
+        weight,
+        stride=one + strides,
+        padding=zero + before + zero + after,
+        dilation=one + dilations,
+        groups=node.attribute("group", 1),
+        layout=layout,
+        bias=bias,
+        dtype="int8" if node.kind == "ConvInteger" else dtype,
+    )
+
+
+def convolution_3d(
+    node: Node, *, is_channels_last: bool = False, bias: bool = False
+) -> Convolution:
+    (data, dtype), (weight, _) = node.tensor(0), node.tensor(1)
+    strides, dilations, before, after = window_steps(node, weight[2:])
+    if is_channels_last:
+        data, weight = (data[0], *data[2:], data[1]), (*weight[2:], weight[1], weight[0])
+    return ops.conv3d(
+        data,
+        weight,
+        stride=strides,
+        padding=before + after,
+        dilation=dilations,
+        groups=node.attribute("group", 1),
+        layout="NDHWC" if is_channels_last else None,
+        bias=bias,
+        dtype=dtype,
+    )
+
+
+def deformable(node: Node, *, bias: bool = False) -> DeformableConv2d:
+    (data, dtype), (weight, _), (offset, _) = map(node.tensor, range(3))
+    if len(data) != 4:
+        raise Error(f"it is {len(data) - 2}-dimensional; the kernels are for 2 dimensions")
+    strides, dilations, before, after = window_steps(node, weight[2:])
+    conv = ops.deformable_conv2d(
+        *(data, offset, weight),
+        mask=node.input(4) is not None,
+        stride=strides,
+        padding=before + after,
+        dilation=dilations,
+        groups=node.attribute("group", 1),
+        bias=bias,
+        dtype=dtype,
+    )
+    if conv.offset_groups != (groups := node.attribute("offset_group", 1)):
+        raise Error(f"its offsets {offset} are not those of offset_group={groups}")
+    if conv.mask and node.tensor(4) != conv.inputs["mask"]:
+        raise Error(f"its mask needs the shape {conv.inputs['mask'].shape}")
+    return conv
+
+
+@lowers("DeformConv")
+def _deform_conv(b: Builder, node: Node, x: View, weight: View, offset: View, *rest: View) -> View:
+    bias, mask = (*rest, None, None)[:2]
+    result = b.call(deformable(node), x, offset, weight, *filter(None, [mask]))
+    return b.apply("add", result, b.reshape(bias, (bias.size, 1, 1))) if bias else result
+
+
+@lowers("Conv")
+def _conv(b: Builder, node: Node, x: View, weight: View, bias: View | None = None) -> View:
+    # A GPU has Winograd and AutoTVM's records only for NCHW, and tensor cores only for NHWC.
+    is_last = b.target.is_cpu or x.dtype == "float16"
+    if x.rank == 5:
+        return convolved(b, convolution_3d(node, is_channels_last=is_last), x, weight, bias)
+    conv = convolution(node, "NHWC" if is_last else "NCHW")
+    x, weight = (
+        b.reshape(v, (*v.shape[:2], *[1] * (4 - v.rank), *v.shape[2:])) for v in (x, weight)
+    )
+    s = conv.sizes
+    if conv.layout == "NCHW":
+        result = b.call(conv, x, weight)
+    elif (*weight.shape[2:], *conv.stride, conv.groups) == (1,) * 5 and not any(conv.padding):
+        product = ops.dense((x.size // s.channels, s.channels), weight.shape[:2], dtype=x.dtype)
+        result = b.call(product, x.permuted(CHANNELS_LAST), weight)
+        result = b.reshape(result, conv.output.shape).unpermuted(CHANNELS_LAST)
+    else:
+        result = b.call(conv, x.permuted(CHANNELS_LAST), weight.permuted((2, 3, 1, 0)))
+        result = result.unpermuted(CHANNELS_LAST)
+    if bias:
+        result = b.apply("add", result, b.reshape(bias, (s.filters, 1, 1)))
+    return b.reshape(result, node.result().shape)
+
+
+@describes("Conv", "ConvInteger", "ConvTranspose", "DeformConv")
+def _layer(node: Node) -> Conv2d | Convolution | DeformableConv2d:
+    if node.kind == "ConvInteger":
+        return convolution(node)
+    if node.kind == "DeformConv":
+        return deformable(node, bias=node.input(3) is not None)
+    read = convolution_3d if len(node.tensor(0).shape) == 5 else convolution
+    return (read if node.kind == "Conv" else transposed)(node, bias=node.input(2) is not None)
 
 
 def transposed(node: Node, *, is_channels_last: bool = False, bias: bool = False) -> Convolution:

@@ -4,22 +4,15 @@ import math
 
 from autotune import ops
 from autotune.graph.builder import Builder
-from autotune.graph.node import Node
-from autotune.graph.nodes import lowers
+from autotune.graph.node import Node, tensor_of
+from autotune.graph.nodes import describes, lowers
 from autotune.graph.view import View, broadcast
+from autotune.ops.products import Product
 
 
-@lowers("MatMul")
-def _matmul(b: Builder, node: Node, left: View, right: View) -> View:
-    left = left.expanded((1, *left.shape)) if left.rank == 1 else left
-    right = right.expanded((1, *right.shape)) if right.rank == 1 else right.transposed()
-    return b.reshape(product(b, left, right), node.result().shape)
-
-
-@lowers("Gemm")
+@lowers("MatMul", "Gemm")
 def _gemm(b: Builder, node: Node, left: View, right: View, addend: View | None = None) -> View:
-    left = left.transposed() if node.attribute("transA") and left.rank > 1 else left
-    result = _matmul(b, node, left, right.transposed() if node.attribute("transB") else right)
+    result = b.reshape(product(b, *_factors(node, left, right)), node.result().shape)
     alpha, beta = node.attribute("alpha", 1), node.attribute("beta", 1)
     result = result if alpha == 1 else b.apply("mul", result, alpha)
     if addend and beta:
@@ -27,16 +20,39 @@ def _gemm(b: Builder, node: Node, left: View, right: View, addend: View | None =
     return result
 
 
+@describes("MatMul", "Gemm", "MatMulInteger")
+def _layer(node: Node) -> Product:
+    data, weight = _factors(node, View.of("", node.tensor(0)), View.of("", node.tensor(1)))
+    addend, n = tensor_of(node.input(2)), weight.shape[-2]
+    is_row = node.kind == "Gemm" and addend is not None and addend.shape in ((n,), (1, n))
+    is_unscaled = node.attribute("alpha", 1) == node.attribute("beta", 1) == 1
+    dtype = "int8" if node.kind == "MatMulInteger" else data.dtype
+    return _workload(data, weight, dtype, bias=is_row and is_unscaled)
+
+
+def _factors(node: Node, left: View, right: View) -> tuple[View, View]:
+    """Return the operands as (..., M, K) and (..., N, K)."""
+    left = left.transposed() if node.attribute("transA") and left.rank > 1 else left
+    right = right if node.attribute("transB") or right.rank == 1 else right.transposed()
+    left, right = (v.expanded((1, *v.shape)) if v.rank == 1 else v for v in (left, right))
+    return left, right
+
+
+def _workload(data: View, weight: View, dtype: str, *, bias: bool = False) -> Product:
+    if math.prod(weight.shape[:-2]) == 1:
+        rows = math.prod(data.shape[:-1])
+        return ops.dense((rows, data.shape[-1]), weight.shape[-2:], bias=bias, dtype=dtype)
+    count = math.prod(broadcast(data.shape[:-2], weight.shape[:-2]))
+    return ops.batch_matmul((count, *data.shape[-2:]), (count, *weight.shape[-2:]), dtype=dtype)
+
+
 def product(b: Builder, data: View, weight: View) -> View:
-    """Of (..., M, K) and (..., N, K)."""
-    (m, k), n = data.shape[-2:], weight.shape[-2]
-    if weight.size == n * k:  # the rows are independent, so they are taken as they lie
+    """Multiply (..., M, K) by (..., N, K)."""
+    (m, k), n, workload = data.shape[-2:], weight.shape[-2], _workload(data, weight, data.dtype)
+    if workload.op == "dense":  # The rows are independent, so they are taken as they lie.
         order = [*(axis for axis in data.order if axis != data.rank - 1), data.rank - 1]
         laid = data.permuted(order)
-        result = b.call(ops.dense((data.size // k, k), (n, k), dtype=data.dtype), laid, weight)
-        return b.reshape(result, (*laid.shape[:-1], n)).unpermuted(order)
+        return b.reshape(b.call(workload, laid, weight), (*laid.shape[:-1], n)).unpermuted(order)
     batch = broadcast(data.shape[:-2], weight.shape[:-2])
-    count = math.prod(batch)
-    workload = ops.batch_matmul((count, m, k), (count, n, k), dtype=data.dtype)
     result = b.call(workload, data.expanded((*batch, m, k)), weight.expanded((*batch, n, k)))
     return b.reshape(result, (*batch, m, n))

@@ -18,11 +18,12 @@ from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
+from autotune.graph.nodes.convolutions import CHANNELS_LAST
 from autotune.graph.nodes.elementwise import cast
 from autotune.graph.nodes.movement import padded
 from autotune.graph.nodes.products import product
 from autotune.graph.nodes.reductions import reduced
-from autotune.graph.nodes.windows import CHANNELS_LAST, window_steps
+from autotune.graph.nodes.windows import window_steps
 from autotune.graph.view import View
 from autotune.ops.elementwise import Elementwise
 

@@ -9,10 +9,11 @@ from autotune import ops
 from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
-from autotune.graph.nodes import lowers
+from autotune.graph.nodes import describes, lowers
 from autotune.graph.nodes.elementwise import cast
 from autotune.graph.view import View
 from autotune.ops.normalization import layer_norm
+from autotune.ops.workload import Workload
 
 REDUCERS = {f"Reduce{name.title()}": name for name in ("sum", "mean", "prod", "max", "min")}
 _PAIRWISE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
@@ -20,13 +21,13 @@ _PAIRWISE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 @lowers(*REDUCERS)
 def _reduce(b: Builder, node: Node, x: View, *_: View) -> View:
-    return b.reshape(reduced(b, x, REDUCERS[node.kind], _axes(node, x)), node.result().shape)
+    return b.reshape(reduced(b, x, REDUCERS[node.kind], _axes(node)), node.result().shape)
 
 
 @lowers("ReduceL1", "ReduceL2", "ReduceSumSquare")
 def _norm(b: Builder, node: Node, x: View, *_: View) -> View:
     terms = b.apply("abs", x) if node.kind == "ReduceL1" else _squares(b, x)
-    total = reduced(b, terms, "sum", _axes(node, x))
+    total = reduced(b, terms, "sum", _axes(node))
     total = b.apply("sqrt", cast(b, total, "float32")) if node.kind == "ReduceL2" else total
     return b.reshape(cast(b, total, x.dtype), node.result().shape)
 
@@ -49,8 +50,8 @@ def _squares(b: Builder, x: View) -> View:
     return b.apply("mul", wide, wide)
 
 
-def _axes(node: Node, x: View) -> Sequence[int]:
-    every = () if node.attribute("noop_with_empty_axes") else range(x.rank)
+def _axes(node: Node) -> Sequence[int]:
+    every = () if node.attribute("noop_with_empty_axes") else range(len(node.tensor(0).shape))
     return sorted(set(map(node.axis, node.numbers(1, "axes")))) or every
 
 
@@ -128,6 +129,20 @@ def _softmax(b: Builder, node: Node, x: View) -> View:
         return b.call(ops.softmax(sizes, axis=1, log=node.kind != "Softmax", dtype=x.dtype), data)
 
     return b.reshape(b.along(b.reshape(x, shape), axis, softmax), x.shape)
+
+
+@describes("Softmax", "LogSoftmax", "ArgMax", "ArgMin", *REDUCERS)
+def _layer(node: Node) -> Workload:
+    shape, dtype = node.tensor(0)
+    if node.kind.endswith("Softmax"):
+        shape, axis = softmax_axis(node)
+        return ops.softmax(shape, axis=axis, log=node.kind != "Softmax", dtype=dtype)
+    if node.attribute("select_last_index"):
+        raise Error("it picks the last of equal values, and the kernels pick the first")
+    if not (axes := _axes(node) if node.kind in REDUCERS else [node.attribute("axis", 0)]):
+        raise Error("it reduces no axis")
+    op, keepdims = REDUCERS.get(node.kind, node.kind.lower()), bool(node.attribute("keepdims", 1))
+    return ops.reduce(shape, op=op, axis=list(axes), keepdims=keepdims, dtype=dtype)
 
 
 def softmax_axis(node: Node) -> tuple[tuple[int, ...], int]:

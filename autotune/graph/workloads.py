@@ -1,0 +1,56 @@
+"""The workloads of a model that a command names: an ONNX file or a built-in network."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from autotune.errors import Error
+from autotune.graph.builtin import NETWORKS
+from autotune.graph.source import Source, require_onnx
+from autotune.ops.workload import Workload
+from autotune.target import Target
+from autotune.templates import templates_for
+from autotune.tensor import Shape
+
+ShapeSets = Sequence[Mapping[str, Shape]]  # the inputs' shapes, at each size that is asked for
+
+
+def source_of(model: str, sizes: ShapeSets) -> Source:
+    _check_name(model, sizes)
+    if model not in NETWORKS:
+        return Source(model)
+    require_onnx()
+    return Source(NETWORKS[model]().to_onnx())
+
+
+def layers_of(
+    model: str, sizes: ShapeSets, target: Target, tell: Callable[[str], None]
+) -> list[Workload]:
+    """Return the unfused layers that the target has templates for, and `tell` of the others."""
+    _check_name(model, sizes)
+    if model in NETWORKS:
+        workloads = NETWORKS[model]().layers
+    else:
+        graphs = [Source(model).read(shapes) for shapes in sizes]
+        from autotune.graph.lowering import layers_in
+
+        workloads = [layer for graph in graphs for layer in layers_in(graph, tell)]
+    if not workloads:
+        raise Error(f"{model} has no Conv, Gemm, MatMul, Softmax or Reduce node that can be tuned")
+    refused: dict[Workload, Error] = {}
+    for workload in workloads:
+        try:
+            templates_for(workload, target)
+        except Error as error:
+            refused[workload] = error
+    if refused.keys() == set(workloads):
+        raise refused[workloads[0]]
+    for reason in refused.values():
+        tell(f"Left out: {reason}")
+    return [workload for workload in workloads if workload not in refused]
+
+
+def _check_name(model: str, sizes: ShapeSets) -> None:
+    if model in NETWORKS and any(sizes):
+        raise Error(f"{model} has fixed shapes; --input-shape is for an ONNX file")
+    if model not in NETWORKS and not Path(model).expanduser().is_file():
+        raise Error(f"--model takes an ONNX file or one of {', '.join(NETWORKS)}, not {model!r}")
