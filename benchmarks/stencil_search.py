@@ -24,10 +24,10 @@ from typing import Any
 import numpy as np
 
 from autotune import devices, tune
+from autotune.catalogue import user_file
 from autotune.cli.output import show, show_table
 from autotune.devices import pocl
-from autotune.ops import user_file
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
 from autotune.search.search_space import Candidate, TemplateSearchSpace
 from autotune.search.task_scheduler import DEFAULT_TRIALS
 from autotune.search.tuner import BATCH, Tuner

@@ -3,9 +3,8 @@
 from contextlib import suppress
 from random import Random
 
-from autotune import Error, Target, ops
+from autotune import Error, Target, catalogue, ops
 from autotune.ops import (
-    catalogue,
     elementwise,
     movement,
     normalization,

@@ -20,7 +20,7 @@ from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Dense
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
 from autotune.target import TargetLike
 from autotune.templates import templates_for
 from autotune.tensor import Array

@@ -12,7 +12,7 @@ from autotune.bench.timing import Contender
 from autotune.dispatch import Kernel
 from autotune.measure.check import Case, mismatch
 from autotune.measure.timing import restoring
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
 from autotune.tensor import Array
 
 

@@ -7,20 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autotune import ops
+from autotune import catalogue, ops
 from autotune.bench import zoo
 from autotune.bench.operator_groups import OPERATOR_GROUPS
 from autotune.bench.zoo import Network
+from autotune.catalogue import user_file
 from autotune.errors import Error, unknown
 from autotune.graph.builtin import NETWORKS, convolution, product
-from autotune.ops import catalogue, user_file
 from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution, Transposed
 from autotune.ops.cost_volume import Correlation
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Product
 from autotune.ops.scaled_attention import Attention
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 
 MAX_FILE_BYTES = 1 << 20

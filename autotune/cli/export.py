@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from autotune.catalogue import user_file
 from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption, ModelOption, one_shape_set, shape_sets
@@ -14,7 +15,6 @@ from autotune.cli.output import AsJson, show, show_json, show_table, tell
 from autotune.dispatch import log_sources
 from autotune.errors import Error
 from autotune.graph.workloads import layers_of
-from autotune.ops import user_file
 from autotune.ops.workload import Workload
 
 OutOption = Annotated[Path | None, typer.Option(help="The folder to write.")]

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from autotune import catalogue
+from autotune.catalogue import user_file
 from autotune.cli.output import tell
 from autotune.errors import Error
-from autotune.ops import catalogue, user_file
 from autotune.ops.functions import ACTIVATIONS
 from autotune.ops.workload import Workload
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from autotune.catalogue import user_file
 from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.comparison import ComparisonReport, compare_best
@@ -18,7 +19,6 @@ from autotune.cli.output import AsJson, duration, show, show_json, show_table, t
 from autotune.cli.progress import TuningProgress, speed
 from autotune.errors import Error
 from autotune.graph.tuning import tune_model
-from autotune.ops import user_file
 from autotune.ops.workload import Workload
 from autotune.records import Record
 from autotune.search.task import Task

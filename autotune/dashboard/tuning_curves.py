@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from autotune import catalogue
 from autotune.dashboard.charts import Axis, Place, dots, path
 from autotune.dashboard.series import Series
 from autotune.errors import Error
-from autotune.ops import catalogue
 from autotune.records import DeviceKey, Record
 from autotune.records.ranking import grouped
 from autotune.target import Target

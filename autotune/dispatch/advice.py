@@ -4,9 +4,8 @@ import logging
 import shlex
 from collections.abc import Mapping, Sequence
 
-from autotune import devices
-from autotune.ops import catalogue
-from autotune.ops.user_kernel import Custom
+from autotune import catalogue, devices
+from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 from autotune.target import Target, syntax
 from autotune.target.target import as_written

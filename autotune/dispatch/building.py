@@ -13,7 +13,7 @@ from autotune.dispatch.lookup import Lookup, Selection
 from autotune.dispatch.sources import Logs, Sources, log_sources
 from autotune.dispatch.user_kernel import UserKernel
 from autotune.errors import CompileError, Error, InvalidConfig, TooManyThreads, unknown
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 from autotune.target import Target, TargetLike
 from autotune.target.target import as_written

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from autotune import catalogue
 from autotune.dispatch import Lookup, Selection, log_sources
 from autotune.dispatch.advice import tune_command
 from autotune.dispatch.building import acceptable
@@ -12,8 +13,7 @@ from autotune.dispatch.sources import Logs
 from autotune.errors import Error
 from autotune.export.project import Project, numbered, placement
 from autotune.export.wide import wide_program
-from autotune.ops import catalogue
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 from autotune.paths import PathLike
 from autotune.plan import Launch, Program

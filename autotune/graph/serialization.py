@@ -6,9 +6,9 @@ from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from typing import Any
 
+from autotune import catalogue
 from autotune.graph.schedule import Schedule, Step
 from autotune.graph.view import View
-from autotune.ops import catalogue
 from autotune.ops.workload import Workload
 from autotune.plan import Conv, Gemm, Launch, LibraryCall, Program
 from autotune.tensor import Tensor, Texture

@@ -13,7 +13,7 @@ from autotune.ops.deformable import deformable_conv2d
 from autotune.ops.products import batch_matmul, dense
 from autotune.ops.reductions import reduce, softmax
 from autotune.ops.scaled_attention import attention
-from autotune.ops.user_arguments import custom
+from autotune.ops.user.arguments import custom
 
 __all__ = [
     "attention",

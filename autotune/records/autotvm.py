@@ -4,9 +4,8 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from autotune import ops
+from autotune import catalogue, ops
 from autotune.errors import Error
-from autotune.ops import catalogue
 from autotune.ops.arguments import integers
 from autotune.ops.convolution import Conv2d
 from autotune.ops.workload import Workload

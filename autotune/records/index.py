@@ -148,7 +148,9 @@ def _cache_key(path: Path) -> str:
 @cache
 def _code_stamp() -> str:
     """The code that parses a record decides what its row holds."""
-    folders = [Path(__file__).parents[1] / name for name in ("ops", "records", "target")]
+    folders = [
+        Path(__file__).parents[1] / name for name in ("catalogue", "ops", "records", "target")
+    ]
     return disk_cache.stamp(sorted(file for each in folders for file in each.rglob("*.py")))
 
 

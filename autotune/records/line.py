@@ -5,10 +5,10 @@ import math
 from functools import lru_cache
 from typing import Any
 
+from autotune import catalogue
 from autotune.devices.device import DeviceInfo
 from autotune.errors import Error
-from autotune.ops import catalogue
-from autotune.ops.outline import Outline
+from autotune.ops.user.outline import Outline
 from autotune.ops.workload import Workload
 from autotune.records import autotvm
 from autotune.records.record import ErrorNumber, Opaque, Record

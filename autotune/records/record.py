@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from autotune.ops.outline import Outline
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
+from autotune.ops.user.outline import Outline
 from autotune.ops.workload import Workload
 from autotune.space import Config
 from autotune.target import Target

@@ -14,7 +14,7 @@ from autotune.ops.products import Product
 from autotune.ops.reductions import Reduce, Softmax
 from autotune.ops.scaled_attention import Attention, StridedAttention
 from autotune.ops.separable import SeparableConv2d
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 from autotune.records.record import Opaque
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from autotune.errors import InvalidConfig
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
 from autotune.search.features import (
     DISTANCE_FROM_PREFERRED,
     Features,

@@ -5,8 +5,8 @@ from typing import Any
 
 from autotune.errors import Error, InvalidConfig, unknown
 from autotune.ops.arguments import integer, integers
-from autotune.ops.user_arguments import identifier, tensors
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.arguments import identifier, tensors
+from autotune.ops.user.kernel import Custom
 from autotune.plan import OPTIONS_MARK, Dim3, Launch, Plan, Program
 from autotune.space import Config, Space
 from autotune.templates.render import render

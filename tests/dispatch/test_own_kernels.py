@@ -11,10 +11,10 @@ import pytest
 
 import autotune
 from autotune import Error, devices, ops, read_log
+from autotune.catalogue import user_file
 from autotune.export import export
 from autotune.measure.check import Case
 from autotune.measure.session import Session
-from autotune.ops import user_file
 from autotune.templates import templates_for
 from tests import cuda_standin
 from tests.export import projects

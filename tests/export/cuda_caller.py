@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune import devices
+from autotune import catalogue, devices
 from autotune.devices import nvrtc
 from autotune.measure.check import mismatch
-from autotune.ops import catalogue
 from tests import cuda_standin
 from tests.cuda_standin import driver
 from tests.export.networks import manifest_of

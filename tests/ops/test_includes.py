@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from autotune import Error
-from autotune.ops.includes import Includer
+from autotune.ops.user.includes import Includer
 from tests.kernels import scale
 from tests.support import require
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from autotune import Error, Target, ops
-from autotune.ops import catalogue
+from autotune import Error, Target, catalogue, ops
 from autotune.templates import templates_for
 from tests.kernels import scale
 

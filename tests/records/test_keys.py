@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from autotune import Target, disk_cache, ops, read_log
+from autotune import Target, catalogue, disk_cache, ops, read_log
 from autotune.dispatch import Lookup, log_sources
-from autotune.ops import catalogue
 from autotune.ops.elementwise import elementwise
 from autotune.ops.normalization import layer_norm
 from autotune.ops.pooling import pool

@@ -5,12 +5,12 @@ import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 
 from autotune.errors import Error, unknown
-from autotune.ops.outline import Outline
+from autotune.ops.user.outline import Outline
 from autotune.ops.workload import Workload, random_array, usual_tolerance
 from autotune.space import Config
 from autotune.tensor import Array, Tensor, as_scalar, is_float
@@ -141,12 +141,6 @@ class Custom(Workload):
             **({"headers": _digest(json.dumps(self.headers))} if self.headers else {}),
             **({"options": list(self.options)} if self.options else {}),
         }
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        """Lambdas cannot be pickled, so another process reads the user's file again."""
-        from autotune.ops.user_file import load_one
-
-        return (load_one, (self.loaded_from,)) if self.loaded_from else super().__reduce_ex__(2)
 
     def __repr__(self) -> str:
         return str(self.outline)

@@ -1,14 +1,16 @@
 """The workloads that a user's Python file defines, named as FILE.py:NAME."""
 
+import copyreg
 import re
 import runpy
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from autotune.errors import Error, unknown
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 
 
@@ -43,3 +45,13 @@ def load_one(flag: str) -> Workload:
     if others:
         raise Error(f"{flag} holds {1 + len(others)} workloads; name one, as in '{flag}[0]'")
     return first
+
+
+def _reduced(workload: Custom) -> Any:
+    """Lambdas cannot be pickled, so another process reads the user's file again."""
+    if workload.loaded_from:
+        return load_one, (workload.loaded_from,)
+    return workload.__reduce_ex__(2)
+
+
+copyreg.pickle(Custom, _reduced)

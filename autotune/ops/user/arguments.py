@@ -14,8 +14,8 @@ import numpy as np
 
 from autotune.errors import Error, unknown
 from autotune.ops import arguments
-from autotune.ops.includes import Includer, line_directive, read_source
-from autotune.ops.user_kernel import Custom
+from autotune.ops.user.includes import Includer, line_directive, read_source
+from autotune.ops.user.kernel import Custom
 from autotune.paths import PathLike
 from autotune.space import Config
 from autotune.tensor import Tensor
