@@ -1,4 +1,4 @@
-"""The built-in operators by name, for what arrives as data: flags, logs and suite files."""
+"""This module lists the built-in operators by name, and makes workloads from their JSON."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -70,7 +70,7 @@ OPERATORS = {
         dict.fromkeys(["query", "key", "value"], (1, 12, 128, 64)),
     ),
 }
-# Those that a compiled network needs besides. Logs name them, but they are not public.
+# A compiled network also needs these. Logs name them, but they are not public.
 _INTERNAL: list[Callable[..., Workload]] = [
     elementwise.elementwise,
     movement.concat,
@@ -89,13 +89,13 @@ def operator(name: object) -> Operator:
 
 
 def from_json(described: Mapping[str, Any]) -> Workload:
-    """The inverse of `Workload.to_json`; arguments that have a default may be left out."""
+    """This is the inverse of `Workload.to_json`. Arguments that have a default may be left out."""
     given = dict(described)
     name = given.pop("operator", None)
     make = _maker(name)
     parameters = inspect.signature(make).parameters
-    for extra in sorted(given.keys() - parameters.keys()):
-        raise unknown(f"{name} argument", extra, parameters)
+    if extra := given.keys() - parameters.keys():
+        raise unknown(f"{name} argument", min(extra), parameters)
     for parameter in parameters.values():
         if parameter.default is parameter.empty and parameter.name not in given:
             raise Error(f"{name} needs the shape of {parameter.name}")
@@ -110,7 +110,7 @@ def _maker(name: object) -> Callable[..., Workload]:
 
 
 def given_arguments(workload: Workload) -> dict[str, Any]:
-    """The arguments that make a workload, without those that are as by default."""
+    """Return the arguments that make a workload, without those that are at their defaults."""
     described = workload.to_json()
     parameters = inspect.signature(operator(described.pop("operator")).make).parameters
     for name in {"stride", "padding", "output_padding", "dilation"} & described.keys():

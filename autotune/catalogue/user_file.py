@@ -1,4 +1,4 @@
-"""The workloads that a user's Python file defines, named as FILE.py:NAME."""
+"""This module loads the workloads that a user's Python file defines, given FILE.py:NAME."""
 
 import copyreg
 import re

@@ -84,7 +84,7 @@ def acceptable(
         if require and selection.origin not in _ACCEPTED[require]:
             wanted = "tuned" if require == "tuned" else "tuned or reference"
             raise Error(f"{workload} has no {wanted} record for {target.model}; run: {cure()}")
-        if selection.origin in ("adapted", "default") and (wrong := lookup.refutation(selection)):
+        if selection.origin in ("adapted", "default") and (wrong := lookup.wrong_answer(selection)):
             cause = f"{wrong.place} records a wrong answer from {workload} ({wrong.message})"
             failure = failure or Error(f"{cause}; correct it and tune again with retune")
         else:

@@ -1,4 +1,4 @@
-"""Which config to use for a workload: tuned, else reference, else adapted, else default."""
+"""A lookup chooses a workload's config: tuned, else reference, else adapted, else default."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Selection:
 
     @property
     def is_stale(self) -> bool:
-        """Whether the template has changed since the record was measured."""
+        """A selection is stale if its template has changed since the record was measured."""
         if not self.record or not self.record.digest or self.origin == "adapted":
             return False
         # The hash is of the workload that was timed, which may differ from ours outside the key.
@@ -49,7 +49,7 @@ class Selection:
 
 
 class Lookup:
-    """The valid selections for a workload, best first. It notes what it passes over, and why."""
+    """A lookup yields a workload's valid selections, best first, and notes what it passes over."""
 
     def __init__(
         self,
@@ -83,8 +83,8 @@ class Lookup:
             return selection
         raise InvalidConfig(self.passed_over[-1])
 
-    def refutation(self, selection: Selection) -> Record | None:
-        """The record of a wrong answer that this very program gave on this device."""
+    def wrong_answer(self, selection: Selection) -> Record | None:
+        """Return the record of a wrong answer that this program gave on this device, if any."""
         for file in dict.fromkeys(file for source in self._sources for file in source.files):
             for record in LogIndex(file).failures(self._workload.key):
                 is_here = record.device_key.could_be(self._here)
@@ -117,7 +117,7 @@ class Lookup:
                 yield selection
 
     def _usable_neighbours(self, count: int) -> list[tuple[float, Record]]:
-        """With each record, how far its workload and device are from ours."""
+        """Return the nearest records, each with the distance of its workload and device."""
         candidates = []
         nearest = nearest_workloads(self._sources, self._workload, self._here.is_cpu, count)
         for distance, index, key in nearest:

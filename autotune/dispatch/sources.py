@@ -1,4 +1,4 @@
-"""The logs that a lookup reads."""
+"""This module lists the logs that a lookup reads."""
 
 import os
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ Logs = PathLike | Iterable[PathLike] | None
 
 
 class Source(NamedTuple):
-    """Logs whose records compete by time. An earlier source wins over a later one."""
+    """The records of one source compete by time. An earlier source wins over a later one."""
 
     origin: str
     files: list[Path]
@@ -26,7 +26,7 @@ Sources = list[Source]
 
 
 def log_sources(logs: Logs = None, *, store: bool = True, only_logs: bool = False) -> Sources:
-    """The named logs and, unless `only_logs`, those that this machine adds."""
+    """Return the named logs and, unless `only_logs` is set, those that this machine adds."""
     if only_logs:
         if not (named := log_files(logs)):
             raise Error("only the named logs are to be read, but none is named; give logs")
@@ -43,7 +43,7 @@ def log_sources(logs: Logs = None, *, store: bool = True, only_logs: bool = Fals
 def nearest_workloads(
     sources: Sources, workload: Workload, is_cpu: bool, count: int
 ) -> list[tuple[float, LogIndex, str]]:
-    """The nearest workloads in any of the logs, this one included: distance, log and key."""
+    """Return the distance, log and key of the nearest workloads, which may include this one."""
     files = dict.fromkeys(file for source in sources for file in source.files)
     found = [
         (distance, index, key)

@@ -1,4 +1,4 @@
-"""The operators. Each function describes a workload: what to compute, not how."""
+"""Each operator is a function that describes a workload: what to compute, not how."""
 
 from autotune.ops.convolution import conv2d
 from autotune.ops.convolution_nd import (

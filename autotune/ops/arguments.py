@@ -1,4 +1,4 @@
-"""Checks that turn what a caller passed into the normal form that a workload holds."""
+"""These checks turn what a caller passed into the normal form that a workload holds."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -14,7 +14,7 @@ MOVABLE = (*FLOATS, "int64", "int32", "int8", "uint8", "bool")  # by copies and 
 
 
 def integers(name: str, given: Any, minimum: int | None = None) -> tuple[int, ...]:
-    """One whole number or several, as a tuple."""
+    """Return one whole number or several as a tuple."""
     values = tuple(given) if isinstance(given, Iterable) else (given,)
     if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in values):
         raise Error(f"{name} takes whole numbers, not {_brief(given)}")
@@ -31,7 +31,7 @@ def integer(name: str, given: Any, minimum: int | None = None) -> int:
 
 
 def shape(name: str, given: Any, axes: str | None = None) -> Shape:
-    """A shape, with one size for each of the comma-separated `axes` if those are named."""
+    """Return a shape, which must have a size for each of the comma-separated `axes`, if given."""
     sizes = integers(f"the shape of {name}", given, minimum=1)
     if axes and len(sizes) != len(axes.split(",")):
         raise Error(f"{name} needs the shape ({axes}), not {sizes}")

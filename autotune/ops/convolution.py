@@ -1,4 +1,4 @@
-"""Two-dimensional convolution."""
+"""This module describes two-dimensional convolution."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ PRECISIONS = ("exact", "tf32")
 
 
 class ConvSizes(NamedTuple):
-    """A convolution's extents, whatever its layout."""
+    """These are a convolution's extents, whatever its layout."""
 
     batch: int
     channels: int
@@ -67,7 +67,7 @@ class Conv2d(Fusable):
 
     @property
     def group_channels(self) -> int:
-        """The input channels that one filter reads."""
+        """One filter reads this many input channels."""
         return self.weight[1 if self.layout == "NCHW" else 2]
 
     @property
@@ -139,7 +139,7 @@ def conv2d(
     dtype: str = "float32",
     precision: str | None = None,
 ) -> Conv2d:
-    """A convolution of `data` (N, C, H, W) with `weight` (F, C/groups, KH, KW).
+    """Convolve `data` (N, C, H, W) with `weight` (F, C/groups, KH, KW).
 
     With layout "NHWC" they are (N, H, W, C) and (KH, KW, C/groups, F).
     `padding` is n, (h, w) or (top, left, bottom, right). The sums of int8 are int32.

@@ -1,4 +1,4 @@
-"""Convolutions of one and three dimensions, and transposed ones of one to three."""
+"""This module describes 1D and 3D convolutions, and transposed ones of one to three dimensions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ class Convolution(Fusable):
     precision: str | None = None
 
     def spelled(self, name: str) -> tuple[int, ...]:
-        """Such a tuple in full."""
+        """Return the field `name` in full, with a number for each axis or each side."""
         values: tuple[int, ...] = getattr(self, name)
         return values * (len(self.axes) * (2 if name == "padding" else 1) // len(values))
 
@@ -159,7 +159,7 @@ class Forward(Convolution):
         dtype: str = "float32",
         precision: str | None = None,
     ) -> Self:
-        """A convolution of `data` (N, C, *image) with `weight` (F, C/groups, *taps).
+        """Convolve `data` (N, C, *image) with `weight` (F, C/groups, *taps).
 
         With layout "NWC" or "NDHWC" they are (N, *image, C) and (*taps, C/groups, F).
         `padding` is n, a number for each axis, or those before each axis and then those after.
@@ -190,7 +190,7 @@ class Transposed(Convolution):
         dtype: str = "float32",
         precision: str | None = None,
     ) -> Self:
-        """A transposed convolution of `data` (N, C, *image) with `weight` (C, F/groups, *taps).
+        """This is transposed: `data` is (N, C, *image), and `weight` is (C, F/groups, *taps).
 
         With layout "NWC", "NHWC" or "NDHWC" the data is (N, *image, C); the weight stays as it is.
         `padding` is cut off the result, and `output_padding` is added at its far edges.

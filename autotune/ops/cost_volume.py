@@ -1,4 +1,4 @@
-"""FlowNet's correlation: how alike two images are at each pixel, for a square of displacements."""
+"""FlowNet's correlation compares two images at each pixel, for a square of displacements."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,17 +27,17 @@ class Correlation(Fusable):
 
     @property
     def shifts(self) -> int:
-        """The displacements along one axis."""
+        """There are this many displacements along one axis."""
         return self.max_displacement // self.stride2 * 2 + 1
 
     @property
     def first_shift(self) -> int:
-        """Where in the padded `other` the first output's window starts, at its first shift."""
+        """At its first shift, the first output's window starts here in the padded `other`."""
         return self.max_displacement % self.stride2
 
     @property
     def terms(self) -> int:
-        """Behind one output, which is their mean."""
+        """One output is the mean of this many terms."""
         return self.data[1] * self.kernel_size**2
 
     @property
@@ -86,7 +86,7 @@ def correlation(
     epilogue: ChainLike = (),
     dtype: str = "float32",
 ) -> Correlation:
-    """Of two images of the shape `data` (N, C, H, W). The result has a channel for each shift.
+    """Correlate two images of shape `data` (N, C, H, W). The result has a channel for each shift.
 
     Windows lie `stride1` apart, and their shifts `stride2`. Each output is the mean of the
     products in two windows, or without `multiply` of their absolute differences.

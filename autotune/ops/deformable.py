@@ -1,4 +1,4 @@
-"""Deformable convolution: each tap samples the image where a tensor of offsets has moved it."""
+"""In a deformable convolution, each tap samples the image where an offset has moved it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ class DeformableConv2d(Fusable):
 
     @property
     def flops(self) -> int:
-        """Those of the product alone."""
+        """Only the GEMM is counted, and not the sampling."""
         return self.geometry.flops
 
     def main_reference(self, *arrays: Array) -> Array:
@@ -85,7 +85,7 @@ class DeformableConv2d(Fusable):
 
 
 def _sampled(images: Array, y: Array, x: Array) -> Array:
-    """Bilinearly, with zeros around the image. A place that is NaN gives NaN."""
+    """Sample bilinearly, with zeros around the image. A position that is NaN gives NaN."""
     *outer, height, width = images.shape
     padded = np.pad(images, [(0, 0)] * 3 + [(1, 2)] * 2).reshape(*outer, -1)
     is_outside = (y <= -1) | (y >= height) | (x <= -1) | (x >= width)
@@ -114,7 +114,7 @@ def deformable_conv2d(
     epilogue: ChainLike = (),
     dtype: str = "float32",
 ) -> DeformableConv2d:
-    """As torchvision's, of `data` (N, C, H, W) with `weight` (F, C/groups, KH, KW).
+    """Convolve `data` (N, C, H, W) with `weight` (F, C/groups, KH, KW), as torchvision does.
 
     `offset` is (N, G × KH × KW × 2, OH, OW): down and across, for each tap of each of G groups of
     channels. With `mask`, an array (N, G × KH × KW, OH, OW) follows the weight and scales the taps.

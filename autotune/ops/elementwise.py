@@ -1,4 +1,4 @@
-"""Elementwise steps over strided operands. With no steps, that is a strided copy."""
+"""An elementwise workload applies steps to strided operands. With no steps, it is a copy."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _CANONICAL_LITERAL = 0.75  # A compiler would simplify arithmetic with 0, 1 or a
 
 
 class Operand(NamedTuple):
-    """Where in a flat buffer the element for each output lies."""
+    """An operand says where in a flat buffer the element for each output lies."""
 
     dtype: str
     size: int  # of the buffer
@@ -30,12 +30,12 @@ class Operand(NamedTuple):
 
     @staticmethod
     def whole(tensor: Tensor) -> "Operand":
-        """Each element in turn."""
+        """Return the operand that reads each element of a tensor in turn."""
         return Operand(tensor.dtype, tensor.size, 0, merged_axes([tensor.size], [1]))
 
     @property
     def reach(self) -> tuple[int, int]:
-        """The lowest and the highest position that it reads, relative to `offset`."""
+        """Return the lowest and the highest position that it reads, relative to `offset`."""
         spans = [(length - 1) * stride for length, stride in self.axes]
         return sum(min(n, 0) for n in spans), sum(max(n, 0) for n in spans)
 
@@ -56,7 +56,7 @@ class Operand(NamedTuple):
 
 
 def merged_axes(shape: Sequence[int], strides: Sequence[int]) -> tuple[tuple[int, int], ...]:
-    """The fewest axes that visit the same elements in the same order."""
+    """Return the fewest axes that visit the same elements in the same order."""
     axes: list[tuple[int, int]] = []
     for length, stride in zip(shape, strides, strict=True):
         if axes and axes[-1][1] == length * stride:

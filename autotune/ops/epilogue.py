@@ -1,4 +1,4 @@
-"""Workloads with an epilogue: elementwise steps between the main sum and the store."""
+"""An epilogue is a chain of elementwise steps between a workload's main sum and its store."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -40,22 +40,25 @@ class Fusable(Workload):
     @property
     @abstractmethod
     def main_inputs(self) -> dict[str, Tensor]:
-        """Those that are not the epilogue's."""
+        """These inputs do not belong to the epilogue."""
 
     @abstractmethod
     def main_reference(self, *arrays: Array) -> Array:
-        """The right answer before the epilogue, from the main inputs in float64."""
+        """Compute the right answer before the epilogue, from the main inputs in float64."""
 
     @property
     def channel_axis(self) -> int:
-        """The output's axis that a bias runs along, counted from the last."""
+        """A bias runs along this axis of the output, counted from the last."""
         return -1
 
     @property
     def steps(self) -> list[Step]:
-        """The whole epilogue, of the sum "x" and the `operands`."""
-        links: list[tuple[Any, ...]] = [("add", PER_CHANNEL)] * self.bias + [*self.epilogue]
-        links += [(self.activation,)] * (self.activation is not None)
+        """Return the whole epilogue as steps, which read the sum "x" and the `operands`."""
+        links: list[tuple[Any, ...]] = list(self.epilogue)
+        if self.bias:
+            links.insert(0, ("add", PER_CHANNEL))
+        if self.activation:
+            links.append((self.activation,))
         names, steps = iter(self.operands), list[Step]()
         dtype = self.accumulator
 
@@ -82,7 +85,7 @@ class Fusable(Workload):
 
     @property
     def operands(self) -> dict[str, str]:
-        """The epilogue's tensors in order, each being PER_TENSOR, PER_CHANNEL or PER_ELEMENT."""
+        """Map each of the epilogue's tensors, in order, to its kind, such as PER_CHANNEL."""
         kinds = [each for _, *given in self.epilogue for each in given if isinstance(each, str)]
         named = {f"operand{number}": kind for number, kind in enumerate(kinds, start=1)}
         return {"bias": PER_CHANNEL} | named if self.bias else named
@@ -119,7 +122,7 @@ class Fusable(Workload):
 def checked(
     bias: Any = False, activation: Any = None, epilogue: Any = (), dtype: str = "float32"
 ) -> dict[str, Any]:
-    """The fields of `Fusable`, from what a caller passed."""
+    """Check what a caller passed, and return it as the fields of `Fusable`."""
     if activation is not None:
         arguments.one_of("activation", activation, ACTIVATIONS)
     if not isinstance(epilogue, list | tuple) or len(epilogue) > MOST_STEPS:
@@ -132,7 +135,7 @@ def checked(
 
 
 def is_number(value: Any) -> bool:
-    """Whether a kernel's source can hold it as a float."""
+    """Return whether a kernel's source can hold the value as a float."""
     return isinstance(value, Real) and abs(float(value)) <= _LARGEST
 
 

@@ -1,4 +1,4 @@
-"""The elementwise functions, a row each, and the steps that chain them.
+"""Each elementwise function is a row of a table, and steps chain the functions.
 
 Epilogues and elementwise workloads are both made of these steps.
 """
@@ -67,7 +67,7 @@ ACTIVATIONS = {
     ),
 }
 
-# From floats to floats, so an epilogue can have them.
+# These map floats to floats, so an epilogue can have them.
 ARITHMETIC = ACTIVATIONS | {
     "add": Function(operator.add, "x + y"),
     "sub": Function(operator.sub, "x - y"),
@@ -86,7 +86,7 @@ ARITHMETIC = ACTIVATIONS | {
     "cos": Function(np.cos, "cos(x)"),
 }
 
-# What only the epilogue of an int8 product can have besides.
+# Only the epilogue of an int8 GEMM can also have these.
 RESCALING = {
     "sub_product": Function(lambda x, y, z: x - y * z, "x - y * z"),
     "cast": Function(lambda x: x, "x"),
@@ -128,7 +128,7 @@ def arity(function: str) -> int:
 
 
 def evaluate(steps: Sequence[Step], tensors: Mapping[str, Array], first: str = "x") -> Array:
-    """The last step's result, or with no steps the tensor `first`. Floats are in float64."""
+    """Return the last step's result, or with no steps the tensor `first`. Floats are in float64."""
     values = {name: _widened(array) for name, array in tensors.items()}
     result = values[first]
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""A convolution of any rank, direction and layout, seen as one of three dimensions."""
+"""A geometry describes a convolution of any rank, direction and layout in three dimensions."""
 
 import math
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Dimension(NamedTuple):
     before: int = 0
 
     def joined(self, tap: int, is_transposed: bool) -> tuple[slice, slice]:
-        """The inputs and the outputs that a tap joins."""
+        """Return the slices of the inputs and of the outputs that a tap joins."""
         dense, sparse = (
             (self.inputs, self.outputs) if is_transposed else (self.outputs, self.inputs)
         )
@@ -32,7 +32,7 @@ class Dimension(NamedTuple):
 
 
 class Strides(NamedTuple):
-    """The strides of an image, in elements. Its pixels are numbered in row-major order."""
+    """These are an image's strides, in elements. Its pixels are numbered in row-major order."""
 
     image: int
     channel: int
@@ -93,7 +93,7 @@ class Geometry(NamedTuple):
         return WeightStrides(channels * filters * taps, channels * taps, taps, 1)
 
     def pointwise(self, pixels: int, channels: int, filters: int) -> "Geometry":
-        """A plain product, of the same batch, groups and layout."""
+        """Return the geometry of a plain GEMM with the same batch, groups and layout."""
         dimensions = Dimension(), Dimension(), Dimension(pixels, pixels)
         sizes = self.batch, self.groups, channels, filters
         return Geometry(*sizes, dimensions, self.is_channels_last)
@@ -104,7 +104,7 @@ class Geometry(NamedTuple):
         return self.batch, *sizes
 
     def convolved(self, data: Array, weight: Array) -> Array:
-        """By NumPy. The result is flat."""
+        """Compute the convolution with NumPy. The result is flat."""
         inputs, outputs, *_ = zip(*self.dimensions, strict=True)
         image = np.moveaxis(data, -1, 1) if self.is_channels_last else data
         image = image.reshape(self.batch, self.groups, self.channels, *inputs)
@@ -118,7 +118,7 @@ class Geometry(NamedTuple):
         return (out.transpose(0, 3, 4, 5, 1, 2) if self.is_channels_last else out).ravel()
 
     def _matrices(self, weight: Array) -> Array:
-        """As (tap, group, filter, channel)."""
+        """Return the weight with the axes (tap, group, filter, channel)."""
         shape, (*others, tap) = (self.groups, self.filters, self.channels), self.weight_strides
         strides = np.multiply((tap, *others), weight.itemsize)
         return np.lib.stride_tricks.as_strided(weight.ravel(), (self.taps, *shape), strides).copy()

@@ -1,4 +1,4 @@
-"""The copies that strides cannot describe: by a table of indices, and from several tensors."""
+"""Strides cannot describe these copies: one by a table of indices, and one from several tensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ FAULT = "fault"
 
 @dataclass(frozen=True, repr=False)
 class Take(Workload):
-    """Slices of `data` (outer, length, inner) by index. One that is out of range gives zeros.
+    """This gathers slices of `data` (outer, length, inner). An index out of range gives zeros.
 
     With several `taps`, each result is a weighted sum of so many slices, which interpolates.
     A `checked` one also reports such an index, by writing `length` into its temporary `FAULT`.
@@ -61,7 +61,7 @@ class Take(Workload):
 
 @dataclass(frozen=True, repr=False)
 class Concat(Workload):
-    """Matrices of so many `rows`, side by side."""
+    """This puts matrices with the same number of `rows` side by side."""
 
     op = "concat"
 

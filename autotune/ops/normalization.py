@@ -1,4 +1,4 @@
-"""Layer normalisation. Its scale and its bias are an epilogue."""
+"""This module describes layer normalisation, whose scale and bias are an epilogue."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from autotune.tensor import Array, Shape, Tensor
 
 @dataclass(frozen=True, repr=False)
 class LayerNorm(Fusable):
-    """Gives each row a mean of 0 and a variance of 1."""
+    """This gives each row a mean of 0 and a variance of 1."""
 
     op = "layer_norm"
 

@@ -1,4 +1,4 @@
-"""The maximum or the mean of each window of an NHWC image."""
+"""Pooling takes the maximum or the mean of each window of an NHWC image."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from autotune.tensor import Array, Shape, Tensor
 
 
 class Window(NamedTuple):
-    """Along one axis."""
+    """This describes the windows along one axis."""
 
     outputs: int
     taps: int
@@ -25,7 +25,7 @@ class Window(NamedTuple):
     counted_after: int = 0
 
     def places(self) -> Array:
-        """Of each tap of each output."""
+        """Return the input position of each tap of each output."""
         starts = np.arange(self.outputs) * self.stride - self.before
         return np.add.outer(starts, np.arange(self.taps) * self.dilation)
 

@@ -1,4 +1,4 @@
-"""Matrix products. The second operand is stored transposed, as a linear layer keeps it."""
+"""These GEMMs store their second operand transposed, as a linear layer keeps its weight."""
 
 import math
 from collections.abc import Sequence
@@ -80,7 +80,7 @@ def dense(
     dtype: str = "float32",
     precision: str | None = None,
 ) -> Dense:
-    """`data` (M, K) times the transpose of `weight` (N, K). The sums of int8 are int32."""
+    """Multiply `data` (M, K) by the transpose of `weight` (N, K). The sums of int8 are int32."""
     return Dense(
         arguments.shape("data", data, "M, K"),
         arguments.shape("weight", weight, "N, K"),
@@ -98,7 +98,7 @@ def batch_matmul(
     dtype: str = "float32",
     precision: str | None = None,
 ) -> BatchMatmul:
-    """Each matrix of `data` (B, M, K) times the transpose of its own in `weight` (B, N, K)."""
+    """Multiply each matrix of `data` (B, M, K) by its own in `weight` (B, N, K), transposed."""
     return BatchMatmul(
         arguments.shape("data", data, "B, M, K"),
         arguments.shape("weight", weight, "B, N, K"),

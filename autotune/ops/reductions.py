@@ -1,4 +1,4 @@
-"""Operators that combine the values along axes: softmax and reduce."""
+"""Softmax and reduce combine the values along axes."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ REDUCERS = ("sum", "mean", "prod", "max", "min", "argmax", "argmin")
 
 
 class AxisSizes(NamedTuple):
-    """An array seen as three axes, the middle one being combined."""
+    """An array is seen as three axes, of which the middle one is combined."""
 
     outer: int
     length: int
@@ -24,7 +24,7 @@ class AxisSizes(NamedTuple):
 
 
 class AxisRun(NamedTuple):
-    """Neighbouring axes that are all reduced or all kept, merged into one."""
+    """A run merges neighbouring axes that are all reduced or all kept."""
 
     length: int
     stride: int
@@ -83,12 +83,12 @@ class Reduce(Workload):
 
     @property
     def length(self) -> int:
-        """How many values go into one result."""
+        """This many values go into one result."""
         return math.prod(self.data[axis] for axis in self.axes)
 
     @property
     def runs(self) -> list[AxisRun]:
-        """The data's axes, outermost first, simplified so that kept and reduced alternate."""
+        """Return the data's axes, outermost first, merged so that kept and reduced alternate."""
         runs: list[AxisRun] = []
         for axis, length in enumerate(self.data):
             if length > 1:
@@ -136,7 +136,7 @@ class Reduce(Workload):
         return result.reshape(self.output.shape)
 
     def make_inputs(self, random: np.random.Generator) -> list[Array]:
-        """Random values whose result neither cancels to nothing nor overflows."""
+        """Return random values whose result neither cancels to nothing nor overflows."""
         [data] = super().make_inputs(random)
         if self.dtype == "int32":
             return [data | 1 if self.reducer == "prod" else data]
@@ -149,7 +149,7 @@ class Reduce(Workload):
 def softmax(
     data: Sequence[int], *, axis: int = -1, log: bool = False, dtype: str = "float32"
 ) -> Softmax:
-    """Softmax along one axis, or with `log` its logarithm."""
+    """Take the softmax along one axis, or with `log` its logarithm."""
     shape = arguments.shape("data", data)
     position = arguments.axis(arguments.integer("axis", axis), shape)
     return Softmax(shape, position - len(shape), arguments.flag("log", log), arguments.dtype(dtype))
@@ -163,7 +163,7 @@ def reduce(
     keepdims: bool = False,
     dtype: str = "float32",
 ) -> Reduce:
-    """The sum, mean, prod, max, min, argmax or argmin over some axes, by default all.
+    """Take the sum, mean, prod, max, min, argmax or argmin over some axes, by default all.
 
     An index counts through the reduced axes in row-major order, and is int64.
     """

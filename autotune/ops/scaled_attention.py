@@ -31,7 +31,7 @@ class AttentionSizes(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Where in a flat buffer the rows of an operand start. Each row is contiguous."""
+    """These strides locate an operand's rows in a flat buffer. Each row is contiguous."""
 
     buffer_size: int
     offset: int
@@ -61,7 +61,7 @@ class StridedAttention(Fusable):
 
     @property
     def is_aligned(self) -> bool:
-        """Whether every row of the query, the key and the value starts at a multiple of 8."""
+        """Return whether each row of the query, key and value starts at a multiple of 8."""
         return not any(n % 8 for rows in self.rows[:3] for n in rows[1:])
 
     def canonical(self) -> Fusable:
@@ -107,7 +107,7 @@ class StridedAttention(Fusable):
 
     @property
     def windows(self) -> list[Operand]:
-        """Each input as (batch, groups, heads of a group, rows, columns)."""
+        """Return each input as (batch, groups, heads of a group, rows, columns)."""
         s, windows = self.sizes, []
         shapes = (s.queries, s.size), (s.keys, s.size), (s.keys, s.value_size), (s.queries, s.keys)
         for name, rows, shape in zip(self.main_inputs, self.rows, shapes, strict=False):
@@ -136,7 +136,9 @@ class StridedAttention(Fusable):
         return result if self.heads_first else result.transpose(0, 2, 1, 3)
 
     def __repr__(self) -> str:
-        s, kind = self.sizes, ", masked" * (len(self.rows) == 4) + ", causal" * self.causal
+        s, kind = self.sizes, ", masked" if len(self.rows) == 4 else ""
+        if self.causal:
+            kind += ", causal"
         return f"attention({s.batch}×{s.heads} heads of {s.size}; {s.queries}×{s.keys}{kind})"
 
 
@@ -241,7 +243,7 @@ def attention(
     epilogue: ChainLike = (),
     dtype: str = "float32",
 ) -> Attention:
-    """Of `query` (B, H, L, E), `key` (B, G, S, E) and `value` (B, G, S, V), where G divides H.
+    """Attend with `query` (B, H, L, E), `key` (B, G, S, E) and `value` (B, G, S, V); G divides H.
 
     `mask` is the shape of an array that is added to the scores (B, H, L, S); -inf hides a key.
     With `causal`, query i sees the keys up to i. `scale` is 1/sqrt(E) unless it is given.
@@ -277,5 +279,5 @@ def attention(
 def _rows(shape: Shape) -> Rows:
     """An axis of length 1 is broadcast."""
     shape = (1, 1, 1, *shape)[-4:]
-    strides = (math.prod(shape[axis + 1 :]) * (shape[axis] > 1) for axis in range(3))
+    strides = (math.prod(shape[axis + 1 :]) if shape[axis] > 1 else 0 for axis in range(3))
     return Rows(math.prod(shape), 0, *strides)

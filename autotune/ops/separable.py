@@ -1,4 +1,4 @@
-"""A depthwise convolution and the 1×1 one after it, with no tensor between them in memory."""
+"""A separable convolution fuses a depthwise one with the 1×1 one after it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from autotune.tensor import Array, Shape, Tensor
 
 @dataclass(frozen=True, repr=False)
 class SeparableConv2d(Fusable):
-    """In NHWC and float32. The depthwise half has a bias, and then the links of `between`."""
+    """It is NHWC and float32. The depthwise half has a bias, and then the links of `between`."""
 
     op = "separable_conv2d"
 

@@ -1,4 +1,4 @@
-"""What every workload knows about itself."""
+"""A workload says what to compute, and knows its tensors, its cost and its right answer."""
 
 import json
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from autotune.tensor import Array, Tensor
 
 @dataclass(frozen=True, repr=False)
 class Workload(ABC):
-    """An operator with its shapes and attributes. The fields are its function's arguments."""
+    """A workload is an operator with its shapes and attributes, which are its fields."""
 
     op: ClassVar[str]
     # The fields that `to_json` gives even at their defaults. Benchmark series are named after
@@ -24,7 +24,7 @@ class Workload(ABC):
     @property
     @abstractmethod
     def inputs(self) -> dict[str, Tensor]:
-        """The arrays of a call, in order."""
+        """A call takes these arrays, in this order."""
 
     @property
     @abstractmethod
@@ -37,21 +37,21 @@ class Workload(ABC):
 
     @property
     def scalars(self) -> Collection[str]:
-        """The inputs that are passed by value."""
+        """These inputs are passed by value."""
         return ()
 
     @property
     @abstractmethod
     def flops(self) -> int:
-        """Operations by the textbook method, a multiply-add counting as two."""
+        """Count the operations of the textbook method. A multiply-add counts as two."""
 
     @abstractmethod
     def reference(self, *arrays: Array) -> Array:
-        """The right answer by NumPy, floats in float64."""
+        """Compute the right answer with NumPy, with floats in float64."""
 
     @property
     def bytes(self) -> int:
-        """The least memory traffic: each input read once and the output written once."""
+        """This is the least memory traffic: each input is read once, and each output written."""
         return sum(each.nbytes for each in (*self.inputs.values(), *self.outputs.values()))
 
     @property
@@ -60,8 +60,8 @@ class Workload(ABC):
 
     @property
     def tolerance(self) -> float:
-        """The largest error allowed, as a share of the reference's largest magnitude."""
-        return usual_tolerance(self.output)
+        """This is the largest error allowed, as a share of the reference's largest magnitude."""
+        return default_tolerance(self.output)
 
     @property
     def tolerances(self) -> dict[str, float]:
@@ -69,7 +69,7 @@ class Workload(ABC):
 
     @property
     def accumulator(self) -> str:
-        """The dtype in which it adds up products."""
+        """The workload adds up its products in this dtype."""
         return "float32"
 
     def make_inputs(self, random: np.random.Generator) -> list[Array]:
@@ -77,7 +77,7 @@ class Workload(ABC):
 
     @property
     def computed_as(self) -> "Workload":
-        """What templates see: itself, or another workload that does the same to the same bytes."""
+        """Templates see this workload: itself, or another that does the same to the same bytes."""
         return self
 
     def without_epilogue(self) -> Self:
@@ -105,7 +105,7 @@ class Workload(ABC):
 
     @property
     def former_keys(self) -> list[str]:
-        """Those under which an earlier release logged it."""
+        """Records under these keys also serve the workload, since an earlier release used them."""
         return []
 
     def _described(self, even_if_default: Collection[str]) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class Workload(ABC):
         vars(self).update({each.name: state.get(each.name, each.default) for each in fields(self)})
 
     def __repr__(self) -> str:
-        """The Python expression that makes this workload."""
+        """Return the Python expression that makes this workload."""
         arguments = [
             repr(value)
             if field.default is MISSING
@@ -132,7 +132,7 @@ class Workload(ABC):
         return f"ops.{self.op}({', '.join(arguments)})"
 
 
-def usual_tolerance(output: Tensor) -> float:
+def default_tolerance(output: Tensor) -> float:
     return 1e-2 if output.dtype in ("float16", "bfloat16") else 1e-4
 
 

@@ -1,4 +1,4 @@
-"""Records, and the logs that hold them one to a line."""
+"""A record is one measured config, and a log holds one record on each line."""
 
 from autotune.records.log import read_log
 from autotune.records.record import DeviceKey, ErrorNumber, Record

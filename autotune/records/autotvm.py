@@ -1,4 +1,4 @@
-"""AutoTVM's tasks and their arguments, to and from our workloads."""
+"""This module converts between AutoTVM's tasks and our workloads."""
 
 import json
 from functools import lru_cache
@@ -20,7 +20,7 @@ _TASKS_OF_FORMAT_1 = {
     ("topi_nn_depthwise_conv2d_nchw", "direct"): DEPTHWISE,
 }
 _FORWARD, _TRANSPOSED = "stride padding dilation", "stride padding out_dtype output_padding"
-# By the task's name before its dot: our operator, and the task's arguments by our names for them.
+# Each task, named up to its dot, maps to our operator and our names for the task's arguments.
 # No template here has these tasks' knobs, so a lookup passes their records over, and says so.
 _OTHER_TASKS = {
     "conv1d_ncw": f"conv1d data weight {_FORWARD} out_dtype",
@@ -41,7 +41,7 @@ _OWN_TEMPLATES = ("llvm", "ext_dev", "mali", "bifrost", "intel_graphics")
 
 
 def upgraded(document: dict[str, Any]) -> dict[str, Any]:
-    """A record of AutoTVM's format 0.1 in the layout of 0.2."""
+    """Convert a record of AutoTVM's format 0.1 to the layout of 0.2."""
     target, task, arguments, keywords, _, config = document["i"]
     key = config.get("t")
     # These targets gave the same task names to templates with other knobs.
@@ -86,7 +86,8 @@ def _other_workload(task: str, arguments: list[Any]) -> Workload | None:
         names.remove("groups")
     given = dict(zip(names, arguments, strict=True))
     given |= {name: given[name][1] for name in given.keys() & {"data", "offset", "weight"}}
-    given |= {"layout": task.partition("_")[2].upper()} if task.endswith("wc") else {}
+    if task.endswith("wc"):
+        given["layout"] = task.partition("_")[2].upper()
     if operator == "correlation":  # its padding comes as a number for each side
         [given["padding"]] = set(integers("padding", given["padding"]))
     given.pop("_", None)
@@ -96,7 +97,7 @@ def _other_workload(task: str, arguments: list[Any]) -> Workload | None:
 
 
 def arguments_of(workload: Workload, task: str) -> list[Any]:
-    """The task's arguments as TVM lists them; for a task of ours, in the same manner."""
+    """Return the task's arguments as TVM lists them. Our own tasks follow its manner."""
     tensors: list[Any] = [["TENSOR", *tensor] for tensor in workload.inputs.values()]
     if isinstance(workload, Conv2d) and task in (DIRECT, WINOGRAD, DEPTHWISE):
         if task == DEPTHWISE:

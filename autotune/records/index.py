@@ -1,4 +1,4 @@
-"""Finding one workload's records in a large log without parsing the rest."""
+"""An index finds one workload's records in a large log without parsing the rest."""
 
 import hashlib
 import json
@@ -34,7 +34,7 @@ _TIE_BREAK = 1 / 64  # a position leaves out padding, the reducer and more, so w
 
 @dataclass(frozen=True)
 class _Table:
-    """A row for each record in the whole lines that start a file."""
+    """The table has a row for each record in the complete lines at the start of a file."""
 
     rows: Array = field(default_factory=lambda: np.empty(0, _ROW))
     problems: list[str] = field(default_factory=list)
@@ -45,7 +45,7 @@ class _Table:
 
 
 class LogIndex:
-    """A view of a log as it is now. The table behind it is cached on disk and extended."""
+    """This is a view of a log as it is now. Its table is cached on disk, and grows with the log."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -60,16 +60,16 @@ class LogIndex:
         report(problems)
 
     def records(self, key: str) -> list[Record]:
-        """All the records of the workload with this key."""
+        """Return all the records of the workload with this key."""
         return self._parsed(self._rows[self._rows["workload"] == _number(key)], key)
 
     def failures(self, key: str) -> list[Record]:
-        """Those that have no time."""
+        """Return the workload's records that failed, and so have no time."""
         rows = self._rows[self._rows["workload"] == _number(key)]
         return self._parsed(rows[np.isinf(rows["seconds"])], key)
 
     def leaders(self, key: str) -> list[Record]:
-        """Enough of them to tell the best few of each template on each device."""
+        """Return enough records to rank the best few configs of each template on each device."""
         rows = self._rows[self._rows["workload"] == _number(key)]
         kept = [rows[:0]]
         for contest in set(rows["contest"].tolist()):
@@ -82,7 +82,7 @@ class LogIndex:
         return self._parsed(np.concatenate(kept), key)
 
     def nearest(self, workload: Workload, is_cpu: bool, count: int) -> list[tuple[float, str]]:
-        """The distances and keys of the nearest workloads that ran on this class of device."""
+        """Return the distances and keys of the nearest workloads on this class of device."""
         rows = self._rows[self._rows["family"] == _number(f"{similarity.family(workload)}{is_cpu}")]
         rows = rows[np.isfinite(rows["seconds"])]
         here = np.array(similarity.position(workload), np.float16).astype(np.float32)
@@ -124,7 +124,8 @@ def _brought_up_to_date(path: Path, table: _Table) -> _Table:
         for line in scan(file, path, table.size, table.lines + 1):
             if line.data.endswith(b"\n") or len(line.data) > MAX_LINE_BYTES:
                 added += _rows_of(line)
-                problems += [line.problem] if line.problem else []
+                if line.problem:
+                    problems.append(line.problem)
                 size, lines = file.tell(), line.number
         rows = np.concatenate([table.rows, np.array(added, _ROW)])
         table = _Table(rows, problems, size, lines, _checksum(file, size), stamp)
@@ -147,7 +148,7 @@ def _cache_key(path: Path) -> str:
 
 @cache
 def _code_stamp() -> str:
-    """The code that parses a record decides what its row holds."""
+    """The code that parses a record decides its key, so a change to it discards stored indexes."""
     folders = [
         Path(__file__).parents[1] / name for name in ("catalogue", "ops", "records", "target")
     ]

@@ -1,4 +1,4 @@
-"""A record as JSON: AutoTVM's line, with what is ours under the key "autotune"."""
+"""A record is stored as AutoTVM's line of JSON, with our additions under the key "autotune"."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _KEPT_APART = *OWN_OPTIONS, "texture_spatial_limit"  # which early releases of T
 
 
 def encode(record: Record, space: Space, device: DeviceInfo, spent: float) -> str:
-    """The line for a record just measured on `device`, which took `spent` seconds in all."""
+    """Return the line for a record just measured on `device`, in `spent` seconds in all."""
     assert isinstance(record.workload, Workload)
     options = {k: v for k, v in record.target.options.items() if "host" not in k and k != "tag"}
     own = {name: options.pop(name) for name in _KEPT_APART if name in options}
@@ -53,7 +53,7 @@ def encode(record: Record, space: Space, device: DeviceInfo, spent: float) -> st
 
 
 def decode(document: Any, place: str, text: str) -> Record:
-    """Raises `Error` with the cause if the document is no sound record."""
+    """Return the document's record, or raise `Error` with the reason why it is not one."""
     try:
         return _decode(autotvm.upgraded(document) if "i" in document else document, place, text)
     except KeyError as error:
@@ -137,7 +137,7 @@ def _workload(text: str) -> Workload | Opaque:
 
 @lru_cache(maxsize=8192)
 def _template(task: str, workload: Workload | Opaque, target: Target) -> Template[Any] | None:
-    """The record's template, if it is one of ours."""
+    """Return the record's template, if it is one of ours and applies to the workload."""
     template_class = template_classes().get(task)
     if not template_class or isinstance(workload, Opaque) or not template_class.takes(workload):
         return None

@@ -1,4 +1,4 @@
-"""Reading a log. It is data: nothing in it is evaluated."""
+"""This module reads logs. A log is data: nothing in it is evaluated."""
 
 import json
 import os
@@ -30,7 +30,7 @@ class Line(NamedTuple):
 
 
 def read_log(path: PathLike) -> list[Record]:
-    """The records of a log, in order. A line that is none is skipped with a warning."""
+    """Return the records of a log, in order. A broken line is skipped with a warning."""
     return list(each_record(Path(path)))
 
 
@@ -39,12 +39,13 @@ def each_record(path: Path) -> Iterator[Record]:
     with opened(path) as file:
         for line in scan(file, path):
             yield from line.records
-            problems += [line.problem] if line.problem else []
+            if line.problem:
+                problems.append(line.problem)
     report(problems)
 
 
 def require_log(path: Path) -> None:
-    """`Error` for a file that is no log. It reads only as far as the first record."""
+    """Raise `Error` if the file is not a log. This reads only as far as the first record."""
     with opened(path) as file:
         any(line.records for line in scan(file, path))
 
@@ -58,7 +59,7 @@ def report(problems: list[str]) -> None:
 
 
 def log_files(given: PathLike | Iterable[PathLike] | None) -> list[Path]:
-    """Each file, and the *.log files of each folder."""
+    """Return each file that is given, and the *.log files of each folder."""
     files = []
     for each in [given] if isinstance(given, str | os.PathLike) else given or []:
         path = Path(each).expanduser()
@@ -78,7 +79,7 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 
 def scan(file: BinaryIO, path: Path, offset: int = 0, number: int = 1) -> Iterator[Line]:
-    """The lines from where `file` stands, which is byte `offset` and line `number`."""
+    """Yield the lines from the position of `file`, which is byte `offset` and line `number`."""
     is_log, strays = offset > 0, []
     while data := file.readline(MAX_LINE_BYTES + 1):
         place, length = f"{path}:{number}", len(data)
@@ -98,7 +99,7 @@ def scan(file: BinaryIO, path: Path, offset: int = 0, number: int = 1) -> Iterat
 
 
 def parse_line(data: bytes, place: str) -> tuple[list[Record], str | None]:
-    """The records on a line, and what is wrong with the rest of it."""
+    """Return the records on a line, and what is wrong with the rest of it."""
     records: list[Record] = []
     if len(data) > MAX_LINE_BYTES:
         return records, f"it is longer than {MAX_LINE_BYTES} bytes"
@@ -124,7 +125,7 @@ def parse_line(data: bytes, place: str) -> tuple[list[Record], str | None]:
 
 
 def resembles_record(data: bytes) -> bool:
-    """True of a damaged record too, and of one cut off after any number of bytes."""
+    """A damaged record also counts, and so does one that is cut off after any number of bytes."""
     start, opening = data.removeprefix(b"\xef\xbb\xbf").strip(), b'{"input": ["'
     is_cut_off = bool(start) and not data.endswith(b"\n") and opening.startswith(start)
     return is_cut_off or start.startswith((opening, b'{"i": ["')) or b'"entity"' in start

@@ -1,4 +1,4 @@
-"""Which record is the best."""
+"""This module decides which record is the best."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ from autotune.records.record import DeviceKey, ErrorNumber, Record
 
 
 def standings(records: Iterable[Record]) -> list[Record]:
-    """The record that stands for each config of one workload on one device, best first.
+    """Return one record for each config of one workload on one device, best first.
 
     A time inside a network does not compare with one taken alone, where the weights stay in cache.
     So the config that was chosen there leads until the next re-timing, unless it proves wrong.
@@ -56,7 +56,7 @@ def _supersedes(later: Record, earlier: Record) -> bool:
 
 
 def grouped(records: Iterable[Record]) -> list[list[Record]]:
-    """The records whose times compare, group by group, in order of first appearance."""
+    """Group the records by workload and device, in order of first appearance."""
     groups: dict[tuple[str, DeviceKey], list[Record]] = {}
     for record in records:
         groups.setdefault((record.workload.key, record.device_key), []).append(record)
@@ -64,6 +64,6 @@ def grouped(records: Iterable[Record]) -> list[list[Record]]:
 
 
 def best_of_each(records: Iterable[Record]) -> list[Record]:
-    """One record for each workload and device that has a working config."""
+    """Return the best record of each workload and device that has a working config."""
     leaders = (standings(group)[0] for group in grouped(records))
     return [record for record in leaders if not record.error]

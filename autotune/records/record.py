@@ -1,4 +1,4 @@
-"""One measured config."""
+"""A record holds one measured config."""
 
 import json
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from autotune.target import Target
 
 
 class ErrorNumber(IntEnum):
-    """AutoTVM's numbering."""
+    """The numbers are AutoTVM's."""
 
     NONE = 0
     INVALID_CONFIG = 1
@@ -52,7 +52,7 @@ class DeviceKey(NamedTuple):
         )
 
     def distance(self, other: "DeviceKey") -> float:
-        """On the scale of similarity.py, where a size that is twice as large counts 1."""
+        """The scale is that of similarity.py, where a size that is twice as large counts 1."""
         pairs = zip(self._fields, self, other, strict=True)
         return sum(_DIFFERENCES.get(name, 1 / 8) for name, mine, theirs in pairs if mine != theirs)
 
@@ -64,7 +64,7 @@ _DIFFERENCES = {"kind": 1 / 256, "runtime": 1 / 256, "vector_width": 3 / 8}
 
 @dataclass(frozen=True)
 class Opaque:
-    """A workload that a log names but cannot rebuild: a user's kernel, or a task we lack."""
+    """A log names this workload but cannot rebuild it: it is a user's kernel, or a task we lack."""
 
     key: str
     label: str
@@ -99,7 +99,7 @@ class Record:
 
     @property
     def operator_names(self) -> tuple[str, ...]:
-        """What a user may call the workload: its operator, their kernel's name, AutoTVM's task."""
+        """A user may name the workload by its operator, their kernel's name or AutoTVM's task."""
         if isinstance(self.workload, Custom | Opaque) and self.workload.outline:
             return Custom.op, self.workload.outline.name
         own = (self.workload.op,) if isinstance(self.workload, Workload) else ()

@@ -1,4 +1,4 @@
-"""How alike two workloads are, as the distance between two short vectors."""
+"""The similarity of two workloads of one family is the distance between their positions."""
 
 import math
 from itertools import chain
@@ -19,7 +19,7 @@ from autotune.ops.workload import Workload
 from autotune.records.record import Opaque
 
 DIMENSIONS = 10
-_FEW_QUERIES = 8  # cannot fill a vector, and want another template
+_FEW_QUERIES = 8  # Fewer cannot fill a vector, and need another template.
 
 
 def family(workload: Workload | Opaque) -> str:
@@ -43,13 +43,13 @@ def family(workload: Workload | Opaque) -> str:
         case Attention(computed_as=StridedAttention(sizes=s)) | StridedAttention(sizes=s):
             return f"attention {s.queries < _FEW_QUERIES}"
         case Custom(outline=outline) | Opaque(outline=outline) if outline:
-            # Not by its source, into which sizes are often written.
+            # The source is left out, since sizes are often written into it.
             return f"custom {outline.name} {[each.dtype for each in outline.arrays]}"
     return workload.key
 
 
 def position(workload: Workload | Opaque) -> list[float]:
-    """Logarithms of sizes; a power makes a difference in that size count for more."""
+    """Return the logarithms of its sizes. A size is raised to a power to give it more weight."""
     sizes: list[float] = []
     match workload:
         case Conv2d(sizes=s):

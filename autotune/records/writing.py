@@ -1,4 +1,4 @@
-"""Changing a log so that no crash, and no other process, can cost a record."""
+"""This module changes logs so that neither a crash nor another process can lose a record."""
 
 import fcntl
 import os
@@ -47,7 +47,7 @@ def rewrite(path: Path, make_lines: Callable[[], list[bytes]]) -> list[bytes]:
 
 
 def merged_lines(paths: Iterable[Path]) -> list[bytes]:
-    """Every record and comment once. What cannot be read is kept as a comment."""
+    """Return every record and comment once. A line that cannot be read becomes a comment."""
     lines: dict[bytes, None] = {}
     for path in paths:
         problems = []
@@ -67,7 +67,7 @@ def merged_lines(paths: Iterable[Path]) -> list[bytes]:
 
 
 def _is_log(path: Path) -> bool:
-    """Reading forgives more: a model may quote a record's words, and weights may start with #."""
+    """This is stricter than reading: a model may quote a record, and weights may start with #."""
     has_only_comments = True
     with opened(path) as file:
         for line in scan(file, path):
@@ -84,7 +84,7 @@ def _is_log(path: Path) -> bool:
 
 @contextmanager
 def _replacement(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of a locked one once it is whole.
+    """Yield a file that replaces the locked one once it is complete.
 
     Where the system allows, it has no name until then, so that a kill leaves nothing behind.
     Elsewhere it always has the same name, so that the next rewrite removes it.

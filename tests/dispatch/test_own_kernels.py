@@ -131,7 +131,7 @@ def test_each_timed_call_starts_from_the_same_values(monkeypatch):
     session, case, seen = Session(info.id), Case.of(mixed()), []
     session.load(case)
     session.compile(0, templates_for(mixed(), target)[0].program({"V": 1}), target)
-    assert not session.check(0).error and not session.check(0).error
+    assert not session.check(0, 60, 60).error and not session.check(0, 60, 60).error
     device = devices.open_device(info)
 
     def time(enqueue, calls):

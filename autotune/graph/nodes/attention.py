@@ -1,4 +1,4 @@
-"""ONNX's Attention and RotaryEmbedding, and the node that a pass makes of written-out attention."""
+"""This module lowers Attention, RotaryEmbedding, and the attention that a pass has recognised."""
 
 import math
 from collections.abc import Iterator
@@ -74,7 +74,7 @@ def _constant(b: Builder, values: Any, like: View) -> View:
 
 
 def _additive(b: Builder, mask: View, key: View) -> View:
-    """The keys past its end are hidden."""
+    """Return the mask as floats to add to the scores. It hides the keys past its own end."""
     if not mask.rank or mask.shape[-1] > key.shape[2]:
         raise Error(f"its mask, {mask.shape}, does not fit {key.shape[2]} keys")
     if mask.dtype == "bool":
@@ -86,7 +86,7 @@ def _additive(b: Builder, mask: View, key: View) -> View:
 def _seen(
     b: Builder, queries: int, keys: int, past: int, lengths: View | None, left: int, right: int
 ) -> Iterator[View]:
-    """The conditions on which a query sees a key. The queries come after `past`, or else last."""
+    """Yield the conditions on which a query sees a key. Queries follow `past`, or come last."""
     places = np.arange(keys, dtype=np.int64)
     ahead = b.apply("sub", b.constant(places), b.constant(np.arange(queries)[:, None] + past))
     if lengths:
@@ -109,11 +109,11 @@ def _written_out(
     scale: float,
     causal: bool,
 ) -> list[View]:
-    """For a cap on the scores, or where they are an output too: the result, and those."""
+    """Return the result and the scores by separate steps, for scores that are capped or output."""
     shape = (*query.shape[:3], key.shape[2])
 
     def times(left: View, right: View) -> View:
-        """The heads of a group are as one, with more queries."""
+        """The heads of a group are multiplied as one head with more queries."""
         rows = left.size // math.prod((*key.shape[:2], left.shape[3]))
         result = product(b, b.reshape(left, (*key.shape[:2], rows, left.shape[3])), right)
         return b.reshape(result, (*shape[:3], right.shape[2]))
@@ -136,7 +136,7 @@ def _written_out(
 def _attended(
     b: Builder, query: View, key: View, value: View, mask: View | None, **options: Any
 ) -> View:
-    """It reads the heads where the projections left them, and puts them side by side again."""
+    """The kernel reads the heads where the projections left them, and writes them side by side."""
     views = [query, key, value]
     if mask:
         views.append(mask.expanded((*mask.shape[:-1], value.shape[-2])))

@@ -1,4 +1,4 @@
-"""`ops.custom`: checking what the user says of their kernel."""
+"""`ops.custom` checks what the user says of their kernel, and makes a workload of it."""
 
 import math
 import os
@@ -49,7 +49,7 @@ def custom(
     include_dirs: PathLike | Iterable[PathLike] = (),
     options: str | Iterable[str] = (),
 ) -> Custom:
-    """The kernel `name` in `source`, a text or a `Path`.
+    """Describe the kernel `name` in `source`, which is a text or a `Path`.
 
     It takes the inputs in order, then the outputs that are not inputs. An input given as a bare
     dtype is a scalar, and an output that is also an input is changed in place.
@@ -120,7 +120,7 @@ def _is_scalar(given: Any) -> bool:
 
 
 def _scalar(given: Any) -> tuple[str, Any]:
-    """Its dtype, and its value if it has one."""
+    """Return a scalar's dtype, and its value if it has one."""
     if isinstance(given, np.generic):
         return arguments.dtype(given.dtype, _DTYPES), given.item()
     return arguments.dtype(given, _DTYPES), None
@@ -132,7 +132,7 @@ def _located(given: PathLike, beside: Path) -> Path:
 
 
 def _texts(source: Any, folders: list[Path], beside: Path) -> tuple[str, str, tuple[str, ...]]:
-    """The source as written, the same with its headers written in, and those headers."""
+    """Return the source as written, the same with its headers written in, and those headers."""
     if isinstance(source, os.PathLike):
         path = _located(source, beside)
         includer, written = Includer(folders, [path.parent, Path()]), read_source(path)

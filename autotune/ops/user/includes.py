@@ -1,4 +1,4 @@
-"""A source with the user's headers written into it.
+"""This module writes a user's headers into their source.
 
 The one text then stands for them all: in hashes and caches, on another machine, and in an export.
 """
@@ -94,13 +94,13 @@ class Includer:
 
 
 def line_directive(number: int, name: str) -> str:
-    """It makes the compiler's messages name the user's own file and line."""
+    """This directive makes the compiler's messages name the user's own file and line."""
     plain = re.sub(r"[^A-Za-z0-9_./ -]", "_", name)
     return f'#line {number} "{plain}"\n'
 
 
 def _has_guard(text: str) -> bool:
-    """Whether one `#ifndef` holds all of it."""
+    """Return whether one `#ifndef` encloses the whole text."""
     if not (guarded := _GUARDED.fullmatch(re.sub(_COMMENT, " ", text, flags=re.DOTALL))):
         return False
     depth = 0

@@ -1,4 +1,4 @@
-"""A user's own kernel as a workload."""
+"""`Custom` is the workload of a user's own kernel."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ import numpy as np
 
 from autotune.errors import Error, unknown
 from autotune.ops.user.outline import Outline
-from autotune.ops.workload import Workload, random_array, usual_tolerance
+from autotune.ops.workload import Workload, default_tolerance, random_array
 from autotune.space import Config
 from autotune.tensor import Array, Tensor, as_scalar, is_float
 
@@ -63,8 +63,8 @@ class Custom(Workload):
 
     @property
     def tolerances(self) -> dict[str, float]:
-        usual = {name: usual_tolerance(tensor) for name, tensor in self.results}
-        return usual | dict(self.allowed_errors)
+        defaults = {name: default_tolerance(tensor) for name, tensor in self.results}
+        return defaults | dict(self.allowed_errors)
 
     @property
     def former_keys(self) -> list[str]:
@@ -77,7 +77,7 @@ class Custom(Workload):
         return Outline.of(self.to_json())
 
     def reference(self, *arrays: Array) -> Any:
-        """One array for one output, and else a tuple."""
+        """Return an array if there is one output, and otherwise a tuple."""
         widened = [a.astype(np.float64) if is_float(a.dtype) else a.copy() for a in arrays]
         given, names = self.ask("reference", self.expected, *widened), list(self.outputs)
         if isinstance(given, Mapping):
@@ -97,9 +97,9 @@ class Custom(Workload):
             if len(listed) != len(self.inputs):
                 raise Error(f"make_inputs must return ({', '.join(self.inputs)}), or a dict")
             made = dict(zip(self.inputs, listed, strict=True))
-        if not made.keys() >= self.inputs.keys():  # a name that is misspelt would go unnoticed
-            for name in made.keys() - self.inputs.keys():
-                raise unknown("input from make_inputs", name, self.inputs)
+        extra = made.keys() - self.inputs.keys()
+        if extra and self.inputs.keys() - made.keys():  # A misspelt name would go unnoticed.
+            raise unknown("input from make_inputs", min(extra, key=str), self.inputs)
         return [self._input(name, made.get(name), random) for name in self.inputs]
 
     def _input(self, name: str, made: Any, random: np.random.Generator) -> Any:

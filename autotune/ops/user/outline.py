@@ -1,4 +1,4 @@
-"""What a log can tell of a user's kernel: its name, and what it takes and gives."""
+"""An outline is what a log holds of a user's kernel: its name, its inputs and its outputs."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ class Outline(NamedTuple):
 
     @staticmethod
     def of(described: Mapping[str, Any]) -> "Outline":
-        """From the workload's JSON, where an output that is in place is its input's position."""
+        """Read a workload's JSON, in which an in-place output is given as its input's position."""
         inputs = [each if isinstance(each, str) else _tensor(each) for each in described["inputs"]]
         outputs = [
             described["inputs"][each] if isinstance(each, int) else each
