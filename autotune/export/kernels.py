@@ -128,7 +128,7 @@ class EntryPoint:
             "inputs": {name: each._asdict() for name, each in self.workload.inputs.items()},
             "output": self.workload.output._asdict(),
             "outputs": {name: each._asdict() for name, each in self.workload.outputs.items()},
-            "scratch": {name: each._asdict() for name, each in program.scratch.items()},
+            "scratch": {name: self.buffers[name]._asdict() for name in program.scratch},
             "packing": [asdict(launch) for launch in program.packing],
             "launches": [asdict(launch) for launch in program.launches],
         }

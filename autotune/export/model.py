@@ -67,7 +67,7 @@ def export_model(
     ]
     return project.write(
         folder,
-        {"weights": weights.name, "memory": schedule.arena_bytes, **tensors, "steps": steps},
+        {"weights": weights.name, "memory": cuts[-1].arena_bytes, **tensors, "steps": steps},
         [
             *(f"include/{name}/{file}" for file in ("model.h", "model.hpp")),
             *("src/model.c", "src/schedule.h", "src/weights.h", "sample.cpp"),

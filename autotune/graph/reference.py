@@ -7,6 +7,7 @@ no pass with what it judges.
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,11 @@ from autotune.tensor import Array
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime is imported
 import onnxruntime
 
+_COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 # These nodes jump at some values of this operand. A requantizing product is moved by its scale.
 _JUMPS = {
     **dict.fromkeys(["QuantizeLinear", "Floor", "Ceil", "Round", "Sign", "Cast", "Mod"], 0),
-    **dict.fromkeys(["Less", "LessOrEqual", "Greater", "GreaterOrEqual"], 0),
+    **dict.fromkeys([*_COMPARISONS, "ArgMax", "ArgMin"], 0),
     **dict.fromkeys(["QLinearConv", "QLinearMatMul"], 6),
 }
 # How far a right kernel's operand may be from the reference's, as a share of its largest magnitude.
@@ -85,8 +87,8 @@ class _Graph:
         self._proto = onnx.inliner.inline_local_functions(proto) if proto.functions else proto
         self._proto.ir_version = _IR_VERSION
         self._session: Any = None
-        # The scalar inputs that move an operand, each with its share of that one's magnitude.
-        self.nudges: dict[str, Array] = {}
+        # For each input that moves an operand: its share of that one's magnitude, and the node.
+        self._nudges: dict[str, tuple[Array, onnx.NodeProto]] = {}
         graph = self._graph = self._proto.graph
 
         # The sizes that a file stores may be those of the example that it was exported with.
@@ -131,9 +133,12 @@ class _Graph:
         Those are the operands that are rounded, compared or summed. A right kernel's value lies
         between the results, even where it was on a tie.
         """
-        zeros = {name: np.zeros_like(share) for name, share in self.nudges.items()}
+        zeros = {name: np.zeros_like(share) for name, (share, _) in self._nudges.items()}
         yield (results := self.run({**tensors, **zeros}))
-        sizes = {n: share * _largest(results[f"{n} of"]) for n, share in self.nudges.items()}
+        sizes = {
+            name: share * _largest(results[f"{name} of"]) * _may_move(node, results[f"{name} of"])
+            for name, (share, node) in self._nudges.items()
+        }
         for sign in (-1, 1) if sizes else ():
             nudges = {name: np.asarray(sign * size) for name, size in sizes.items()}
             yield self.run({**tensors, **nudges})
@@ -202,9 +207,14 @@ class _Graph:
         inexact = inexact if is_sum or "Linear" in node.op_type else inexact - fed
         if inexact and self._rounds(node):
             position = _JUMPS.get(node.op_type, 0)
+            if node.op_type in _COMPARISONS and node.input[0] not in inexact:
+                position = 1
             operand, nudge = node.input[position], f"{node.output[0]} nudge"
             share = _NUDGES[dtype := self._types[operand]] * (_ROUNDING if is_sum else 1)
-            self.nudges[nudge] = np.asarray(share, helper.tensor_dtype_to_np_dtype(dtype))
+            self._nudges[nudge] = (
+                np.asarray(share, helper.tensor_dtype_to_np_dtype(dtype)),
+                copy(node),
+            )
             self._add_input(nudge, dtype)
             self._results[f"{nudge} of"], node.input[position] = f"{nudge} of", f"{nudge} added"
             yield helper.make_node("Identity", [operand], [f"{nudge} of"])
@@ -225,6 +235,22 @@ class _Graph:
     def _constant(self, name: str, value: np.generic) -> str:
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name
+
+
+def _may_move(node: onnx.NodeProto, operand: Array) -> Array:
+    """Return where a right kernel's operand may lie on the other side of one of the node's jumps.
+
+    Zeros, saturated values and tensors of whole numbers lie on a jump by construction, as after a
+    Relu, a Clip or a Round. A right kernel gives those exactly.
+    """
+    if node.op_type in _SUMS or "Linear" in node.op_type or not operand.size:
+        return np.asarray(True)
+    if node.op_type in ("ArgMax", "ArgMin"):  # moving the winner alone shows a close runner-up
+        axis = next((each.i for each in node.attribute if each.name == "axis"), 0)
+        winner = (np.max if node.op_type == "ArgMax" else np.min)(operand, axis, keepdims=True)
+        return np.asarray(operand == winner)
+    is_inside = (operand != 0) & (operand != operand.min()) & (operand != operand.max())
+    return np.asarray(is_inside & (operand != np.round(operand)).any())
 
 
 def _largest(operand: Array) -> Any:

@@ -46,8 +46,13 @@ def _of_knob(name: str, value: Any) -> dict[str, float]:
 
 
 def plan_features(plan: Plan, workload: Workload, target: Target) -> dict[str, float]:
-    """How the widest launch sits on the device. Sizes are logarithms and shares are not."""
-    launch = max(plan.launches, key=lambda each: each.blocks * each.threads)
+    """Describe how the main launch sits on the device. Sizes are logarithms and shares are not.
+
+    The main launch is the widest, but one that stages tiles in shared memory outranks any helper.
+    """
+    launch = max(
+        plan.launches, key=lambda each: (each.total_shared_bytes > 0, each.blocks * each.threads)
+    )
     threads, blocks = launch.threads, launch.blocks
     resident = 1 if target.is_cpu else _resident(threads, launch.total_shared_bytes, plan, target)
     waves = blocks / (resident * target.compute_units)

@@ -94,10 +94,42 @@ def test_right_steps_may_carry_a_value_over_a_tie_and_no_further(tmp_path, node)
     proto = model(graph, gain=np.float32(1), one=np.float32(1))
     compiled = autotune.compile(proto, "llvm")
     x = np.full((4, 1000), 1.5, np.float32)
-    x[0, 0] = 1
+    x[0, :2] = 1, 0.5
     assert difference(tmp_path, compiled, scaled(proto, "gain", 0.999999), x=x) is None
     found = difference(tmp_path, compiled, scaled(proto, "gain", 0.9999), x=x)
     assert "1 of 4000 values are wrong" in found.fault
+
+
+@pytest.mark.parametrize(
+    ("body", "right", "wrong"),
+    [
+        ("h = Mul(x, six) r = {}(h) y = Cast <to = 6> (r)", "Round", "Floor"),
+        ("h = Relu(x) y = {}(h, zero)", "Greater", "GreaterOrEqual"),
+        ("h = Clip(x, zero, half) y = {}(half, h)", "Greater", "GreaterOrEqual"),
+    ],
+)
+def test_values_that_lie_on_a_jump_by_construction_are_no_ties(tmp_path, body, right, wrong):
+    kind = "int32" if "Cast" in body else "bool"
+    numbers = {"six": np.float32(6), "zero": np.float32(0), "half": np.float32(0.5)}
+    judged, faulty = (
+        model(f"(float[2, 32] x) => ({kind}[] y) {{ {body.format(each)} }}", **numbers)
+        for each in (right, wrong)
+    )
+    assert difference(tmp_path, autotune.compile(judged, "llvm"), judged, x=X) is None
+    assert difference(tmp_path, autotune.compile(faulty, "llvm"), judged, x=X).tensor == "y"
+
+
+@pytest.mark.parametrize(("node", "sign"), [("ArgMax", 1), ("ArgMin", -1)])
+def test_another_class_is_right_only_on_a_tie(tmp_path, node, sign):
+    body = f"h = Mul(x, gain) y = {node} <axis = 1> (h)"
+
+    def with_gain(second):
+        gain = np.float32([1, second, 1]) * sign
+        return model(f"(float[1, 3] x) => (float[] h, int64[] y) {{ {body} }}", gain=gain)
+
+    compiled, x = autotune.compile(with_gain(1), "llvm"), np.float32([[1, 1, 0]])
+    assert difference(tmp_path, compiled, with_gain(1.000001), x=x) is None
+    assert difference(tmp_path, compiled, with_gain(1.0001), x=x).tensor == "y"
 
 
 def test_a_runtime_without_steps_is_judged_by_its_outputs(tmp_path):
