@@ -32,7 +32,7 @@ from autotune.cli.output import show, show_table
 from autotune.devices import DeviceInfo
 from autotune.measure import cluster, dask_worker
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 from autotune.measure.runner import Runner
 from autotune.ops.workload import Workload
 from autotune.records import ErrorNumber

@@ -8,7 +8,9 @@ from functools import partial
 from autotune import Error, Target, devices, ops
 from autotune.devices.executable import Executable
 from autotune.errors import InvalidConfig
-from autotune.measure.check import Case, Checker, mismatch
+from autotune.measure.case import Case
+from autotune.measure.check import Checker
+from autotune.measure.mismatch import mismatch
 from autotune.plan import Launch
 from autotune.templates import templates_for
 from tests.draws import draws

@@ -23,7 +23,7 @@ from autotune import paths
 from autotune.cli.output import duration, show, show_table, tell
 from autotune.graph.builtin import NETWORKS
 from autotune.measure.batch import Batch
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 from autotune.measure.local import LocalPool
 from autotune.measure.timing import steadied
 from autotune.ops.workload import Workload

@@ -16,7 +16,7 @@ from autotune.bench.suite import label
 from autotune.bench.timing import one_round
 from autotune.dispatch import build_from, log_sources
 from autotune.graph.builtin import convolution, product
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 
 SHAPES = [
     convolution(96, 35, 96, 3),

@@ -11,7 +11,8 @@ import pytest
 from autotune import cores, devices
 from autotune.devices import opencl, pocl
 from autotune.devices.executable import Executable
-from autotune.measure.check import Case, Checker
+from autotune.measure.case import Case
+from autotune.measure.check import Checker
 from autotune.templates import templates_for
 
 ROOT = Path(__file__).parent.parent

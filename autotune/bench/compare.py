@@ -15,7 +15,8 @@ from autotune.bench.whole_network import network_comparison
 from autotune.bench.zoo import Network
 from autotune.dispatch import Kernel, Sources, build_from, log_sources
 from autotune.errors import Error
-from autotune.measure.check import Case, mismatch
+from autotune.measure.case import Case
+from autotune.measure.mismatch import mismatch
 from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution
 from autotune.ops.deformable import DeformableConv2d

@@ -10,7 +10,8 @@ from autotune.bench.comparison import Comparison
 from autotune.bench.results import Result
 from autotune.bench.timing import Contender
 from autotune.dispatch import Kernel
-from autotune.measure.check import Case, mismatch
+from autotune.measure.case import Case
+from autotune.measure.mismatch import mismatch
 from autotune.measure.timing import restoring
 from autotune.ops.user.kernel import Custom
 from autotune.tensor import Array

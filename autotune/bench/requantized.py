@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from autotune.bench.comparison import Mismatch
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from autotune.ops.convolution import Conv2d
 from autotune.tensor import Array
 

@@ -8,7 +8,8 @@ from functools import cache
 from typing import Any
 
 from autotune.devices import after_fork, libraries
-from autotune.devices.device import Device, DeviceInfo
+from autotune.devices.device import Device
+from autotune.devices.info import DeviceInfo
 from autotune.errors import DeviceError, Error
 from autotune.target import Target, TargetLike, gpus
 from autotune.target.target import as_written

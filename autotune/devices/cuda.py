@@ -14,15 +14,8 @@ from typing import Any
 import numpy as np
 
 from autotune.devices import nvrtc
-from autotune.devices.device import (
-    Buffer,
-    Command,
-    Device,
-    DeviceInfo,
-    Launcher,
-    model_slug,
-    wrong_parameter,
-)
+from autotune.devices.device import Buffer, Command, Device, Launcher, wrong_parameter
+from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.module_api import Memory, Module, ModuleDevice, kernel_parameters
 from autotune.errors import CompileError, DeviceError, Error, MachineError
 from autotune.plan import Launch

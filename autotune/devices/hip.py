@@ -21,7 +21,8 @@ from typing import Any
 import numpy as np
 
 from autotune.devices import hiprtc, rocm
-from autotune.devices.device import Buffer, Command, Device, DeviceInfo, Launcher, model_slug
+from autotune.devices.device import Buffer, Command, Device, Launcher
+from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.module_api import Module, ModuleDevice
 from autotune.errors import DeviceError, Error
 from autotune.plan import Launch

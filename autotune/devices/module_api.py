@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from autotune.devices.device import Buffer, Device, DeviceInfo, Launcher
+from autotune.devices.device import Buffer, Device, Launcher
+from autotune.devices.info import DeviceInfo
 from autotune.devices.warm_up import WarmUp
 from autotune.errors import DeviceError, InvalidConfig, TooManyThreads
 from autotune.plan import Launch

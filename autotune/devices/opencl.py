@@ -19,14 +19,13 @@ from autotune.devices.device import (
     Buffer,
     Command,
     Device,
-    DeviceInfo,
     Launcher,
     launches_by_source,
-    model_slug,
     wall_time,
     wrong_parameter,
 )
 from autotune.devices.environment import defaulted
+from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.warm_up import WarmUp
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig, TooManyThreads
 from autotune.plan import Launch, Program, compiler_options, has_includes

@@ -8,20 +8,20 @@ import onnx_ir as ir
 from autotune.errors import Error
 from autotune.graph.budget import Budget
 from autotune.graph.builder import Builder
+from autotune.graph.fusion.activations import recognise_activations
+from autotune.graph.fusion.elementwise import fuse_elementwise
+from autotune.graph.fusion.epilogues import fuse_epilogues
+from autotune.graph.fusion.exact import choose_exact
+from autotune.graph.fusion.separable import fuse_separable
 from autotune.graph.network import Network
 from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes import LAYERS, LOWERINGS, lowered
-from autotune.graph.passes.activations import recognise_activations
-from autotune.graph.passes.attention import recognise_attention
-from autotune.graph.passes.batch_norms import fold_batch_norms
-from autotune.graph.passes.constants import fold_constants
-from autotune.graph.passes.dequantized import recognise_dequantized
-from autotune.graph.passes.elementwise import fuse_elementwise
-from autotune.graph.passes.epilogues import fuse_epilogues
-from autotune.graph.passes.exact import choose_exact
-from autotune.graph.passes.layer_norms import recognise_layer_norms
-from autotune.graph.passes.separable import fuse_separable
 from autotune.graph.reading import MissingWeights, constant
+from autotune.graph.rewrites.attention import recognise_attention
+from autotune.graph.rewrites.batch_norms import fold_batch_norms
+from autotune.graph.rewrites.constants import fold_constants
+from autotune.graph.rewrites.dequantized import recognise_dequantized
+from autotune.graph.rewrites.layer_norms import recognise_layer_norms
 from autotune.graph.view import View
 from autotune.ops.workload import Workload
 from autotune.target import Target

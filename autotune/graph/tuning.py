@@ -28,8 +28,8 @@ from autotune.graph.schedule import make_schedule
 from autotune.graph.source import Source
 from autotune.graph.workloads import ShapeSets, layers_of, source_of
 from autotune.measure.batch import Pool
-from autotune.measure.check import disagreement
 from autotune.measure.local import LocalPool
+from autotune.measure.mismatch import disagreement
 from autotune.measure.runner import turn_on
 from autotune.ops.epilogue import Fusable
 from autotune.ops.workload import Workload

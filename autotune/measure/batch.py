@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from autotune.devices import DeviceInfo
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 from autotune.plan import Program
 from autotune.records import ErrorNumber
 from autotune.target import Target

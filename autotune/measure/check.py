@@ -1,84 +1,19 @@
 """Running a program so that a wrong result, a stray write or a missed output shows."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from autotune.devices.device import Buffer, Device
 from autotune.devices.executable import Executable
-from autotune.ops.workload import Workload
-from autotune.tensor import Array, Tensor, is_float
+from autotune.measure.case import Case, Expected
+from autotune.measure.mismatch import mismatch
+from autotune.tensor import Array, Tensor
 
 GUARD_BYTES = 4096
 OVERRUN = "it wrote outside"
-_MODEL_TOLERANCE, _HALF_MODEL_TOLERANCE = 1e-3, 2e-2  # of each output's largest magnitude
 # Each is NaN as a float of any width, so a stray read spoils the result. They differ, so that a
 # stray read which is then written astray does not restore the very pattern it overwrites.
 _INPUT_GUARD, _SCRATCH_GUARD, _OUTPUT_GUARD, _POISON = 0x7FF9, 0x7FFA, 0x7FFB, 0x7FFC
 _UNWRITTEN = 0x7FFD  # no arithmetic makes this NaN anew
-
-
-class Expected(NamedTuple):
-    values: Array
-    tensor: Tensor
-    tolerance: float
-
-
-@dataclass(frozen=True)
-class Case:
-    """Inputs with their right answer: all that a worker learns of a workload."""
-
-    inputs: dict[str, Array]
-    outputs: dict[str, Expected]
-    scalars: frozenset[str] = frozenset()
-
-    @property
-    def expected(self) -> Array:
-        """Of the first output, which is most often the only one. So are the next two."""
-        return next(iter(self.outputs.values())).values
-
-    @property
-    def output(self) -> Tensor:
-        return next(iter(self.outputs.values())).tensor
-
-    @property
-    def tolerance(self) -> float:
-        return next(iter(self.outputs.values())).tolerance
-
-    @property
-    def in_place(self) -> list[str]:
-        return [name for name in self.outputs if name in self.inputs]
-
-    @property
-    def nbytes(self) -> int:
-        answers = sum(each.values.nbytes for each in self.outputs.values())
-        return answers + sum(array.nbytes for array in self.inputs.values())
-
-    @staticmethod
-    def of(workload: Workload, seed: int = 0) -> "Case":
-        return Case.with_inputs(workload, workload.make_inputs(np.random.default_rng(seed)))
-
-    @staticmethod
-    def of_layer(workload: Workload) -> "Case":
-        """With sums near 1, as a network has them. An activation that levels off would otherwise
-        keep a large sum's rounding, but not the magnitude that the tolerance goes by."""
-        made = workload.make_inputs(np.random.default_rng(0))
-        arrays = dict(zip(workload.inputs, made, strict=True))
-        if "weight" in arrays and workload.accumulator == "float32":
-            arrays["weight"] *= (2 * workload.output.size / workload.flops) ** 0.5
-        return Case.with_inputs(workload, list(arrays.values()))
-
-    @staticmethod
-    def with_inputs(workload: Workload, arrays: list[Array]) -> "Case":
-        inputs = dict(zip(workload.inputs, arrays, strict=True))
-        answer, tolerances = workload.reference(*arrays), workload.tolerances
-        answers = answer if len(tolerances) > 1 else [answer]
-        outputs = {
-            name: Expected(values, tensor, tolerances[name])
-            for (name, tensor), values in zip(workload.outputs.items(), answers, strict=True)
-        }
-        return Case(inputs, outputs, frozenset(workload.scalars))
 
 
 class Checker:
@@ -132,59 +67,6 @@ class Checker:
     def _mismatch(self, name: str) -> str | None:
         guarded, (values, _, tolerance) = self._outputs[name], self.case.outputs[name]
         return mismatch(guarded.read(), values, tolerance, name, before=guarded.contents)
-
-
-def mismatch(
-    actual: Array, expected: Array, tolerance: float, name: str = "out", before: Array | None = None
-) -> str | None:
-    """Where `actual` is wrong, in words; None if it is right. `before` is what the array held."""
-    stored = actual
-    if actual.dtype == "bfloat16":
-        actual = actual.astype(np.float32)
-    if is_float(actual.dtype):
-        largest = np.abs(expected).max(where=np.isfinite(expected), initial=0)
-        with np.errstate(invalid="ignore"):
-            right = np.abs(actual - expected) <= tolerance * largest
-        if not right.all():
-            right |= (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    else:
-        right = actual == expected
-    if right.all():
-        return None
-    first = tuple(int(i) for i in np.unravel_index(np.argmin(right), actual.shape))
-    count = f"{actual.size - np.count_nonzero(right)} of {actual.size} values are wrong"
-    if before is not None and stored[first].tobytes() == before[first].tobytes():
-        # On a CPU, a sum keeps the very bits of a NaN that goes into it.
-        adds = ", or was added to without being an input" if np.isnan(actual[first]) else ""
-        return f"{count}: {name}{list(first)} was never written{adds}"
-    return f"{count}: {name}{list(first)} is {actual[first]:.7g}, not {expected[first]:.7g}"
-
-
-def disagreement(expected: dict[str, Array], outputs: Any) -> str | None:
-    """Where a model's output is wrong, in words. `outputs` is one array, or several."""
-    arrays = [outputs] if isinstance(outputs, np.ndarray) else outputs
-    if len(arrays) != len(expected):
-        return f"there are {len(arrays)} outputs, not {len(expected)}"
-    pairs = zip(expected.items(), arrays, strict=True)
-    faults = (tensor_fault(name, array, wanted) for (name, wanted), array in pairs)
-    return next(filter(None, faults), None)
-
-
-def tensor_fault(name: str, actual: Array, expected: Array, is_half: bool = False) -> str | None:
-    """Where a model's tensor is wrong, in words. `is_half` says that 16-bit floats made it."""
-    if fault := misfit(name, actual, expected):
-        return fault
-    is_half = is_half or expected.itemsize == 2
-    tolerance = _HALF_MODEL_TOLERANCE if is_half else _MODEL_TOLERANCE
-    fault = mismatch(np.atleast_1d(actual), np.atleast_1d(expected), tolerance)
-    return fault and f"{name}: {fault}"
-
-
-def misfit(name: str, actual: Array, expected: Array) -> str | None:
-    """How a tensor's shape or dtype is wrong, in words."""
-    if (actual.shape, actual.dtype) == (expected.shape, expected.dtype):
-        return None
-    return f"{name} is {actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}"
 
 
 class _Guarded:

@@ -12,7 +12,7 @@ from autotune.devices import DeviceInfo
 from autotune.errors import DeviceError
 from autotune.measure import dask_worker
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 from autotune.measure.dask_worker import distributed
 from autotune.target import TargetLike
 

@@ -12,7 +12,7 @@ from typing import Any
 from autotune.devices import DeviceInfo
 from autotune.errors import DeviceError, Error
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 from autotune.measure.runner import Runner
 from autotune.target import Target
 

@@ -6,7 +6,7 @@ import warnings
 
 from autotune import devices
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 from autotune.measure.runner import Runner
 from autotune.target import TargetLike
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from autotune.cores import usable_cores
 from autotune.devices import DeviceInfo
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 from autotune.measure.timing import is_decided, steadied
 from autotune.measure.worker import Worker
 

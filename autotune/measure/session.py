@@ -20,7 +20,8 @@ from autotune.errors import (
     RunTimeout,
 )
 from autotune.measure.batch import Outcome
-from autotune.measure.check import Case, Checker
+from autotune.measure.case import Case
+from autotune.measure.check import Checker
 from autotune.measure.timing import restoring, timed
 from autotune.plan import Program
 from autotune.records import ErrorNumber

@@ -12,7 +12,8 @@ from autotune.devices import DeviceInfo, pocl
 from autotune.errors import DeviceError, Error, MachineError
 from autotune.measure import session
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.check import OVERRUN, Case
+from autotune.measure.case import Case
+from autotune.measure.check import OVERRUN
 from autotune.plan import LibraryCall
 from autotune.process import Killed, Subprocess, TimedOut
 from autotune.records import ErrorNumber

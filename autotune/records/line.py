@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from autotune import catalogue
-from autotune.devices.device import DeviceInfo
+from autotune.devices.info import DeviceInfo
 from autotune.errors import Error
 from autotune.ops.user.outline import Outline
 from autotune.ops.workload import Workload

@@ -1,28 +1,24 @@
-"""The tuning of one workload: what its log holds, what to measure next, what to record."""
+"""The tuning of one workload: which configs to measure next, and when to stop."""
 
 import json
 import math
 import re
-import time
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from autotune.devices import DeviceInfo
-from autotune.dispatch import Lookup, Selection
-from autotune.errors import InvalidConfig
+from autotune.dispatch import Selection
 from autotune.measure.batch import Outcome
-from autotune.measure.check import Case
 from autotune.ops.workload import Workload
 from autotune.plan import Program
-from autotune.records import DeviceKey, ErrorNumber, Record, line, writing
-from autotune.records.index import LogIndex
+from autotune.records import Record
 from autotune.records.ranking import standings
 from autotune.search.history import histories
 from autotune.search.search_space import Candidate, TemplateSearchSpace
 from autotune.search.settings import Settings
 from autotune.search.shared_log import Claim
+from autotune.search.task_log import TaskLog
 from autotune.search.tuner import Tuner
 from autotune.target import Target
 from autotune.templates import Template
@@ -33,41 +29,19 @@ _MOST_COUNTED = 256  # configs of a space whose valid ones are worth counting
 _HOPELESS_AFTER = 8  # failures of one cause, with no success
 
 
-class Task:
+class Task(TaskLog):
     def __init__(
         self, workload: Workload, count: int, target: Target, info: DeviceInfo, settings: Settings
     ) -> None:
-        self.workload, self.count = workload.canonical(), count
+        super().__init__(workload, target, info, settings)
+        self.count = count
         self.network_seconds = (settings.network_seconds or {}).get(workload.key)
-        self._measured = workload if settings.with_epilogues else self.workload
-        self._target, self._info, self._settings = target, info, settings
-        self._lookup = Lookup(self.workload, target, info, settings.sources, settings.template)
-        info.require_room(str(self.workload), self._measured.buffer_sizes)
-        self._log, self._started = settings.shared_log, time.time()
-        self._here = DeviceKey.of(target, info.runtime)
-        held = [] if settings.retune else LogIndex(settings.log).records(self.workload.key)
-        self.records = self._reproducible(held)
-        self.resumed = len(self.records)
         self.in_flight: dict[Candidate, Claim] = {}
         self._left_to_others: dict[Candidate, Claim] = {}
         self.is_exhausted = False
         self._tuner: Tuner | None = None
         # The user is told what tuning gained over this, so it is fixed before the log grows.
         self._untuned = self._lookup.first()
-
-    @cached_property
-    def case(self) -> Case:
-        is_canonical = self._measured == self.workload
-        return Case.of(self.workload) if is_canonical else Case.of_layer(self._measured)
-
-    @property
-    def trials(self) -> list[Record]:
-        """Neither a re-timing nor a config that the device turned down is a trial."""
-        return [
-            record
-            for record in self.records
-            if not record.is_retiming and record.error != ErrorNumber.INVALID_CONFIG
-        ]
 
     @property
     def most_trials(self) -> int:
@@ -78,10 +52,6 @@ class Task:
     @cached_property
     def _configs(self) -> int:
         return sum(map(_most_valid_configs, self._lookup.templates.values()))
-
-    @property
-    def best(self) -> Record | None:
-        return next((record for record in standings(self.records) if not record.error), None)
 
     @property
     def baseline(self) -> Record | None:
@@ -119,20 +89,6 @@ class Task:
         self.in_flight |= claimed
         return list(claimed)
 
-    def catch_up(self) -> list[Record]:
-        """Take in, and return, what other tuners have added to the log."""
-        if not (added := self._log.new_records(self.workload.key)):
-            return []
-        known = {record.timestamp for record in self.records}
-        earliest = self._started if self._settings.retune else -math.inf
-        theirs = self._reproducible(
-            [r for r in added if r.timestamp >= earliest and r.timestamp not in known]
-        )
-        for record in theirs:
-            self._left_to_others.pop(_candidate(record), None)
-            self._add(record)
-        return theirs
-
     def wait_for_others(self) -> bool:
         """Whether, once they are done, a config that was left to them is still unmeasured."""
         for claim in self._left_to_others.values():
@@ -167,61 +123,19 @@ class Task:
         incumbents = [r for r in ranked if r == self.baseline or _candidate(r) in known]
         return list(dict.fromkeys(map(_candidate, close + incumbents)))
 
-    def program(self, candidate: Candidate) -> Program:
-        """What to measure."""
-        template = self._lookup.templates[candidate.template]
-        if self._measured != self.workload:
-            template = type(template)(self._measured, self._target)
-        return template.program(candidate.config)
-
     def record(
         self, measured: list[tuple[Candidate, Program, Outcome]], is_retiming: bool = False
     ) -> None:
-        """Append to the log in one write, so that a round of re-timings is there whole or not."""
-        now, lines = time.time(), []
-        for candidate, program, outcome in measured:
-            template = self._lookup.templates[candidate.template]
-            is_canonical = self._measured == self.workload
-            record = Record(
-                self.workload,
-                self._target,
-                candidate.template,
-                candidate.config,
-                seconds=outcome.seconds,
-                error=outcome.error,
-                message=outcome.message[:1000],
-                timestamp=now,
-                is_retiming=is_retiming,
-                digest=(program if is_canonical else template.program(candidate.config)).digest,
-                runtime=self._info.runtime,
-            )
-            lines.append(line.encode(record, template.space, self._info, outcome.spent))
-            self._add(record)
-        writing.append(self._settings.log, lines)
+        super().record(measured, is_retiming)
         for candidate, _, _ in measured:
             if claim := self.in_flight.pop(candidate, None):
                 claim.release()
 
     def _add(self, record: Record) -> None:
-        self.records.append(record)
+        super()._add(record)
+        self._left_to_others.pop(_candidate(record), None)
         if self._tuner:
             self._tuner.observe(_candidate(record), record.seconds)
-
-    def _reproducible(self, records: list[Record]) -> list[Record]:
-        """Those of this device that today's templates would reproduce."""
-        return [
-            replace(record, workload=self.workload)
-            for record in records
-            if not record.is_in_network
-            and record.device_key == self._here
-            and record.digest == self._digest(record)
-        ]
-
-    def _digest(self, record: Record) -> str:
-        try:
-            return self._lookup.templates[record.template].program(record.config).digest
-        except (KeyError, InvalidConfig):
-            return "of no program"
 
     def _new_tuner(self) -> Tuner:
         settings, templates = self._settings, list(self._lookup.templates.values())

@@ -5,7 +5,8 @@ import pytest
 
 from autotune import devices, ops
 from autotune.bench import peers, requantized, timing
-from autotune.measure.check import Case, mismatch
+from autotune.measure.case import Case
+from autotune.measure.mismatch import mismatch
 from tests.support import CPU, require
 
 TORCH, LAST, ORT, NUMPY = "PyTorch", "PyTorch channels-last", "ONNX Runtime", "NumPy"

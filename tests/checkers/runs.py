@@ -11,7 +11,8 @@ import numpy as np
 
 from autotune import devices
 from autotune.devices.executable import Executable
-from autotune.measure.check import Case, Expected, mismatch
+from autotune.measure.case import Case, Expected
+from autotune.measure.mismatch import mismatch
 from autotune.plan import Launch, Plan, Program
 from autotune.templates import templates_for
 from autotune.templates.render import render

@@ -18,7 +18,7 @@ from autotune import devices, ops
 from autotune.devices import cuda, warm_up
 from autotune.devices.device import Command
 from autotune.errors import CompileError, DeviceError, InvalidConfig
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from autotune.measure.runner import turn_on
 from autotune.plan import Launch
 from autotune.tensor import Tensor

@@ -11,7 +11,7 @@ import pytest
 import autotune
 from autotune import Error, devices, ops
 from autotune.dispatch.advice import tune_command
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from autotune.templates import templates_for
 from tests.kernels import unruly
 from tests.logs import log_line, write_log

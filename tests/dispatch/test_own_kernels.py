@@ -13,7 +13,7 @@ import autotune
 from autotune import Error, devices, ops, read_log
 from autotune.catalogue import user_file
 from autotune.export import export
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 from autotune.measure.session import Session
 from autotune.templates import templates_for
 from tests import cuda_standin

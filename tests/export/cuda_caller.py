@@ -10,7 +10,7 @@ import numpy as np
 
 from autotune import catalogue, devices
 from autotune.devices import nvrtc
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from tests import cuda_standin
 from tests.cuda_standin import driver
 from tests.export.networks import manifest_of

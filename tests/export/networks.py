@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from autotune.dispatch import log_sources
 from autotune.export.model import export_model
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from tests.support import require
 
 # Each would end a string, a comment or a path if it were pasted in.

@@ -14,7 +14,8 @@ import numpy as np
 from autotune import devices
 from autotune.devices import pocl
 from autotune.devices.llvm import clang
-from autotune.measure.check import Case, mismatch
+from autotune.measure.case import Case
+from autotune.measure.mismatch import mismatch
 from tests.support import require, wheel_device
 
 STRICT = "-Wall -Wextra -Werror"

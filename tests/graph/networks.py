@@ -9,7 +9,7 @@ from onnx import numpy_helper, parser
 from autotune import Target
 from autotune.graph.compiling import Compiler
 from autotune.graph.source import Source
-from autotune.measure.check import disagreement
+from autotune.measure.mismatch import disagreement
 from tests.support import require
 
 ANY_CPU, ANY_GPU = "llvm -model=any", "cuda -model=any -arch=sm_90"

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 import autotune
-from autotune.measure.check import disagreement
+from autotune.measure.mismatch import disagreement
 from tests.graph import patterns
 from tests.graph.drafts import Draft
 from tests.graph.networks import compiler

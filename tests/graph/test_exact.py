@@ -6,7 +6,7 @@ import pytest
 import autotune
 from autotune import Error, Target, ops
 from autotune.dispatch import Lookup, log_sources
-from autotune.graph.passes.exact import made_exact
+from autotune.graph.fusion.exact import made_exact
 from autotune.templates import templates_for
 from tests.graph.networks import ANY_CPU, ANY_GPU, compiler, model, saved
 from tests.support import CPU, GPU, ROOT

@@ -9,9 +9,9 @@ import autotune
 from autotune import Error
 from autotune.graph import budget
 from autotune.graph.nodes import LOWERINGS
-from autotune.graph.passes.constants import fold_constants
 from autotune.graph.reading import constant, read
-from autotune.measure.check import disagreement
+from autotune.graph.rewrites.constants import fold_constants
+from autotune.measure.mismatch import disagreement
 from tests.graph.networks import compiler, expected, lowered, model
 
 MEGABYTE = 2**20

@@ -15,7 +15,7 @@ from autotune.graph.compiling import Compiler
 from autotune.graph.executor import Executor
 from autotune.graph.source import Source
 from autotune.measure.batch import Outcome
-from autotune.measure.check import Case
+from autotune.measure.case import Case
 from autotune.measure.runner import Runner
 from autotune.records.ranking import standings
 from tests import support

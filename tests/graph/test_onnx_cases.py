@@ -12,7 +12,7 @@ from onnx.backend.test.case import node as node_cases
 
 import autotune
 from autotune.graph.lowering import LOWERINGS
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from autotune.ops.arguments import MOVABLE
 from tests.graph.test_folding import folded
 from tests.support import GPU

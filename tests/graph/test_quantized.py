@@ -11,7 +11,7 @@ import autotune
 from autotune.graph.checking import ModelCheck
 from autotune.graph.lowering import layers_in
 from autotune.graph.source import Source
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from tests.graph.networks import ANY_CPU, ANY_GPU, compiler, model, saved
 from tests.support import CPU, GPU, require
 

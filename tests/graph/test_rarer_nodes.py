@@ -6,7 +6,7 @@ from onnx import parser
 from onnx.reference import ReferenceEvaluator
 
 import autotune
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from tests.support import GPU
 
 torch = pytest.importorskip("torch")

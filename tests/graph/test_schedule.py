@@ -7,7 +7,7 @@ import pytest
 
 import autotune
 from autotune.graph.compiling import Compiler
-from autotune.graph.passes import separable
+from autotune.graph.fusion import separable
 from autotune.graph.validation import InvalidSchedule
 from autotune.tensor import Tensor
 from tests.graph import networks

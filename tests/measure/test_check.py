@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from tests.kernels import scale
 from tests.support import CPU, fault
 

@@ -14,7 +14,8 @@ from autotune import Error, Target, catalogue, devices, ops
 from autotune.bench import peers, suite
 from autotune.bench.operator_groups import OPERATOR_GROUPS
 from autotune.dispatch.advice import tune_command
-from autotune.measure.check import Case, mismatch
+from autotune.measure.case import Case
+from autotune.measure.mismatch import mismatch
 from autotune.templates import templates_for
 from tests.draws import MAX_FLOPS, RARER
 from tests.support import CPU, GPU, fault, require

@@ -7,7 +7,7 @@ import pytest
 
 from autotune import Error, devices, ops
 from autotune.devices.executable import Executable
-from autotune.measure.check import mismatch
+from autotune.measure.mismatch import mismatch
 from autotune.target import Target
 from autotune.templates import templates_for
 from tests.support import CPU, fault

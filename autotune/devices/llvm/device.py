@@ -12,15 +12,8 @@ import numpy as np
 
 from autotune.cores import usable_cores
 from autotune.devices import host, huge_pages
-from autotune.devices.device import (
-    Buffer,
-    Command,
-    Device,
-    DeviceInfo,
-    Launcher,
-    model_slug,
-    wall_time,
-)
+from autotune.devices.device import Buffer, Command, Device, Launcher, wall_time
+from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.llvm import clang, driver, library, unit
 from autotune.errors import DeviceError, Error, InvalidConfig
 from autotune.plan import Launch, compiler_options, has_includes

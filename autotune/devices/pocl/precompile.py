@@ -14,7 +14,7 @@ import numpy as np
 
 from autotune import devices
 from autotune.cores import usable_cores
-from autotune.devices.device import DeviceInfo
+from autotune.devices.info import DeviceInfo
 from autotune.devices.pocl import cache
 from autotune.plan import Launch
 from autotune.process import Subprocess

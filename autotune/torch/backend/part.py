@@ -12,8 +12,8 @@ from autotune.dispatch.advice import notify_untuned
 from autotune.dispatch.building import acceptable, compiled
 from autotune.errors import CompileError, InvalidConfig
 from autotune.graph.executor import Executor, require_room
+from autotune.graph.fusion.exact import protect
 from autotune.graph.lowering import lower
-from autotune.graph.passes.exact import protect
 from autotune.graph.schedule import make_schedule
 from autotune.ops.workload import Workload
 from autotune.torch.backend.explanation import Explanation

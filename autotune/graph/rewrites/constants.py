@@ -11,8 +11,8 @@ from autotune.graph.evaluation import Known, evaluate, has_known_inputs, known
 from autotune.graph.inference import infer
 from autotune.graph.node import Node, inputs_of, scalar, subgraphs
 from autotune.graph.old_opsets import align_operand, is_old
-from autotune.graph.passes.dequantized import is_quantized_weight
 from autotune.graph.reading import MissingWeights, constant
+from autotune.graph.rewrites.dequantized import is_quantized_weight
 
 
 def fold_constants(graph: ir.Graph, budget: Budget) -> None:

@@ -7,8 +7,8 @@ those of the known ways to write each activation.
 import math
 from contextlib import suppress
 
+from autotune.graph.fusion.formulas import Formula, NoNormalForm, X, applied, call
 from autotune.graph.network import Call, Network
-from autotune.graph.passes.formulas import Formula, NoNormalForm, X, applied, call
 from autotune.ops.elementwise import Elementwise, Operand
 from autotune.ops.functions import ACTIVATIONS, Step
 

@@ -1,0 +1,1 @@
+"""Passes over a `Network` of calls, which run after lowering. Each has a file."""

@@ -1,0 +1,1 @@
+"""Passes over the ONNX graph, which run before lowering. Each has a file."""

@@ -1,0 +1,71 @@
+"""A workload's inputs with their right answer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from autotune.ops.workload import Workload
+from autotune.tensor import Array, Tensor
+
+
+class Expected(NamedTuple):
+    values: Array
+    tensor: Tensor
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Case:
+    """Inputs with their right answer: all that a worker learns of a workload."""
+
+    inputs: dict[str, Array]
+    outputs: dict[str, Expected]
+    scalars: frozenset[str] = frozenset()
+
+    @property
+    def expected(self) -> Array:
+        """Of the first output, which is most often the only one. So are the next two."""
+        return next(iter(self.outputs.values())).values
+
+    @property
+    def output(self) -> Tensor:
+        return next(iter(self.outputs.values())).tensor
+
+    @property
+    def tolerance(self) -> float:
+        return next(iter(self.outputs.values())).tolerance
+
+    @property
+    def in_place(self) -> list[str]:
+        return [name for name in self.outputs if name in self.inputs]
+
+    @property
+    def nbytes(self) -> int:
+        answers = sum(each.values.nbytes for each in self.outputs.values())
+        return answers + sum(array.nbytes for array in self.inputs.values())
+
+    @staticmethod
+    def of(workload: Workload, seed: int = 0) -> "Case":
+        return Case.with_inputs(workload, workload.make_inputs(np.random.default_rng(seed)))
+
+    @staticmethod
+    def of_layer(workload: Workload) -> "Case":
+        """With sums near 1, as a network has them. An activation that levels off would otherwise
+        keep a large sum's rounding, but not the magnitude that the tolerance goes by."""
+        made = workload.make_inputs(np.random.default_rng(0))
+        arrays = dict(zip(workload.inputs, made, strict=True))
+        if "weight" in arrays and workload.accumulator == "float32":
+            arrays["weight"] *= (2 * workload.output.size / workload.flops) ** 0.5
+        return Case.with_inputs(workload, list(arrays.values()))
+
+    @staticmethod
+    def with_inputs(workload: Workload, arrays: list[Array]) -> "Case":
+        inputs = dict(zip(workload.inputs, arrays, strict=True))
+        answer, tolerances = workload.reference(*arrays), workload.tolerances
+        answers = answer if len(tolerances) > 1 else [answer]
+        outputs = {
+            name: Expected(values, tensor, tolerances[name])
+            for (name, tensor), values in zip(workload.outputs.items(), answers, strict=True)
+        }
+        return Case(inputs, outputs, frozenset(workload.scalars))
