@@ -34,6 +34,7 @@ from autotune.bench.whole_network import random_inputs
 from autotune.cli.output import duration, show, show_table, tell
 from autotune.dispatch import log_sources
 from autotune.graph.compiling import Compiler, compile_from
+from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 
 TARGETS = {"llvm": "llvm", "opencl": "opencl -device=cpu"}
@@ -233,7 +234,8 @@ def passes_seconds(blocks, target, sources):
     model = onnx.parser.parse_model(f'<opset_import: ["": 17]> chain {ends} {{ {body} }}')
     for name, shape in ("weight", (8, 8, 3, 3)), ("ones", 8):
         model.graph.initializer.append(numpy_helper.from_array(np.ones(shape, np.float32), name))
-    compiler, times = Compiler(Source(model), *devices.require_device(TARGETS[target]), sources), []
+    linker = Linker(*devices.require_device(TARGETS[target]), sources)
+    compiler, times = Compiler(Source(model), linker), []
     for _ in range(3):
         start = time.process_time()
         compiler.schedule({})

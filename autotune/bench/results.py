@@ -48,7 +48,7 @@ class PeerResult(BaseModel):
         return statistics.median(self.samples)
 
 
-class Step(BaseModel):
+class ProfileRow(BaseModel):
     """A row of a whole network's profile."""
 
     nodes: list[str]
@@ -84,7 +84,7 @@ class Result(BaseModel):
     unranked: dict[str, PeerResult] = Field(default_factory=dict)  # shown, but in no ratio
     peer_errors: dict[str, str] = Field(default_factory=dict)
     error: str | None = None
-    steps: list[Step] = Field(default_factory=list)
+    steps: list[ProfileRow] = Field(default_factory=list)
 
     @property
     def seconds(self) -> float | None:

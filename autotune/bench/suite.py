@@ -153,13 +153,13 @@ def label(workload: Workload) -> str:
         has_taps_first = workload.channel_axis == -1 and not isinstance(workload, Transposed)
         taps = workload.weight[:rank] if has_taps_first else workload.weight[2:]
         words += [f"f{filters}", f"k{_once(taps)}"]
-        for option, usual in (
+        for option, default in (
             ("stride", 1),
             ("padding", 0),
             ("output_padding", 0),
             ("dilation", 1),
         ):
-            if (value := _once(given.get(option, [usual]))) != str(usual):
+            if (value := _once(given.get(option, [default]))) != str(default):
                 words.append(option[0] + value)
         words += [f"g{workload.groups}"] if workload.groups > 1 else []
     if isinstance(workload, DeformableConv2d):

@@ -8,7 +8,7 @@ import numpy as np
 from autotune import devices
 from autotune.bench import peers
 from autotune.bench.comparison import Comparison
-from autotune.bench.results import Result, Step
+from autotune.bench.results import ProfileRow, Result
 from autotune.bench.suite import kind, label
 from autotune.bench.timing import NETWORK_SAMPLING, on_host, wait_until_idle
 from autotune.bench.zoo import Network
@@ -75,7 +75,7 @@ def random_inputs(network: Network, described: dict[str, Any]) -> dict[str, Arra
 
 def _describe(result: Result, model: Any, inputs: dict[str, Array]) -> None:
     result.steps = [
-        Step(
+        ProfileRow(
             nodes=list(row.nodes),
             workload=label(row.workload),
             kind=kind(row.workload),

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SUITE_HELP = f"{', '.join(suites.SUITES)}, or a JSON or ONNX file; repeatable. Else quick."
 _CUSTOM_HELP = "Your own workloads: FILE.py:NAME; repeatable."
-_SHAPE_HELP = "For an ONNX file's open sizes, as in input_ids=1,128; repeatable."
+_SHAPE_HELP = "For an ONNX file's dynamic shapes, as in input_ids=1,128; repeatable."
 
 
 @app.command()

@@ -44,8 +44,8 @@ class ComparisonReport:
         if result.peer_errors:
             return "none that is installed could run it"
         on_gpu = "pip install torch" if self.info.id.startswith("cuda") else "install CLBlast"
-        cure = "pip install onnx onnxruntime" if self.info.target.is_cpu else on_gpu
-        return f"none that is installed has this operator; to compare, {cure}"
+        hint = "pip install onnx onnxruntime" if self.info.target.is_cpu else on_gpu
+        return f"none that is installed has this operator; to compare, {hint}"
 
 
 def compare_best(best: Record, info: DeviceInfo) -> ComparisonReport | None:

@@ -84,9 +84,11 @@ def _explain_model(
     model: str, shapes: Shapes, placed: devices.Placement, sources: Sources, as_json: bool
 ) -> None:
     from autotune.graph.compiling import Compiler
+    from autotune.graph.linking import Linker
     from autotune.graph.source import Source
 
-    schedule, _ = Compiler(Source(model), placed.target, placed.info, sources).schedule(shapes)
+    linker = Linker(placed.target, placed.info, sources)
+    schedule, _ = Compiler(Source(model), linker).schedule(shapes)
     steps = schedule.steps
     if as_json:
         chosen = [{"nodes": s.nodes, "template": s.template, "origin": s.origin} for s in steps]

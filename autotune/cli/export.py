@@ -111,10 +111,10 @@ def compile_(
 
 def _tell_untuned(kernels: list[dict[str, Any]], command: str, logs: list[Path] | None) -> None:
     if untuned := sum(each["origin"] in ("adapted", "default") for each in kernels):
-        cure = f"Run `{command}` first, or give --logs."
+        hint = f"Run `{command}` first, or give --logs."
         if logs:
-            cure = f"The logs have no usable record of those for this target; run `{command}`."
-        tell(f"Untuned: {untuned} of {len(kernels)}. {cure}")
+            hint = f"The logs have no usable record of those for this target; run `{command}`."
+        tell(f"Untuned: {untuned} of {len(kernels)}. {hint}")
 
 
 def _show_how_to_build(manifest: dict[str, Any], folder: Path) -> None:

@@ -20,7 +20,7 @@ Shapes = dict[str, tuple[int, ...]]  # "" is the name of a shape that was given 
 
 ModelOption = Annotated[str | None, typer.Option(help="An ONNX file or a built-in network.")]
 InputShapeOption = Annotated[
-    list[str] | None, typer.Option(help="Fixes a model's open sizes: NAME=1,3,224,224.")
+    list[str] | None, typer.Option(help="Fixes a model's dynamic shapes: NAME=1,3,224,224.")
 ]
 
 

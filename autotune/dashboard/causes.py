@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from autotune.bench.results import Result, Step
+from autotune.bench.results import ProfileRow, Result
 from autotune.bench.wording import plural
 from autotune.dashboard.series import Point, Series
 from autotune.dashboard.trend import CONFIRMING_RUNS
@@ -24,7 +24,7 @@ class Event(NamedTuple):
 
 
 class Culprit(NamedTuple):
-    step: Step
+    step: ProfileRow
     before: float  # in seconds; 0 for a step that is new
     after: float
     share: float  # of the time that the slower steps lost together
@@ -79,7 +79,7 @@ def _profile(series: Series, positions: range) -> dict[object, float]:
     return {key: statistics.median(p[key] for p in profiles if key in p) for key in profiles[-1]}
 
 
-def _identity(step: Step) -> object:
+def _identity(step: ProfileRow) -> object:
     """A step is the same one in another layout or with another template."""
     return tuple(step.nodes) or step.workload, step.kind
 

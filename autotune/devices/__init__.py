@@ -171,8 +171,8 @@ def _noted(target: Target) -> Target:
     if is_guessed and target.model != "unknown":
         cores = "" if target.has_tensor_cores else " and no tensor cores"
         guess = f"{target.compute_units} multiprocessors{cores}"
-        cure = f"give {flag} and -compute_units"
-        warnings.warn(f"-model={target.model} is unknown, so it gets {guess}; {cure}", stacklevel=1)
+        hint = f"give {flag} and -compute_units"
+        warnings.warn(f"-model={target.model} is unknown, so it gets {guess}; {hint}", stacklevel=1)
     return target
 
 

@@ -74,7 +74,7 @@ def check_requirement(require: object) -> None:
 
 
 def acceptable(
-    lookup: Lookup, offered: Iterable[Selection], require: str | None, cure: Callable[[], str]
+    lookup: Lookup, offered: Iterable[Selection], require: str | None, hint: Callable[[], str]
 ) -> Iterator[Selection]:
     """Those that meet the requirement and are not on record as wrong; at least one."""
     check_requirement(require)
@@ -83,7 +83,7 @@ def acceptable(
         workload, target = selection.template.workload, selection.template.target
         if require and selection.origin not in _ACCEPTED[require]:
             wanted = "tuned" if require == "tuned" else "tuned or reference"
-            raise Error(f"{workload} has no {wanted} record for {target.model}; run: {cure()}")
+            raise Error(f"{workload} has no {wanted} record for {target.model}; run: {hint()}")
         if selection.origin in ("adapted", "default") and (wrong := lookup.wrong_answer(selection)):
             cause = f"{wrong.place} records a wrong answer from {workload} ({wrong.message})"
             failure = failure or Error(f"{cause}; correct it and tune again with retune")

@@ -11,6 +11,7 @@ from autotune.export.tables import Tables, distinct_packing
 from autotune.export.weights import WeightsFile
 from autotune.export.wide import wide_schedule
 from autotune.graph.compiling import Compiler
+from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 from autotune.graph.view import View
 from autotune.paths import PathLike
@@ -35,7 +36,7 @@ def export_model(
     """Returns the manifest. Nothing is compiled here, so no device is needed."""
     source, placed = Source(model), placement(target, device)
     project = Project("model", name, placed.target, target)
-    compiler = Compiler(source, placed.target, placed.info, sources, require)
+    compiler = Compiler(source, Linker(placed.target, placed.info, sources, require))
     schedule, arrays = compiler.schedule(shapes)
 
     distinct = {step.program.source: step for step in schedule.steps}

@@ -23,7 +23,7 @@ _READERS = ("onnx", "onnx_ir", "numpy")  # an upgrade of one may change what is 
 
 class Entry(NamedTuple):
     schedule: Schedule
-    is_open: bool  # whether the model takes other sizes too
+    is_dynamic: bool  # whether the model has dynamic shapes
     weight_stamps: dict[Path, str]  # of the external files, taken before they were read
 
 
@@ -31,7 +31,7 @@ def load(key: str, device: Device, constants: dict[str, Buffer]) -> Entry | None
     """Adds to `constants` those that it lacks."""
     if not (stored := disk_cache.get(_full_key(key, device), MODELS)):
         return None
-    schedule, is_open, weights, readers, readers_stamp = serialization.loads(stored)
+    schedule, is_dynamic, weights, readers, readers_stamp = serialization.loads(stored)
     weight_stamps = {Path(file): then for file, then in weights.items()}
     if stamp(map(Path, readers)) != readers_stamp:
         return None
@@ -43,11 +43,11 @@ def load(key: str, device: Device, constants: dict[str, Buffer]) -> Entry | None
                 return None
             constants[name] = device.allocate_for(schedule.buffers[name])
             device.write(constants[name], np.frombuffer(contents, np.uint8))
-    return Entry(schedule, is_open, weight_stamps)
+    return Entry(schedule, is_dynamic, weight_stamps)
 
 
 def save(key: str, entry: Entry, device: Device, constants: dict[str, Buffer]) -> None:
-    schedule, is_open, weight_stamps = entry
+    schedule, is_dynamic, weight_stamps = entry
     tensors = {name: schedule.buffers[name] for name in schedule.constants}
     if sum(tensor.nbytes for tensor in tensors.values()) > MODELS.max_bytes:
         return
@@ -57,7 +57,7 @@ def save(key: str, entry: Entry, device: Device, constants: dict[str, Buffer]) -
             disk_cache.put(_full_key(name, device), contents.tobytes(), MODELS)
     readers = [str(importlib.import_module(name).__file__) for name in _READERS]
     weights = {str(file): then for file, then in weight_stamps.items()}
-    stored = [schedule, is_open, weights, readers, stamp(map(Path, readers))]
+    stored = [schedule, is_dynamic, weights, readers, stamp(map(Path, readers))]
     disk_cache.put(_full_key(key, device), serialization.dumps(stored), MODELS)
 
 

@@ -7,18 +7,18 @@ import onnx_ir as ir
 from autotune.errors import Error, unknown
 from autotune.ops import arguments
 
-# By input name. The name "" stands for every input that has an open size.
+# By input name. The name "" stands for every input that has a dynamic shape.
 Shapes = Mapping[str, Sequence[int]]
 
 _LARGEST_SIZE = 2**31 - 1
 
 
 def fix_input_shapes(graph: ir.Graph, given: Shapes) -> bool:
-    """A size given for a named dimension holds wherever that name appears. Whether any was open."""
+    """Return whether any shape was dynamic. A named dimension gets its size wherever it appears."""
     inputs = {str(each.name): each for each in graph.inputs if isinstance(each.type, ir.TensorType)}
     for name in sorted(given.keys() - inputs.keys() - {""}):
         raise unknown("input", name, inputs)
-    unsized = [name for name, each in inputs.items() if _is_open(each)]
+    unsized = [name for name, each in inputs.items() if _is_dynamic(each)]
     shapes = {name: shape for name, shape in given.items() if name}
     if "" in given:
         shapes = dict.fromkeys(unsized or inputs, given[""]) | shapes
@@ -28,14 +28,14 @@ def fix_input_shapes(graph: ir.Graph, given: Shapes) -> bool:
         _set_shape(inputs[name], arguments.shape(name, shape), symbols)
     for value in (*inputs.values(), *(each for node in graph for each in node.outputs)):
         if value.shape is not None:
-            # Sizes stored beside open inputs may be those of the example that it was exported with.
+            # Sizes stored beside dynamic inputs may be those of the exporter's example.
             is_suspect = unsized and value.producer() and value.shape.is_static()
             sizes = [symbols.get(str(size), size) for size in value.shape]
             value.shape = None if is_suspect else ir.Shape(sizes)
 
-    if still_open := [each for each in inputs.values() if _is_open(each)]:
-        flags = " ".join(f"--input-shape {each.name}={_sizes(each)}" for each in still_open)
-        raise Error(f"the model leaves sizes open; give them as numbers in shapes=, or {flags}")
+    if unfixed := [each for each in inputs.values() if _is_dynamic(each)]:
+        flags = " ".join(f"--input-shape {each.name}={_sizes(each)}" for each in unfixed)
+        raise Error(f"the model has dynamic shapes; give them as numbers in shapes=, or {flags}")
     return bool(unsized)
 
 
@@ -58,7 +58,7 @@ def _is_fixed(size: object) -> bool:
     return isinstance(size, int) and size > 0  # some exporters say "any" with -1 or 0
 
 
-def _is_open(value: ir.Value) -> bool:
+def _is_dynamic(value: ir.Value) -> bool:
     return value.shape is None or not all(map(_is_fixed, value.shape))
 
 

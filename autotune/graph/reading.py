@@ -19,7 +19,7 @@ class MissingWeights(Error):
 
 def read(source: Path | onnx.ModelProto, shapes: Shapes) -> ir.Graph:
     graph = parse(source)
-    graph.meta["open"] = fix_input_shapes(graph, shapes)
+    graph.meta["dynamic"] = fix_input_shapes(graph, shapes)
     return graph
 
 

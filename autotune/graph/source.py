@@ -33,6 +33,7 @@ class Source:
             raise Error(f"a model is {wanted}, not {type(model).__name__}")
         self.identity = self._identity()
         self.weight_stamps: dict[Path, str] = {}  # of each external file, when it was first seen
+        self.is_dynamic = False  # whether an input has a dynamic shape, once that is known
         self._was_read = False
 
     @property
@@ -59,7 +60,7 @@ class Source:
         if self.is_file:
             new = sorted(external_files(graph) - self.weight_stamps.keys())
             self.weight_stamps |= {file: weights_stamp(file) for file in new}
-        self._was_read = True
+        self._was_read, self.is_dynamic = True, graph.meta["dynamic"]
         return graph
 
     def require_unchanged(self) -> None:

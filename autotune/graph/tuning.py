@@ -1,8 +1,8 @@
-"""Tuning a whole network: a search for each workload alone, then finals inside the network.
+"""Tuning a network: a search for each workload alone, then re-measurement inside it.
 
 A config that wins alone, with its weights in cache, often loses between other layers. So the search
 only nominates. What `compile` uses changes when a config is logged as chosen in the network, and
-the incumbents are logged so before the search begins: stopping it at any point changes nothing.
+the baseline is logged so before the search begins: stopping it at any point changes nothing.
 """
 
 import math
@@ -13,7 +13,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from autotune.dispatch import Selection
@@ -22,8 +21,9 @@ from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
 from autotune.graph.checking import ModelCheck
 from autotune.graph.compiling import Compiler
 from autotune.graph.executor import Progress
-from autotune.graph.finals import LineUp, Timings, is_faster, time_in_turns, usual
+from autotune.graph.linking import Linker
 from autotune.graph.network import Network
+from autotune.graph.remeasurement import Assignment, Timings, estimates, is_faster, time_in_turns
 from autotune.graph.schedule import make_schedule
 from autotune.graph.source import Source
 from autotune.graph.workloads import ShapeSets, layers_of, source_of
@@ -44,8 +44,8 @@ from autotune.search.tuning import new_settings, tune_all
 from autotune.templates import template_classes, templates_for
 from autotune.tensor import Shape
 
-_FINALISTS = 7
-_FINALIST_MARGIN = 1.6  # times the best alone
+_SHORTLIST = 7
+_SHORTLIST_MARGIN = 1.6  # times the best alone
 _LEAST_GAIN = 0.01  # of a layer's time
 _COMPILE_SECONDS = 0.4  # expected of one kernel
 _MOST_RESERVED = 0.4  # of the time that is left, for what follows the search
@@ -53,8 +53,8 @@ _ILL_CONDITIONED = {"div", "pow", "log", "sqrt", "exp", "sin", "cos", "quantize"
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The config that a workload keeps, and one call inside the network before and with it."""
+class KeptConfig:
+    """The config that a workload keeps, and a call's time in the network before and with it."""
 
     candidate: Candidate
     before: float
@@ -64,7 +64,7 @@ class Choice:
 @dataclass(frozen=True)
 class ModelTuning:
     search: TaskScheduler
-    choices: dict[str, Choice]  # by key
+    choices: dict[str, KeptConfig]  # by key
     seconds: list[tuple[float, float]]  # of the whole model at each size: before and after
 
 
@@ -134,7 +134,7 @@ def _checkable(workload: Workload) -> Workload:
 
 
 class ModelTuner:
-    """For a device of this machine. Its `time` counts from `started`, a `time.monotonic`."""
+    """Tunes on a device of this machine. Its `time` counts from `started`, a `time.monotonic`."""
 
     def __init__(
         self,
@@ -150,105 +150,102 @@ class ModelTuner:
         self._pool, self._logs, self._options = pool, logs, options
         self._settings: Settings = new_settings(log, logs, **options)
         self._deadline = started + (self._settings.time or math.inf)
-        self._compiler = Compiler(
-            source, pool.target, pool.info, self._settings.sources, progress=progress
-        )
+        self._linker = Linker(pool.target, pool.info, self._settings.sources, progress=progress)
+        compiler = Compiler(source, self._linker)
         self._networks = [network for _, network in networks]
-        self._incumbents = LineUp([self._compiler.executor(shapes)[0] for shapes, _ in networks])
-        self._fault_in = _judge(Path(source.label).expanduser(), self._incumbents)
-        self._compiler.progress = lambda done, total: None
+        self._baseline = Assignment([compiler.executor(shapes) for shapes, _ in networks])
+        self._fault_in = _judge(Path(source.label).expanduser(), self._baseline)
+        self._linker.progress = lambda done, total: None
 
     def tune(
-        self, on_record: Callable[[TaskScheduler], None], on_finals: Callable[[], None]
+        self, on_record: Callable[[TaskScheduler], None], on_remeasure: Callable[[], None]
     ) -> ModelTuning:
-        incumbents = self._incumbents
-        [found] = self._timed([incumbents], LineUp.time_steps, self._seconds_left / 20)
-        self._log(incumbents, found)
-        search = self._search(found, on_record)
-        on_finals()
-        winners = self._line_up(self._finals(search))
-        is_changed = winners is not None and winners.candidates != incumbents.candidates
-        both = [incumbents, winners] if winners and is_changed else [incumbents]
-        wholes = self._timed(both, LineUp.time_whole, self._seconds_left / 2)
+        baseline = self._baseline
+        found = self._timed([baseline], Assignment.time_steps, self._seconds_left / 20)
+        [before] = estimates(found)
+        self._log(baseline, before)
+        search = self._search(before, on_record)
+        on_remeasure()
+        winners = self._assignment(self._remeasure(search))
+        is_changed = winners is not None and winners.candidates != baseline.candidates
+        both = [baseline, winners] if winners and is_changed else [baseline]
+        wholes = self._timed(both, Assignment.time_whole, self._seconds_left / 2)
         # Layers meet in the caches, so winners one by one need not win together.
         if not is_faster(_totals(wholes[-1]), _totals(wholes[0]), margin=0, deviations=1):
             del both[1:], wholes[1:]
-        steps = self._timed(both, LineUp.time_steps, self._seconds_left)
+        steps = estimates(self._timed(both, Assignment.time_steps, self._seconds_left))
         self._log(both[-1], steps[-1])
         choices = {
-            key: Choice(
-                candidate, *(usual(steps[n][key]) / incumbents.counts[key] for n in (0, -1))
-            )
+            key: KeptConfig(candidate, *(steps[n][key] / baseline.counts[key] for n in (0, -1)))
             for key, candidate in both[-1].candidates.items()
         }
-        seconds = [(median(wholes[0][size]), median(wholes[-1][size])) for size in wholes[0]]
-        return ModelTuning(search, choices, seconds)
+        whole = estimates(wholes)
+        return ModelTuning(search, choices, [(whole[0][n], whole[-1][n]) for n in whole[0]])
 
     @property
     def _seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def _search(self, found: Timings, on_record: Callable[[TaskScheduler], None]) -> TaskScheduler:
-        seconds = {key: usual(samples) for key, samples in found.items()}
+    def _search(
+        self, seconds: dict[str, float], on_record: Callable[[TaskScheduler], None]
+    ) -> TaskScheduler:
         options = self._options | {"with_epilogues": True, "network_seconds": seconds}
         if self._settings.time:
-            line_up = _COMPILE_SECONDS * len(seconds) + 60 * sum(seconds.values())
-            reserved = min((_FINALISTS + 3) * line_up, _MOST_RESERVED * self._seconds_left)
+            assignment = _COMPILE_SECONDS * len(seconds) + 60 * sum(seconds.values())
+            reserved = min((_SHORTLIST + 3) * assignment, _MOST_RESERVED * self._seconds_left)
             options["time"] = max(self._seconds_left - reserved, 1e-3)
         layers = layers_to_search(self._networks, self._pool, self._settings.template)
         return tune_all(layers, self._pool, self._settings.log, self._logs, on_record, **options)
 
-    def _finals(self, search: TaskScheduler) -> dict[str, Candidate]:
-        """The finalists that beat their incumbents. Each workload's k-th is in the k-th line-up."""
-        incumbents, line_ups, cost = self._incumbents, list[LineUp](), 0.0
-        finalists = [
-            self._finalists(task, incumbents.candidates[key]) for key, task in search.tasks.items()
+    def _remeasure(self, search: TaskScheduler) -> dict[str, Candidate]:
+        """Return the configs that beat the baseline. Assignment k has each shortlist's k-th."""
+        baseline, assignments, cost = self._baseline, list[Assignment](), 0.0
+        shortlists = [
+            self._shortlist(task, baseline.candidates[key]) for key, task in search.tasks.items()
         ]
         left_for_timing = self._seconds_left * 0.6 if self._settings.time else 0
-        for row in zip_longest(*finalists):
-            if line_ups and self._seconds_left - cost < left_for_timing:
+        for row in zip_longest(*shortlists):
+            if assignments and self._seconds_left - cost < left_for_timing:
                 break
             start = time.monotonic()
             chosen = {key: each for key, each in zip(search.tasks, row, strict=True) if each}
-            line_ups += filter(None, [self._line_up(chosen)])
+            assignments += filter(None, [self._assignment(chosen)])
             cost = time.monotonic() - start
-        if not line_ups:
+        if not assignments:
             return {}
-        held, *others = self._timed(
-            [incumbents, *line_ups], LineUp.time_steps, self._seconds_left / 2
-        )
-        winners = {}
-        for key, incumbent in incumbents.candidates.items():
+        timed = self._timed([baseline, *assignments], Assignment.time_steps, self._seconds_left / 2)
+        (held, *others), seconds, winners = timed, estimates(timed)[1:], {}
+        for key, current in baseline.candidates.items():
             better = {
-                line_up.candidates[key]: usual(timings[key])
-                for line_up, timings in zip(line_ups, others, strict=True)
-                if line_up.candidates[key] != incumbent
+                assignment.candidates[key]: estimate[key]
+                for assignment, timings, estimate in zip(assignments, others, seconds, strict=True)
+                if assignment.candidates[key] != current
                 and is_faster(timings[key], held[key], _LEAST_GAIN, deviations=2)
             }
             if better:
                 winners[key] = min(better, key=better.__getitem__)
         return winners
 
-    def _finalists(self, task: Task, incumbent: Candidate) -> list[Candidate]:
-        """The fastest alone, but first those that differ most: like configs meet a like fate."""
+    def _shortlist(self, task: Task, current: Candidate) -> list[Candidate]:
+        """Return the fastest alone, with the most varied first, since similar configs run alike."""
         ranked = [record for record in standings(task.records) if not record.error]
         close = [
             Candidate(record.template, record.config)
             for record in ranked
-            if record.seconds <= _FINALIST_MARGIN * ranked[0].seconds
+            if record.seconds <= _SHORTLIST_MARGIN * ranked[0].seconds
         ]
-        chosen = [each for each in close[:1] if each != incumbent]
+        chosen = [each for each in close[:1] if each != current]
         for least in math.inf, 3, 2, 1:
             for each in close:
-                if all(_difference(each, other) >= least for other in (incumbent, *chosen)):
+                if all(_difference(each, other) >= least for other in (current, *chosen)):
                     chosen.append(each)
-        return chosen[:_FINALISTS]
+        return chosen[:_SHORTLIST]
 
-    def _line_up(self, chosen: Mapping[str, Candidate]) -> LineUp | None:
-        """With the incumbents for the rest. None if it cannot run, or is wrong."""
+    def _assignment(self, chosen: Mapping[str, Candidate]) -> Assignment | None:
+        """The other workloads keep the baseline. Return None if it cannot run, or is wrong."""
         if not chosen:
             return None
-        candidates = self._incumbents.candidates | dict(chosen)
+        candidates = self._baseline.candidates | dict(chosen)
 
         def select(workload: Workload) -> Selection:
             candidate = candidates[workload.key]
@@ -256,32 +253,35 @@ class ModelTuner:
             return Selection("given", template, candidate.config)
 
         try:
-            line_up = LineUp(
-                [self._compiler.started(*make_schedule(n, select)) for n in self._networks]
+            assignment = Assignment(
+                [self._linker.started(*make_schedule(n, select)) for n in self._networks]
             )
-            fault = self._fault_in(line_up)
+            fault = self._fault_in(assignment)
         except Error as error:
             fault = str(error)
         if fault:
-            warnings.warn(f"{len(chosen)} finalists are left out: {fault}", stacklevel=1)
-        return None if fault else line_up
+            warnings.warn(f"{len(chosen)} configs are left out: {fault}", stacklevel=1)
+        return None if fault else assignment
 
     def _timed(
-        self, line_ups: list[LineUp], measure: Callable[[LineUp], dict[Any, float]], seconds: float
+        self,
+        assignments: list[Assignment],
+        measure: Callable[[Assignment], dict[Any, float]],
+        seconds: float,
     ) -> list[Timings]:
         with turn_on(self._pool.info):
-            return time_in_turns(line_ups, measure, seconds)
+            return time_in_turns(assignments, measure, seconds)
 
-    def _log(self, line_up: LineUp, timings: Timings) -> None:
+    def _log(self, assignment: Assignment, seconds: dict[str, float]) -> None:
         target, info, now, lines = self._pool.target, self._pool.info, time.time(), []
-        for key, step in line_up.steps.items():
+        for key, step in assignment.steps.items():
             template = template_classes()[step.template](step.workload.canonical(), target)
             record = Record(
                 step.workload.canonical(),
                 target,
                 step.template,
                 step.config,
-                seconds=usual(timings[key]) / line_up.counts[key],
+                seconds=seconds[key] / assignment.counts[key],
                 timestamp=now,
                 is_retiming=True,
                 is_in_network=True,
@@ -292,25 +292,25 @@ class ModelTuner:
         writing.append(self._settings.log, lines)
 
 
-def _judge(model: Path, incumbents: LineUp) -> Callable[[LineUp], str | None]:
-    """Return what finds a line-up's fault: `autotune check`, if the incumbents can pass that."""
+def _judge(model: Path, baseline: Assignment) -> Callable[[Assignment], str | None]:
+    """Return what finds an assignment's fault: `autotune check`, if the baseline passes that."""
 
-    def first_difference(line_up: LineUp) -> str | None:
-        pairs = zip(checks, line_up.executors, strict=True)
+    def first_difference(assignment: Assignment) -> str | None:
+        pairs = zip(checks, assignment.executors, strict=True)
         differences = (check.first_difference(executor) for check, executor in pairs)
         return next((str(each) for each in differences if each), None)
 
     try:
-        schedules = (each.schedule for each in incumbents.executors)
+        schedules = (each.schedule for each in baseline.executors)
         checks = [ModelCheck(model, each, each.random_inputs()) for each in schedules]
-        if not (fault := first_difference(incumbents)):
+        if not (fault := first_difference(baseline)):
             return first_difference
         reason = f"the model differs from ONNX Runtime before tuning: {fault}"
     except Error as error:
         reason = str(error)
-    warnings.warn(f"{reason}. Finalists must give the outputs that it gives now", stacklevel=1)
-    expected = incumbents.outputs()
-    return lambda line_up: disagreement(expected, list(line_up.outputs().values()))
+    warnings.warn(f"{reason}. New configs must give the outputs that it gives now", stacklevel=1)
+    expected = baseline.outputs()
+    return lambda assignment: disagreement(expected, list(assignment.outputs().values()))
 
 
 def _totals(timings: Timings) -> list[float]:
@@ -318,7 +318,7 @@ def _totals(timings: Timings) -> list[float]:
 
 
 def _difference(one: Candidate, other: Candidate) -> float:
-    """In knobs."""
+    """Return the number of knobs in which they differ."""
     if one.template != other.template:
         return math.inf
     return sum(value != other.config[name] for name, value in one.config.items())

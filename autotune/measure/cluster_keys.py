@@ -46,8 +46,8 @@ def security() -> Any:
     try:
         settings.get_connection_args("client")
     except OSError as error:
-        cure = "copy it again, or delete it and a new one is made"
-        raise Error(f"{path} is not a cluster's key ({error}); {cure}") from None
+        hint = "copy it again, or delete it and a new one is made"
+        raise Error(f"{path} is not a cluster's key ({error}); {hint}") from None
     return settings
 
 

@@ -22,7 +22,7 @@ from autotune.measure.worker import Worker
 
 _MAX_WORKERS = 4
 _TRIAL_SECONDS = 0.04  # how long a candidate is timed for
-_TURNS, _TURN_SECONDS = 15, 0.02  # and a finalist, at most
+_TURNS, _TURN_SECONDS = 15, 0.02  # the limits of a re-measurement
 
 Prepared = list[tuple[Worker, Outcome]]  # for each program, where it is and how its check went
 

@@ -60,7 +60,7 @@ def is_decided(samples: Sequence[Sequence[float]]) -> bool:
 
 
 def steadied(samples: Sequence[Sequence[float]]) -> list[float]:
-    """Each program's median, as if the machine had kept its usual speed in every turn."""
+    """Return each program's median, with the machine's drift from turn to turn divided out."""
     levels = [statistics.median(turn) for turn in zip(*samples, strict=True)]
     return [
         statistics.median(levels) * statistics.median(map(operator.truediv, each, levels))

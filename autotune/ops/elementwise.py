@@ -10,7 +10,7 @@ import numpy as np
 from autotune.errors import Error
 from autotune.ops import arguments, functions
 from autotune.ops.epilogue import is_number
-from autotune.ops.functions import FUNCTIONS, Step
+from autotune.ops.functions import FUNCTIONS, Operation
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
 
@@ -73,7 +73,7 @@ class Elementwise(Workload):
     op = "elementwise"
 
     operands: tuple[Operand, ...]
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Operation, ...] = ()
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -118,7 +118,7 @@ class Elementwise(Workload):
         return f"elementwise({steps}; {self.output.size} of {self.output.dtype})"
 
 
-def _with_canonical_literals(step: Step) -> Step:
+def _with_canonical_literals(step: Operation) -> Operation:
     if step.function not in _ANY_LITERAL or not step.dtype.startswith("float"):
         return step
     operands = (each if isinstance(each, str) else _CANONICAL_LITERAL for each in step.operands)
@@ -129,14 +129,14 @@ def elementwise(operands: Sequence[Any], steps: Sequence[Any] = ()) -> Elementwi
     checked = tuple(_operand(*each) for each in operands)
     if len({math.prod(length for length, _ in each.axes) for each in checked}) != 1:
         raise Error("elementwise takes operands of one size")
-    names, chain = {f"a{number}" for number in range(len(checked))}, list[Step]()
+    names, chain = {f"a{number}" for number in range(len(checked))}, list[Operation]()
     for function, given, dtype in steps:
         wanted = functions.arity(arguments.one_of("function", function, FUNCTIONS))
         if len(given) != wanted or not all(each in names or is_number(each) for each in given):
             raise Error(f"{function} takes {wanted} operands that are defined, not {given}")
         names.add(f"v{len(chain)}")
         given = tuple(each if isinstance(each, str) else float(each) for each in given)
-        chain.append(Step(function, given, arguments.dtype(dtype, arguments.MOVABLE)))
+        chain.append(Operation(function, given, arguments.dtype(dtype, arguments.MOVABLE)))
     return Elementwise(checked, tuple(chain))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from autotune.errors import Error
 from autotune.ops import arguments, functions
-from autotune.ops.functions import ACTIVATIONS, ARITHMETIC, FUNCTIONS, RESCALING, Step
+from autotune.ops.functions import ACTIVATIONS, ARITHMETIC, FUNCTIONS, RESCALING, Operation
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
 
@@ -52,18 +52,20 @@ class Fusable(Workload):
         return -1
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[Operation]:
         """Return the whole epilogue as steps, which read the sum "x" and the `operands`."""
         links: list[tuple[Any, ...]] = list(self.epilogue)
         if self.bias:
             links.insert(0, ("add", PER_CHANNEL))
         if self.activation:
             links.append((self.activation,))
-        names, steps = iter(self.operands), list[Step]()
+        names, steps = iter(self.operands), list[Operation]()
         dtype = self.accumulator
 
         def append(function: str, *others: str | float) -> None:
-            steps.append(Step(function, (f"v{len(steps) - 1}" if steps else "x", *others), dtype))
+            steps.append(
+                Operation(function, (f"v{len(steps) - 1}" if steps else "x", *others), dtype)
+            )
 
         for function, *given in links:
             if dtype == "int32" and (function not in _EXACT or any(map(is_number, given))):

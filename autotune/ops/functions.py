@@ -23,7 +23,7 @@ class Function(NamedTuple):
     defaults: tuple[float, ...] = ()  # for y and z
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     """An operand is a number, or names a tensor or the result of an earlier step: "v0", "v1"..."""
 
     function: str
@@ -127,7 +127,7 @@ def arity(function: str) -> int:
     return len(set(VARIABLES.findall(FUNCTIONS[function].c)))
 
 
-def evaluate(steps: Sequence[Step], tensors: Mapping[str, Array], first: str = "x") -> Array:
+def evaluate(steps: Sequence[Operation], tensors: Mapping[str, Array], first: str = "x") -> Array:
     """Return the last step's result, or with no steps the tensor `first`. Floats are in float64."""
     values = {name: _widened(array) for name, array in tensors.items()}
     result = values[first]

@@ -26,7 +26,7 @@ class Settings:
     retune: bool = False
     early_stopping: int | None = None
     with_epilogues: bool = False  # Measure each workload as given, and log its canonical form.
-    # By key, the time that each takes in a network. The caller then times the finalists.
+    # This holds each key's time in a network. If it is given, the caller re-measures the best.
     network_seconds: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:

@@ -23,8 +23,8 @@ from autotune.search.tuner import Tuner
 from autotune.target import Target
 from autotune.templates import Template
 
-_FINALISTS = 4
-_FINALIST_MARGIN = 1.3  # a config slower than this many times the best did not lose by luck
+_SHORTLIST = 4
+_SHORTLIST_MARGIN = 1.3  # a config slower than this many times the best did not lose by luck
 _MOST_COUNTED = 256  # configs of a space whose valid ones are worth counting
 _HOPELESS_AFTER = 8  # failures of one cause, with no success
 
@@ -104,7 +104,7 @@ class Task(TaskLog):
         if not self.in_flight:
             self._tuner = None
 
-    def finalists(self) -> list[Candidate]:
+    def shortlist(self) -> list[Candidate]:
         """The configs to time again in turns; none if that has been done since the last trial."""
         if not self.best or self.records[-1].is_retiming or self.network_seconds is not None:
             return []
@@ -112,7 +112,7 @@ class Task(TaskLog):
             (r for r in standings(self.records) if not r.error), key=lambda r: r.seconds
         )
         close = [
-            r for r in ranked[:_FINALISTS] if r.seconds <= _FINALIST_MARGIN * ranked[0].seconds
+            r for r in ranked[:_SHORTLIST] if r.seconds <= _SHORTLIST_MARGIN * ranked[0].seconds
         ]
         # What `build` chose before is always among them, so tuning cannot make it slower. So is
         # the default, which a busy moment may have kept from the top.
@@ -120,8 +120,8 @@ class Task(TaskLog):
             _candidate(selection)
             for selection in (self._untuned, *islice(self._lookup.defaults(), 1))
         ]
-        incumbents = [r for r in ranked if r == self.baseline or _candidate(r) in known]
-        return list(dict.fromkeys(map(_candidate, close + incumbents)))
+        baselines = [r for r in ranked if r == self.baseline or _candidate(r) in known]
+        return list(dict.fromkeys(map(_candidate, close + baselines)))
 
     def record(
         self, measured: list[tuple[Candidate, Program, Outcome]], is_retiming: bool = False

@@ -73,15 +73,15 @@ class TaskScheduler:
             self._keep_busy(self._submit_trials, on_record)
         waiting = list(self.tasks.values())
 
-        def submit_finalists() -> bool:
+        def submit_shortlists() -> bool:
             while waiting:
                 task = waiting.pop(0)
-                if finalists := task.finalists():
-                    self._submit(task, finalists, alternate=True)
+                if shortlist := task.shortlist():
+                    self._submit(task, shortlist, alternate=True)
                     return True
             return False
 
-        self._keep_busy(submit_finalists, on_record)
+        self._keep_busy(submit_shortlists, on_record)
 
     def _keep_busy(
         self, submit: Callable[[], bool], on_record: Callable[["TaskScheduler"], None]
@@ -122,7 +122,7 @@ class TaskScheduler:
     def _is_out_of_time(self) -> bool:
         if self.settings.time is None or not (self.new_trials or self._pending):
             return False
-        # One more batch, and then one of finalists for each workload that has had trials.
+        # One more batch, and then a re-measurement for each workload that has had trials.
         alone = [task for task in self.tasks.values() if task.network_seconds is None]
         batches = 1 + sum(len(task.records) > task.resumed for task in alone)
         return time.monotonic() - self._started + batches * self._batch_seconds > self.settings.time

@@ -115,6 +115,6 @@ def new_settings(log: PathLike | None, logs: Logs, **options: Any) -> Settings:
 
 def _failure(task: Task) -> str:
     first = (task.records[task.resumed :] or task.records)[0]
-    cure = "" if len(task.records) > task.resumed else " (from the log; retune to try them again)"
+    hint = "" if len(task.records) > task.resumed else " (from the log; retune to try them again)"
     cause = f"{first.error.label}: {first.message}"
-    return f"all {len(task.records)} configs tried for {task.workload} failed{cure}; {cause}"
+    return f"all {len(task.records)} configs tried for {task.workload} failed{hint}; {cause}"

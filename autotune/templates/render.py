@@ -9,7 +9,7 @@ import jinja2
 from jinja2.bccache import Bucket
 
 from autotune import disk_cache
-from autotune.ops.functions import FUNCTIONS, VARIABLES, Step
+from autotune.ops.functions import FUNCTIONS, VARIABLES, Operation
 from autotune.paths import KERNELS
 from autotune.plan import Plan
 from autotune.target import Target
@@ -21,7 +21,7 @@ def render(plan: Plan, target: Target) -> str:
     return file.render(plan.variables, target=target, dialect=target.kind.attribute("dialect"))
 
 
-def _in_c(step: Step, float_type: str) -> str:
+def _in_c(step: Operation, float_type: str) -> str:
     """A step as an expression. A tensor NAME has been loaded into NAME_value."""
 
     def spelled(operand: str | float) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from autotune import ops
 from autotune.bench import history
 from autotune.bench.compare import unmeasured
-from autotune.bench.results import Machine, Peaks, PeerResult, Run, Step
+from autotune.bench.results import Machine, Peaks, PeerResult, ProfileRow, Run
 from autotune.bench.suite import Benchmark, label, load
 
 MACHINE = Machine(
@@ -72,7 +72,9 @@ def nights(ours, *, peers=1, machine=1, noise=0.02, weather=0.1, spikes=0, workl
 def with_network(runs):
     """Make the first result of each run that of a whole network."""
     steps = [
-        Step(nodes=[node], workload=kind, kind=kind, template="t", origin="tuned", seconds=seconds)
+        ProfileRow(
+            nodes=[node], workload=kind, kind=kind, template="t", origin="tuned", seconds=seconds
+        )
         for node, kind, seconds in [
             ("a", "softmax", 1e-4),
             ("b", "dense", 2e-4),

@@ -4,7 +4,7 @@ import pytest
 
 from autotune import Error
 from autotune.bench import history
-from autotune.bench.results import Peaks, PeerResult, Step, group_means
+from autotune.bench.results import Peaks, PeerResult, ProfileRow, group_means
 from tests.bench.synthetic import nights, saved
 
 
@@ -102,7 +102,9 @@ def test_an_older_run_shows_no_share_that_it_cannot_know():
     peaks = Peaks(flops=1000, bandwidth=100)
     winograd = result(1, flops=900, bytes=10, template="conv2d_winograd.cpu")
     assert winograd.share_of_peak(peaks) is None
-    step = Step(nodes=[], workload="", kind="", template=winograd.template, origin="", seconds=1)
+    step = ProfileRow(
+        nodes=[], workload="", kind="", template=winograd.template, origin="", seconds=1
+    )
     assert result(1, flops=900, bytes=10, steps=[step]).share_of_peak(peaks) is None
     assert result(1, flops=1, bytes=268).share_of_peak(peaks) is None
     assert result(1, flops=1, bytes=103).share_of_peak(peaks) == (1, "bandwidth")

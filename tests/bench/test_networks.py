@@ -70,7 +70,7 @@ def test_a_network_that_disagrees_is_not_timed(benchmark_of_file, monkeypatch):
     assert (result.samples, result.peers) == ([], {})
 
 
-def test_open_sizes_need_a_shape(tmp_path, benchmark_of_file):
+def test_dynamic_shapes_need_a_shape(tmp_path, benchmark_of_file):
     [benchmark] = suite.load([str(tmp_path / "tiny.onnx")])
     assert "--input-shape" in compare(benchmark, CPU).error
 

@@ -4,7 +4,7 @@ import math
 
 from autotune import Target
 from autotune.bench.history import History
-from autotune.bench.results import Step
+from autotune.bench.results import ProfileRow
 from autotune.dashboard.accepting import acceptances
 from autotune.dashboard.overview import Overview
 from autotune.records import ErrorNumber, Record
@@ -22,7 +22,7 @@ def awkward_history():
             result.config, result.peer_errors = {AWKWARD: night}, {AWKWARD: AWKWARD}
             result.peers = result.unranked = {AWKWARD: result.peers["NumPy"]}
             words = dict.fromkeys(["workload", "kind", "template", "origin"], AWKWARD)
-            result.steps = [Step(nodes=[AWKWARD], seconds=result.seconds, **words)]
+            result.steps = [ProfileRow(nodes=[AWKWARD], seconds=result.seconds, **words)]
     fail(runs[2], AWKWARD)
     accepted = acceptances(Overview.of(History(runs[:10])), ["*"], AWKWARD)
     return History(runs, accepted, skipped={AWKWARD: AWKWARD})

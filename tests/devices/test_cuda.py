@@ -99,10 +99,10 @@ subprocess.run([sys.executable, "-m", "autotune", "tune", "softmax", "--data", "
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("gpu", "cure"), [({"capability": (3, 5)}, "not sm_35"), ({"loading": 222}, "toolchain")]
+    ("gpu", "hint"), [({"capability": (3, 5)}, "not sm_35"), ({"loading": 222}, "toolchain")]
 )
-def test_a_fault_of_the_machine_stops_the_run_and_leaves_no_record(gpu, cure, tmp_path):
+def test_a_fault_of_the_machine_stops_the_run_and_leaves_no_record(gpu, hint, tmp_path):
     flags = ["--data", "2,8", "--target", "cuda", "--log", tmp_path / "a.log"]
     result = cuda_standin.python("-m", "autotune", "tune", "softmax", *flags, **gpu)
-    assert result.returncode == 1 and cure in " ".join(result.stderr.split())
+    assert result.returncode == 1 and hint in " ".join(result.stderr.split())
     assert not (tmp_path / "a.log").exists() or not autotune.read_log(tmp_path / "a.log")

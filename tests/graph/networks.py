@@ -8,6 +8,7 @@ from onnx import numpy_helper, parser
 
 from autotune import Target
 from autotune.graph.compiling import Compiler
+from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 from autotune.measure.mismatch import disagreement
 from tests.support import require
@@ -37,7 +38,7 @@ def saved(proto, path, **options):
 
 
 def compiler(proto, target=ANY_CPU):
-    return Compiler(Source(proto), Target(target), None, [])
+    return Compiler(Source(proto), Linker(Target(target), None, []))
 
 
 def lowered(proto, target=ANY_CPU):

@@ -162,7 +162,7 @@ def test_a_call_is_checked(inputs, named, words):
         autotune.compile(networks.layers(), "llvm")(*inputs, **named)
 
 
-def test_only_open_sizes_may_change_and_only_while_the_file_has_not(tmp_path):
+def test_only_dynamic_shapes_may_change_and_only_while_the_file_has_not(tmp_path):
     path = networks.saved(networks.layers("rows"), tmp_path / "m.onnx")
     model = autotune.compile(path, "llvm", shapes={"x": X.shape})
     before = model(X)

@@ -224,7 +224,7 @@ def test_its_workloads_can_be_tuned_and_the_next_compile_uses_that(no_reference_
 
 
 @pytest.mark.slow
-def test_an_exported_program_keeps_its_names_and_its_open_sizes():
+def test_an_exported_program_keeps_its_names_and_its_dynamic_shapes():
     require(find_spec("torch") and find_spec("onnxscript"), "torch and onnxscript")
     import torch
 

@@ -9,10 +9,11 @@ import pytest
 import autotune
 from autotune import devices, ops, read_log
 from autotune.dispatch import Lookup, log_sources
-from autotune.graph import finals
+from autotune.graph import remeasurement
 from autotune.graph.builtin import NETWORKS
 from autotune.graph.compiling import Compiler
 from autotune.graph.executor import Executor
+from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 from autotune.measure.batch import Outcome
 from autotune.measure.case import Case
@@ -55,11 +56,11 @@ def in_network(monkeypatch):
     """Takes a function for a step's time alone, and another for its part in the whole run."""
 
     def script(step_seconds, whole_seconds=None):
-        def time_whole(line_up):
+        def time_whole(assignment):
             each = whole_seconds or step_seconds
-            return {0: sum(map(each, line_up.steps.values()))}
+            return {0: sum(map(each, assignment.steps.values()))}
 
-        monkeypatch.setattr(finals.LineUp, "time_whole", time_whole)
+        monkeypatch.setattr(remeasurement.Assignment, "time_whole", time_whole)
         monkeypatch.setattr(
             Executor, "step_seconds", lambda self, *_: [*map(step_seconds, self.schedule.steps)]
         )
@@ -81,11 +82,11 @@ def softmax():
 def test_the_winner_in_the_network_is_used_and_not_the_winner_alone(
     tune, alone, in_network, softmax, home
 ):
-    proto, incumbent = softmax
+    proto, baseline = softmax
 
     def seconds(step):
         trials = [r.config for r in read_log(home / "tuned.log") if not r.is_retiming]
-        return 2 if trials[1:2] == [step.config] else 3 if step.config == incumbent else 4
+        return 2 if trials[1:2] == [step.config] else 3 if step.config == baseline else 4
 
     in_network(seconds)
     document = tune(proto, "--trials=3")
@@ -97,85 +98,85 @@ def test_the_winner_in_the_network_is_used_and_not_the_winner_alone(
     assert document["model"] == [{"shapes": {}, "seconds_before": 3, "seconds": 2}]
 
 
-def test_a_gain_within_the_noise_keeps_the_incumbent(tune, alone, in_network, softmax):
-    (proto, incumbent), random = softmax, Random(0)
-    in_network(lambda step: random.uniform(2, 3) - 0.02 * (step.config != incumbent))
+def test_a_gain_within_the_noise_keeps_the_baseline(tune, alone, in_network, softmax):
+    (proto, baseline), random = softmax, Random(0)
+    in_network(lambda step: random.uniform(2, 3) - 0.02 * (step.config != baseline))
     tune(proto, "--trials=2")
-    assert config_in_use(proto) == incumbent
+    assert config_in_use(proto) == baseline
 
 
 def test_winners_that_slow_the_whole_model_are_dropped(tune, alone, in_network, softmax):
-    proto, incumbent = softmax
-    in_network(lambda s: 2 + (s.config == incumbent), lambda s: 3 + (s.config != incumbent))
+    proto, baseline = softmax
+    in_network(lambda s: 2 + (s.config == baseline), lambda s: 3 + (s.config != baseline))
     assert tune(proto, "--trials=2")["model"][0]["seconds"] == 3
-    assert config_in_use(proto) == incumbent
+    assert config_in_use(proto) == baseline
 
 
-def test_a_finalist_that_changes_the_outputs_is_dropped(
+def test_a_config_that_changes_the_outputs_is_dropped(
     tune, alone, in_network, softmax, monkeypatch
 ):
-    (proto, incumbent), run = softmax, Executor.run
+    (proto, baseline), run = softmax, Executor.run
 
     def spoiled(executor, inputs):
         [step], [result] = executor.schedule.steps, run(executor, inputs)
-        return [result if step.config == incumbent else result * 1.01]
+        return [result if step.config == baseline else result * 1.01]
 
     monkeypatch.setattr(Executor, "run", spoiled)
-    in_network(lambda step: 2 + (step.config == incumbent))
+    in_network(lambda step: 2 + (step.config == baseline))
     tune(proto, "--trials=2")
-    assert config_in_use(proto) == incumbent
+    assert config_in_use(proto) == baseline
 
 
-def test_a_quantized_finalist_is_judged_by_its_own_steps(tune, alone, in_network, monkeypatch):
+def test_a_quantized_config_is_judged_by_its_own_steps(tune, alone, in_network, monkeypatch):
     body = """(int8[4, 64] x) => (int8[4, 8] y) {
         a = DequantizeLinear(x, s)  b = DequantizeLinear(w, s)  c = MatMul(a, b)
         y = QuantizeLinear(c, s, zero) }"""
     constants = {"s": np.float32(0.5), "zero": np.int8(0), "w": np.full((64, 8), 3, np.int8)}
     proto, run = networks.model(body, **constants), Executor.run
-    incumbent = config_in_use(proto)
+    baseline = config_in_use(proto)
 
     def spoiled(executor, inputs):
         [step], [result] = executor.schedule.steps, run(executor, inputs)
-        return [result if step.config == incumbent else result + np.int8(2)]
+        return [result if step.config == baseline else result + np.int8(2)]
 
-    in_network(lambda step: 2 + (step.config == incumbent))
+    in_network(lambda step: 2 + (step.config == baseline))
     with monkeypatch.context() as patch:
         patch.setattr(Executor, "run", spoiled)
         tune(proto, "--trials=2")
-    assert config_in_use(proto) == incumbent
+    assert config_in_use(proto) == baseline
     tune(proto, "--trials=2")
-    assert config_in_use(proto) != incumbent
+    assert config_in_use(proto) != baseline
 
 
 def test_a_model_that_onnx_runtime_cannot_run_is_still_tuned(
     cli, alone, in_network, softmax, tmp_path
 ):
-    proto, incumbent = softmax
+    proto, baseline = softmax
     proto.opset_import.add(domain="ai.onnx.ml", version=99)
-    in_network(lambda step: 2 + (step.config == incumbent))
+    in_network(lambda step: 2 + (step.config == baseline))
     path = networks.saved(proto, tmp_path / "m.onnx")
     status, _, err = cli("tune", "--model", path, "--target=llvm", "--trials=2")
     assert status == 0 and "ONNX Runtime cannot run it" in err
-    assert config_in_use(path) != incumbent
+    assert config_in_use(path) != baseline
 
 
 def test_an_interrupted_search_changes_no_choice(cli, alone, softmax, tmp_path, monkeypatch, home):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    proto, incumbent = softmax
-    monkeypatch.setattr("autotune.graph.tuning.ModelTuner._finals", interrupt)
+    proto, baseline = softmax
+    monkeypatch.setattr("autotune.graph.tuning.ModelTuner._remeasure", interrupt)
     monkeypatch.setattr(Executor, "step_seconds", lambda *_: [5.0])
     path = networks.saved(proto, tmp_path / "m.onnx")
     assert cli("tune", "--model", path, "--target=llvm", "--trials=3")[0] == 130
-    assert min(read_log(home / "tuned.log"), key=lambda r: r.seconds).config != incumbent
-    assert config_in_use(path) == incumbent
+    assert min(read_log(home / "tuned.log"), key=lambda r: r.seconds).config != baseline
+    assert config_in_use(path) == baseline
 
 
 def test_trials_follow_the_time_and_layers_keep_their_epilogues(
     tune, alone, in_network, monkeypatch
 ):
-    monkeypatch.setattr("autotune.graph.tuning._FINALISTS", 0)
+    monkeypatch.setattr("autotune.graph.tuning._SHORTLIST", 0)
     in_network(lambda step: 1 if step.nodes == ["y"] else 100)
     first, second = tune(networks.layers(), "--trials=12")["results"]
     assert first["trials"] > 10 > 2 > second["trials"]
@@ -201,7 +202,8 @@ def test_a_built_in_name_tunes_what_compile_asks_for(cli, alone):
     results = json.loads(out)["results"]
     assert sum(each["count"] for each in results) == 24
     source = Source(NETWORKS["resnet18"]().to_onnx())
-    schedule, _ = Compiler(source, *devices.require_device("llvm"), log_sources(None)).schedule({})
+    linker = Linker(*devices.require_device("llvm"), log_sources(None))
+    schedule, _ = Compiler(source, linker).schedule({})
     assert {step.origin for step in schedule.steps} == {"tuned"}
 
 

@@ -114,7 +114,7 @@ def test_shapes_computed_at_run_time_are_followed(save):
     assert found(path, {"": [7, 5]})[0][-1] == ops.softmax((1, 5))
 
 
-def test_open_sizes_ask_for_input_shape(save):
+def test_dynamic_shapes_ask_for_input_shape(save):
     path = save([node("MatMul", ["a", "b"], ["y"])], {"a": (2, "k"), "b": ("k", 4)})
     with pytest.raises(Error, match="--input-shape a=2,k --input-shape b=k,4"):
         found(path)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.graph.compiling import Compiler
 from autotune.graph.fusion import separable
+from autotune.graph.linking import Linker
 from autotune.graph.validation import InvalidSchedule
 from autotune.tensor import Tensor
 from tests.graph import networks
@@ -72,7 +72,7 @@ def test_each_kind_of_invalid_schedule_is_refused():
 
 @pytest.mark.parametrize("fault", ["wrote at byte 124", "depends on the memory"])
 def test_the_guards_see_what_validation_would_have_refused(monkeypatch, fault):
-    started = Compiler.started
+    started = Linker.started
 
     def spoiled(self, schedule, weights):
         a, c = (schedule.values[name].buffer for name in "ac")
@@ -82,7 +82,7 @@ def test_the_guards_see_what_validation_would_have_refused(monkeypatch, fault):
             schedule.offsets[c] = schedule.offsets[a]
         return started(self, schedule, weights)
 
-    monkeypatch.setattr(Compiler, "started", spoiled)
+    monkeypatch.setattr(Linker, "started", spoiled)
     monkeypatch.setattr("autotune.graph.schedule.validate", lambda _: None)
     with pytest.raises(AssertionError, match=fault):
         autotune.compile(CHAIN, "llvm")(np.arange(32, dtype=np.float32).reshape(4, 8))

@@ -24,8 +24,8 @@ def load() -> Any:
         importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublas")
         return importlib.import_module("nvmath.bindings.cublas")
     except (ImportError, RuntimeError, OSError):
-        cure = "pip install nvmath-python nvidia-cublas (nvidia-cublas-cu12 for CUDA 12)"
-        raise MachineError(f"cuBLAS or its bindings are missing: {cure}") from None
+        hint = "pip install nvmath-python nvidia-cublas (nvidia-cublas-cu12 for CUDA 12)"
+        raise MachineError(f"cuBLAS or its bindings are missing: {hint}") from None
 
 
 def launcher(device: ModuleDevice, gemm: Gemm) -> Launcher:

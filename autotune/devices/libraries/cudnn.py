@@ -34,8 +34,8 @@ def load() -> CDLL:
         found = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cudnn")
         library = CDLL(found.abs_path)
     except (ImportError, RuntimeError, OSError):
-        cure = "pip install -U cuda-pathfinder nvidia-cudnn-cu13 (-cu12 for CUDA 12)"
-        raise MachineError(f"there is no cuDNN 9: {cure}") from None
+        hint = "pip install -U cuda-pathfinder nvidia-cudnn-cu13 (-cu12 for CUDA 12)"
+        raise MachineError(f"there is no cuDNN 9: {hint}") from None
     library.cudnnGetErrorString.restype = c_char_p
     return library
 

@@ -22,8 +22,8 @@ def load(image: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
     except OSError as error:
         if "undefined symbol" in str(error):
             raise CompileError(str(error).partition(": ")[2]) from None
-        cure = "set TMPDIR to a folder that has room and allows programs"
-        raise MachineError(f"cannot load compiled code ({error}); {cure}") from None
+        hint = "set TMPDIR to a folder that has room and allows programs"
+        raise MachineError(f"cannot load compiled code ({error}); {hint}") from None
     weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
     return library
 

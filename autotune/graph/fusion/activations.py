@@ -10,7 +10,7 @@ from contextlib import suppress
 from autotune.graph.fusion.formulas import Formula, NoNormalForm, X, applied, call
 from autotune.graph.network import Call, Network
 from autotune.ops.elementwise import Elementwise, Operand
-from autotune.ops.functions import ACTIVATIONS, Step
+from autotune.ops.functions import ACTIVATIONS, Operation
 
 _LONGEST = 12  # calls of one activation
 
@@ -73,8 +73,8 @@ def _derivations(last: Call, given: list[_Derivations]) -> _Derivations:
     return found
 
 
-def _activation(formula: Formula, dtype: str) -> Step | None:
+def _activation(formula: Formula, dtype: str) -> Operation | None:
     for name, forms in _FORMS.items():
         if any(map(formula.is_same, forms)):
-            return Step(name, ("a0", *ACTIVATIONS[name].defaults), dtype)
+            return Operation(name, ("a0", *ACTIVATIONS[name].defaults), dtype)
     return None

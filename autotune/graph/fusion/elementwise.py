@@ -6,7 +6,7 @@ One that makes a single number is merged into every elementwise call that reads 
 from autotune.graph.network import Call, Network
 from autotune.ops.elementwise import Elementwise, Operand
 from autotune.ops.epilogue import MOST_STEPS
-from autotune.ops.functions import Step
+from autotune.ops.functions import Operation
 
 _MOST_OPERANDS = 12
 
@@ -45,7 +45,7 @@ def fuse_elementwise(network: Network) -> None:
 
 def _merge(producer: Call, call: Call) -> None:
     operands: dict[tuple[str, Operand], str] = {}
-    steps: list[Step] = []
+    steps: list[Operation] = []
     size = call.workload.output.size
 
     def append(source: Call, known: dict[str, str]) -> str:

@@ -12,7 +12,7 @@ from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution
 from autotune.ops.elementwise import Elementwise
 from autotune.ops.epilogue import Fusable
-from autotune.ops.functions import ACTIVATIONS, Step
+from autotune.ops.functions import ACTIVATIONS, Operation
 from autotune.ops.movement import Take
 from autotune.ops.normalization import LayerNorm
 from autotune.ops.products import Product
@@ -62,7 +62,7 @@ def protect(network: Network, target: Target, buffers: Collection[str]) -> None:
     _make_exact(found, target)
 
 
-def _sensitive_names(steps: Sequence[Step], first: str, *, is_sensitive: bool) -> set[str]:
+def _sensitive_names(steps: Sequence[Operation], first: str, *, is_sensitive: bool) -> set[str]:
     """Return the values whose errors a step magnifies, or that a sensitive result is made of."""
     names = {f"v{len(steps) - 1}" if steps else first} if is_sensitive else set()
     for number, step in reversed(list(enumerate(steps))):
@@ -71,7 +71,7 @@ def _sensitive_names(steps: Sequence[Step], first: str, *, is_sensitive: bool) -
     return names
 
 
-def _magnified(step: Step) -> Sequence[str | float]:
+def _magnified(step: Operation) -> Sequence[str | float]:
     if step.function in _STABLE or (step.function == "cast" and "float" in step.dtype):
         return ()
     return step.operands[1:] if step.function == "div" else step.operands

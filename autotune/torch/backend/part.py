@@ -1,21 +1,16 @@
 """One run of supported operators, as a schedule that takes and gives PyTorch's tensors."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, fx
 
 from autotune import devices
 from autotune.devices.device import Buffer
-from autotune.dispatch import Lookup, Selection
 from autotune.dispatch.advice import notify_untuned
-from autotune.dispatch.building import acceptable, compiled
-from autotune.errors import CompileError, InvalidConfig
-from autotune.graph.executor import Executor, require_room
 from autotune.graph.fusion.exact import protect
+from autotune.graph.linking import Linker
 from autotune.graph.lowering import lower
-from autotune.graph.schedule import make_schedule
-from autotune.ops.workload import Workload
 from autotune.torch.backend.explanation import Explanation
 from autotune.torch.backend.options import Options
 from autotune.torch.backend.recording import Recording, module_path
@@ -45,30 +40,15 @@ class Part:
         self._output_orders = [layout.order for layout in self._outputs]
         self._place = self._outputs[0].device
         target, info = options.device_for(self._place)
-        self._device = device = devices.open_device(info)
+        self._device = devices.open_device(info)
         network = lower(translation.finish(outputs), target, options.precision)
         # Even a graph's last results may be compared next: Dynamo can split a model at any call.
         protect(network, target, [view.buffer for view in network.outputs.values()])
 
-        def selections(workload: Workload) -> Iterator[Selection]:
-            lookup = Lookup(workload, target, info, options.sources)
-            hint = f"{_HINT}, on a model compiled without require"
-            return acceptable(lookup, lookup, options.require, lambda: hint)
-
-        def started(*, one_by_one: bool) -> Executor:
-            def select(workload: Workload) -> Selection:
-                offered = selections(workload)
-                return compiled(offered, device)[0] if one_by_one else next(offered)
-
-            schedule, weights = make_schedule(network, select)
-            require_room(schedule, device)
-            shared = constants.setdefault(info.id, {})
-            return Executor(schedule, device, target, shared, weights, lambda done, total: None)
-
-        try:
-            self._executor = started(one_by_one=False)
-        except (CompileError, InvalidConfig):  # so find the first config that each can run
-            self._executor = started(one_by_one=True)
+        shared = constants.setdefault(info.id, {})
+        linker = Linker(target, info, options.sources, options.require, constants=shared)
+        hint = f"{_HINT}, on a model compiled without require"
+        self._executor = linker.executor(lambda: network, hint)
         steps = self._executor.schedule.steps
         origins = [step.origin for step in steps]
         self.explanation = Explanation(1, [step.workload for step in steps], origins, target)

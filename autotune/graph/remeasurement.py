@@ -7,16 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autotune.graph.executor import Executor
+from autotune.measure.timing import steadied
 from autotune.search.search_space import Candidate
 from autotune.tensor import Array
 
 Timings = dict[Any, list[float]]  # for each thing that was timed, a sample from each turn
 
 _FEWEST_TURNS, _MOST_TURNS = 5, 40
-_SECONDS_EACH = 4  # for a line-up; a slower network gets fewer turns
+_SECONDS_EACH = 4  # for an assignment; a slower network gets fewer turns
 
 
-class LineUp:
+class Assignment:
     """A model at each of its sizes, with one config for each workload's key."""
 
     def __init__(self, executors: list[Executor]) -> None:
@@ -37,7 +38,7 @@ class LineUp:
         }
 
     def time_steps(self) -> dict[str, float]:
-        """By key, the time of all its steps."""
+        """Return the total time of the steps of each key."""
         totals: dict[str, float] = defaultdict(float)
         for executor, inputs in self._runs:
             timed = zip(executor.schedule.steps, executor.step_seconds(inputs, 1), strict=True)
@@ -46,10 +47,10 @@ class LineUp:
         return totals
 
     def time_whole(self) -> dict[int, float]:
-        """By the number of the size, one call from NumPy to NumPy."""
+        """Return the time of one call from NumPy to NumPy, for each size by its number."""
         seconds = {}
         for number, (executor, inputs) in enumerate(self._runs):
-            executor.run(inputs)  # the last line-up's weights are in the caches
+            executor.run(inputs)  # the last assignment's weights are in the caches
             start = time.perf_counter()
             executor.run(inputs)
             seconds[number] = time.perf_counter() - start
@@ -57,24 +58,27 @@ class LineUp:
 
 
 def time_in_turns(
-    line_ups: Sequence[LineUp], measure: Callable[[LineUp], dict[Any, float]], seconds: float
+    assignments: Sequence[Assignment],
+    measure: Callable[[Assignment], dict[Any, float]],
+    seconds: float,
 ) -> list[Timings]:
-    """Each turn starts with the next line-up, so that none gains from its place."""
-    deadline = time.monotonic() + min(seconds, _SECONDS_EACH * len(line_ups))
-    timings: list[Timings] = [defaultdict(list) for _ in line_ups]
+    """Each turn starts with the next assignment, so that none gains from its place."""
+    deadline = time.monotonic() + min(seconds, _SECONDS_EACH * len(assignments))
+    timings: list[Timings] = [defaultdict(list) for _ in assignments]
     for turn in range(_MOST_TURNS):
         if turn >= _FEWEST_TURNS and time.monotonic() > deadline:
             break
-        for place in range(len(line_ups)):
-            number = (turn + place) % len(line_ups)
-            for name, sample in measure(line_ups[number]).items():
+        for place in range(len(assignments)):
+            number = (turn + place) % len(assignments)
+            for name, sample in measure(assignments[number]).items():
                 timings[number][name].append(sample)
     return timings
 
 
-def usual(samples: Sequence[float]) -> float:
-    """The lower quartile: other processes only ever add to a time."""
-    return sorted(samples)[len(samples) // 4]
+def estimates(timings: Sequence[Timings]) -> list[dict[Any, float]]:
+    """Return each assignment's seconds for each thing that was timed."""
+    columns = {name: steadied([each[name] for each in timings]) for name in timings[0]}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def is_faster(new: Sequence[float], old: Sequence[float], margin: float, deviations: float) -> bool:
