@@ -17,7 +17,7 @@ from autotune.dispatch.advice import tune_command
 from autotune.measure.case import Case
 from autotune.measure.mismatch import mismatch
 from autotune.templates import templates_for
-from tests.draws import MAX_FLOPS, RARER
+from tests.draws import MAX_FLOPS, RARER, int8
 from tests.support import CPU, GPU, fault, require
 
 
@@ -37,7 +37,8 @@ def test_the_reference_agrees_with_the_peers(draw):
     device = devices.open_device(devices.require_device(CPU)[1])
     installed, compared = peers.installed(device.info), 0
     require({"PyTorch", "ONNX Runtime"} <= installed.keys(), "torch and onnxruntime")
-    for workload in drawn(draw, 40):
+    # Of int8, only dense has a peer that gives the int32 sums.
+    for workload in drawn(draw, 80 if draw is int8 else 40):
         case = Case.of(workload)
         for library in ("PyTorch", "ONNX Runtime"):
             found = installed[library].contenders(workload, list(case.inputs.values()), device)
