@@ -11,8 +11,9 @@ from torch import nn
 
 import autotune
 from autotune import Error, devices
+from autotune.graph import linking
 from autotune.torch import explain
-from autotune.torch.backend import captured, part
+from autotune.torch.backend import captured
 from tests import cuda_standin
 from tests.support import CPU
 from tests.torch.compiled import agrees, check, compile, varied
@@ -82,13 +83,13 @@ def test_changed_weights_are_noticed(monkeypatch):
 def test_modules_that_share_a_graph_keep_their_own_weights_and_no_longer_than_they_live(
     monkeypatch,
 ):
-    made, executor = [], part.Executor
+    made, executor = [], linking.Executor
 
     def noted(*arguments):
         made.append(weakref.ref(result := executor(*arguments)))
         return result
 
-    monkeypatch.setattr(part, "Executor", noted)
+    monkeypatch.setattr(linking, "Executor", noted)
     models = [linear() for _ in range(5)]
     for n in [*range(5)] * 2:
         check(models[n], rows())

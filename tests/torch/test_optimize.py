@@ -14,8 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import autotune
 from autotune import Error, devices, ops
+from autotune.graph import linking
 from autotune.torch import explain, optimizing
-from autotune.torch.backend import part
 from tests.logs import log_line, write_log
 from tests.support import CPU, ROOT
 from tests.torch.networks import Classifier, assert_same, conv, image, layers, norm, on_backend
@@ -226,13 +226,13 @@ def test_a_models_own_forward_decides_what_runs(kind):
 )
 def test_any_number_of_models_stay_on_the_backend_and_free_their_schedules(make, monkeypatch):
     torch.compiler.reset()
-    made, executor = [], part.Executor
+    made, executor = [], linking.Executor
 
     def noted(*arguments):
         made.append(weakref.ref(result := executor(*arguments)))
         return result
 
-    monkeypatch.setattr(part, "Executor", noted)
+    monkeypatch.setattr(linking, "Executor", noted)
     for number in range(torch._dynamo.config.recompile_limit + 1):
         model = make(number).eval()
         optimized = on_backend(model, image(), freeze=number % 2 == 1)
