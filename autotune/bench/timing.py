@@ -1,9 +1,11 @@
 """Timing contenders in turn, so that none gains from its place in the order."""
 
-import statistics
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
+
+from autotune.devices.device import wall_time
 
 # Stored with each run. Any change to how times are taken needs a new number, so that the history
 # starts a new series and does not report a step.
@@ -37,13 +39,7 @@ class Contender(NamedTuple):
 
 def on_host(version: str, call: Callable[[], object], result: Callable[[], Any]) -> Contender:
     """A contender whose `call` returns when the work is done."""
-
-    def wall_time() -> float:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-
-    return Contender(version, result, lambda n: statistics.median(wall_time() for _ in range(n)))
+    return Contender(version, result, partial(wall_time, call))
 
 
 def one_round(

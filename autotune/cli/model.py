@@ -1,20 +1,11 @@
 """The flags that name a model and its sizes, which several commands share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from autotune.cli import options
-from autotune.cli.output import stderr
-from autotune.dispatch import Sources
 from autotune.errors import Error
-from autotune.target import TargetLike
-
-if TYPE_CHECKING:
-    from autotune.graph.model import Model
 
 Shapes = dict[str, tuple[int, ...]]  # "" is the name of a shape that was given without one
 
@@ -40,23 +31,3 @@ def one_shape_set(flags: list[str] | None) -> Shapes:
     if any(other != first for other in others):
         raise Error("this command takes one --input-shape for each input")
     return first
-
-
-def compile_model(
-    model: str, target: TargetLike | None, device: str | None, sources: Sources, shapes: Shapes
-) -> "Model":
-    from autotune.graph.compiling import compile_from
-
-    with compiling_progress() as progress:
-        return compile_from(model, target, device, sources, shapes, progress=progress)
-
-
-@contextmanager
-def compiling_progress() -> Iterator[Any]:
-    columns = "Compiling kernels", BarColumn(bar_width=20), MofNCompleteColumn()
-    if not stderr.is_terminal:
-        yield lambda done, total: None
-        return
-    with Progress(*columns, console=stderr, transient=True) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,20 +1,22 @@
 """Compiling a model for the inputs that a command is given."""
 
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 import typer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-from autotune.cli.model import compile_model, one_shape_set
+from autotune.cli.model import one_shape_set
+from autotune.cli.output import stderr
 from autotune.dispatch import Sources, arrays
 from autotune.errors import Error
+from autotune.graph.compiling import compile_from
+from autotune.graph.model import Model
 from autotune.graph.source import Source
 from autotune.target import TargetLike
 from autotune.tensor import Array, Tensor
-
-if TYPE_CHECKING:
-    from autotune.graph.model import Model
 
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL.onnx", help="The network.")]
 InputOption = Annotated[
@@ -29,7 +31,7 @@ def compile_with_inputs(
     target: TargetLike | None,
     device: str | None,
     sources: Sources,
-) -> tuple["Model", dict[str, Array]]:
+) -> tuple[Model, dict[str, Array]]:
     """Return the model and all its inputs. Those that no file gives are random."""
     given = dict(map(_input, files or []))
     if len(given) < len(files or []):
@@ -38,7 +40,15 @@ def compile_with_inputs(
     for name in given.keys() & stated.keys():
         arrays.checked(name or "--input", given[name], Tensor(stated[name], given[name].dtype.name))
     shapes = stated | {name: array.shape for name, array in given.items()}
-    compiled = compile_model(model, target, device, sources, shapes)
+    columns = "Compiling kernels", BarColumn(bar_width=20), MofNCompleteColumn()
+    bar = Progress(*columns, console=stderr, transient=True)
+    task = bar.add_task("", total=None)
+
+    def progress(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+
+    with bar if stderr.is_terminal else nullcontext():
+        compiled = compile_from(model, target, device, sources, shapes, progress=progress)
     if "" in given:
         if len(compiled.inputs) > 1:
             raise Error(f"--input takes NAME=FILE.npy; the inputs are {', '.join(compiled.inputs)}")

@@ -13,12 +13,11 @@ from autotune.catalogue import user_file
 from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.comparison import ComparisonReport, compare_best
-from autotune.cli.model import shape_sets
-from autotune.cli.model_tuning import ModelReport
+from autotune.cli.model import Shapes, shape_sets
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.cli.progress import TuningProgress, speed
 from autotune.errors import Error
-from autotune.graph.tuning import tune_model
+from autotune.graph.tuning import ModelTuning, tune_model
 from autotune.ops.workload import Workload
 from autotune.records import Record
 from autotune.search.task import Task
@@ -66,10 +65,9 @@ def tune(
                 sizes = shape_sets(input_shape)
                 with TuningProgress() as progress:
                     given = model, sizes, pool, log, logs, started, chosen
-                    tuning, measured = tune_model(
+                    tuning, whole = tune_model(
                         *given, tell=tell, on_compiled=progress.compiled, on_record=progress
                     )
-                whole = ModelReport(measured, sizes) if measured else None
             else:
                 workloads = [workload] if workload else user_file.load(str(custom))
                 with TuningProgress() as progress:
@@ -91,15 +89,15 @@ def tune(
         report = compare_best(first.best, pool.info)
     if as_json:
         compared = {"comparison": report and report.to_json()}
-        results = [_described(task) | compared for task in tuning.tasks.values()]
-        if whole:
-            results = [
-                one | whole.described(key) for one, key in zip(results, tuning.tasks, strict=True)
-            ]
-        totals = {"model": whole and whole.to_json()} if model else {}
-        show_json({"results": results, **totals, "log": str(tuning.settings.log)})
+        results = [_described(task, whole) | compared for task in tuning.tasks.values()]
+        totals = whole and [
+            {"shapes": shapes, "seconds_before": before, "seconds": after}
+            for shapes, (before, after) in zip(sizes, whole.seconds, strict=True)
+        ]
+        of_model = {"model": totals} if model else {}
+        show_json({"results": results, **of_model, "log": str(tuning.settings.log)})
     elif whole:
-        whole.show()
+        _show_model(whole, sizes)
     elif others:
         _show_layers(tuning)
     else:
@@ -111,14 +109,16 @@ def _seconds(record: Record | None) -> float | None:
     return record.seconds if record and not record.error else None
 
 
-def _described(task: Task) -> dict[str, Any]:
+def _described(task: Task, whole: ModelTuning | None) -> dict[str, Any]:
+    kept = whole.choices[task.workload.key] if whole else None
+    chosen = kept.candidate if kept else task.best
     return {
         "workload": task.workload.to_json(),
         "count": task.count,
-        "template": task.best and task.best.template,
-        "config": task.best and task.best.config,
-        "seconds": _seconds(task.best),
-        "default_seconds": _seconds(task.baseline),
+        "template": chosen and chosen.template,
+        "config": chosen and chosen.config,
+        "seconds": kept.after if kept else _seconds(task.best),
+        "default_seconds": kept.before if kept else _seconds(task.baseline),
         "trials": len(task.trials),
     }
 
@@ -157,17 +157,30 @@ def _python_line(
 
 
 def _show_layers(tuning: TaskScheduler) -> None:
-    tasks = tuning.tasks.values()
-    before = {
-        task: task.count * (_seconds(task.baseline) or _seconds(task.best) or 0) for task in tasks
-    }
-    after = {task: task.count * (_seconds(task.best) or 0) for task in tasks}
-    total = sum(after.values())
-    rows: list[list[object]] = []
-    for task in tasks:
-        times = [duration(s) if s else "-" for s in map(_seconds, (task.baseline, task.best))]
-        label = str(task.workload).removeprefix("ops.")
-        rows.append([label, task.count, len(task.trials), *times, f"{after[task] / total:.1%}"])
-    rows.append(["total", "", tuning.trials, duration(sum(before.values())), duration(total), ""])
-    show_table(["layer", "count", "trials", "before", "after", "share"], rows)
+    times = {task: (_seconds(task.baseline), _seconds(task.best)) for task in tuning.tasks.values()}
+    before = sum(task.count * (old or new or 0) for task, (old, new) in times.items())
+    after = sum(task.count * (new or 0) for task, (_, new) in times.items())
+    _show_rows(times, ["total", "", tuning.trials, duration(before), duration(after), ""])
     show(f"log {tuning.settings.log}")
+
+
+def _show_model(whole: ModelTuning, sizes: list[Shapes]) -> None:
+    kept, tasks = whole.choices, whole.search.tasks
+    _show_rows({task: (kept[key].before, kept[key].after) for key, task in tasks.items()})
+    show(f"\nlog    {whole.search.settings.log}")
+    for shapes, (before, after) in zip(sizes, whole.seconds, strict=True):
+        named = " ".join(f"{n}{n and '='}{','.join(map(str, s))}" for n, s in shapes.items())
+        gain = "nothing faster was found" if before == after else f"{before / after:.2f}× the speed"
+        times = f"{duration(before)} before, {duration(after)} after"
+        show(f"model  {named}{named and ': '}{times}, {gain}")
+
+
+def _show_rows(times: dict[Task, tuple[float | None, float | None]], *more: list[object]) -> None:
+    """`times` has each layer's seconds before and after tuning."""
+    total = sum(task.count * (after or 0) for task, (_, after) in times.items())
+    rows: list[list[object]] = []
+    for task, (before, after) in times.items():
+        label, share = str(task.workload).removeprefix("ops."), task.count * (after or 0) / total
+        shown = [duration(each) if each else "-" for each in (before, after)]
+        rows.append([label, task.count, len(task.trials), *shown, f"{share:.1%}"])
+    show_table(["layer", "count", "trials", "before", "after", "share"], [*rows, *more])

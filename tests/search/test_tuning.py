@@ -162,10 +162,10 @@ def test_trial_1_is_builds_choice_and_a_lucky_sample_does_not_unworker_it(log, t
     target = LocalPool(CPU, None).target
     template, valid = configs(CONV, target)
     known = write_log(tmp_path / "known.log", log_line(1.0, 2, target=target))
-    incumbent = template.program(valid[2]).source
+    baseline = template.program(valid[2]).source
 
     def seconds(source, again):
-        return 2.0 if source == incumbent else 3.0 if again else 1.0
+        return 2.0 if source == baseline else 3.0 if again else 1.0
 
     [task] = scripted([CONV], log, seconds, [known], trials=8)
     assert task.trials[0].config == task.best.config == valid[2]

@@ -1,5 +1,7 @@
 """Convolutions: ordinary, deformable and transposed."""
 
+from typing import Any
+
 from autotune import ops
 from autotune.errors import Error
 from autotune.graph.builder import Builder
@@ -16,64 +18,41 @@ CHANNELS_LAST = (0, 2, 3, 1)
 _TRANSPOSED = {1: ops.conv1d_transpose, 2: ops.conv2d_transpose, 3: ops.conv3d_transpose}
 
 
-def convolution(node: Node, layout: str = "NCHW", *, bias: bool = False) -> Conv2d:
-    """A signal is an image of one row."""
-    (data, dtype), (weight, _) = node.tensor(0), node.tensor(1)
-    if (rank := len(data) - 2) not in (1, 2):
-        raise Error(f"it is {rank}-dimensional; kernels exist for 1 to 3 dimensions")
-    strides, dilations, before, after = window_steps(node, weight[2:])
-    one, zero = ([1], [0]) if rank == 1 else ([], [])
-    data, weight = (*data[:2], *one, *data[2:]), (*weight[:2], *one, *weight[2:])
-    if layout == "NHWC":
-        data, weight = (data[0], *data[2:], data[1]), (*weight[2:], weight[1], weight[0])
-    return ops.conv2d(
-        data,
-        weight,
-        stride=one + strides,
-        padding=zero + before + zero + after,
-        dilation=one + dilations,
-        groups=node.attribute("group", 1),
-        layout=layout,
-        bias=bias,
-        dtype="int8" if node.kind == "ConvInteger" else dtype,
-    )
-
-
-def convolution_3d(
+def convolution(
     node: Node, *, is_channels_last: bool = False, bias: bool = False
-) -> Convolution:
+) -> Conv2d | Convolution:
+    """A signal is taken as an image of one row."""
     (data, dtype), (weight, _) = node.tensor(0), node.tensor(1)
-    strides, dilations, before, after = window_steps(node, weight[2:])
+    if (rank := len(data) - 2) not in (1, 2, 3):
+        raise Error(f"it is {rank}-dimensional; kernels exist for 1 to 3 dimensions")
+    row = [1] if rank == 1 else []
+    options, dtype = _window(node, row), "int8" if node.kind == "ConvInteger" else dtype
+    data, weight = (*data[:2], *row, *data[2:]), (*weight[:2], *row, *weight[2:])
     if is_channels_last:
         data, weight = (data[0], *data[2:], data[1]), (*weight[2:], weight[1], weight[0])
-    return ops.conv3d(
-        data,
-        weight,
-        stride=strides,
-        padding=before + after,
-        dilation=dilations,
-        groups=node.attribute("group", 1),
-        layout="NDHWC" if is_channels_last else None,
-        bias=bias,
-        dtype=dtype,
+        options["layout"] = "NDHWC" if rank == 3 else "NHWC"
+    return (ops.conv3d if rank == 3 else ops.conv2d)(
+        data, weight, bias=bias, dtype=dtype, **options
     )
+
+
+def _window(node: Node, row: list[int]) -> dict[str, Any]:
+    """Return the keywords that place the window. `row` is [1] to add a first axis, or empty."""
+    strides, dilations, before, after = window_steps(node, node.tensor(1).shape[2:])
+    unpadded = [0] * len(row)
+    steps = {"stride": row + strides, "dilation": row + dilations}
+    return steps | {
+        "padding": unpadded + before + unpadded + after,
+        "groups": node.attribute("group", 1),
+    }
 
 
 def deformable(node: Node, *, bias: bool = False) -> DeformableConv2d:
     (data, dtype), (weight, _), (offset, _) = map(node.tensor, range(3))
     if len(data) != 4:
         raise Error(f"it is {len(data) - 2}-dimensional; the kernels are for 2 dimensions")
-    strides, dilations, before, after = window_steps(node, weight[2:])
-    conv = ops.deformable_conv2d(
-        *(data, offset, weight),
-        mask=node.input(4) is not None,
-        stride=strides,
-        padding=before + after,
-        dilation=dilations,
-        groups=node.attribute("group", 1),
-        bias=bias,
-        dtype=dtype,
-    )
+    options, mask = _window(node, []), node.input(4) is not None
+    conv = ops.deformable_conv2d(data, offset, weight, mask=mask, bias=bias, dtype=dtype, **options)
     if conv.offset_groups != (groups := node.attribute("offset_group", 1)):
         raise Error(f"its offsets {offset} are not those of offset_group={groups}")
     if conv.mask and node.tensor(4) != conv.inputs["mask"]:
@@ -92,9 +71,8 @@ def _deform_conv(b: Builder, node: Node, x: View, weight: View, offset: View, *r
 def _conv(b: Builder, node: Node, x: View, weight: View, bias: View | None = None) -> View:
     # A GPU has Winograd and AutoTVM's records only for NCHW, and tensor cores only for NHWC.
     is_last = b.target.is_cpu or x.dtype == "float16"
-    if x.rank == 5:
-        return convolved(b, convolution_3d(node, is_channels_last=is_last), x, weight, bias)
-    conv = convolution(node, "NHWC" if is_last else "NCHW")
+    if isinstance(conv := convolution(node, is_channels_last=is_last), Convolution):
+        return convolved(b, conv, x, weight, bias)
     x, weight = (
         b.reshape(v, (*v.shape[:2], *[1] * (4 - v.rank), *v.shape[2:])) for v in (x, weight)
     )
@@ -119,8 +97,9 @@ def _layer(node: Node) -> Conv2d | Convolution | DeformableConv2d:
         return convolution(node)
     if node.kind == "DeformConv":
         return deformable(node, bias=node.input(3) is not None)
-    read = convolution_3d if len(node.tensor(0).shape) == 5 else convolution
-    return (read if node.kind == "Conv" else transposed)(node, bias=node.input(2) is not None)
+    return (convolution if node.kind == "Conv" else transposed)(
+        node, bias=node.input(2) is not None
+    )
 
 
 def transposed(node: Node, *, is_channels_last: bool = False, bias: bool = False) -> Convolution:
