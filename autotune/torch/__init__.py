@@ -1,4 +1,4 @@
-"""The PyTorch integration. Importing it registers the operators under `torch.ops.autotune`."""
+"""This package runs PyTorch models. Importing it registers the operators `torch.ops.autotune`."""
 
 import importlib.util
 

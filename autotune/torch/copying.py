@@ -1,4 +1,4 @@
-"""A deep copy that shares nothing with the model, whatever the model holds."""
+"""`copy_of` makes a deep copy that shares nothing with the model, not even through a hook."""
 
 import copy
 from contextlib import suppress
@@ -12,10 +12,10 @@ T = TypeVar("T")
 
 
 def copy_of(original: T) -> T:
-    copies: dict[int, Any] = {}  # by the original's id
+    copies: dict[int, Any] = {}  # The keys are the originals' ids.
     with _Detaching():
         result = copy.deepcopy(original, copies)
-    copies.pop(id(copies), None)  # the originals, which deepcopy keeps there
+    copies.pop(id(copies), None)  # deepcopy keeps the originals under that key.
     for each in copies.values():
         held = each if isinstance(each, dict | list) else getattr(each, "__dict__", {})
         for key, value in list(enumerate(held) if isinstance(held, list) else held.items()):
@@ -41,7 +41,7 @@ def _rebound(function: Any, copies: dict[int, Any]) -> Any:
         return function
     cells, names = list(function.__closure__ or ()), function.__globals__
     for position, cell in enumerate(cells):
-        with suppress(KeyError, ValueError):  # no part of the model, or not yet assigned
+        with suppress(KeyError, ValueError):  # The cell is empty, or holds no part of the model.
             cells[position] = CellType(copies[id(cell.cell_contents)])
     used = {name: names[name] for name in function.__code__.co_names if name in names}
     copied = {name: copies[id(value)] for name, value in used.items() if id(value) in copies}

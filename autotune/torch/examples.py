@@ -1,4 +1,4 @@
-"""Runs a model on its example with no side effect, and measures how far apart two results are."""
+"""This module runs a model on its example with no side effect, and compares two results."""
 
 import dataclasses
 import random

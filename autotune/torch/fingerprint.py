@@ -1,4 +1,4 @@
-"""A hash of every byte of some tensors, which one kernel computes where they lie.
+"""A fingerprint is a hash of every byte of some tensors. One kernel computes it where they lie.
 
 The check reads each byte once, on all cores, and keeps no copy. Its key is random, so a change of
 any kind escapes it with a probability of about 2^-32.
@@ -21,7 +21,7 @@ from autotune.tensor import Array
 from autotune.torch.tensors import beside_pytorch, host_device
 
 _WORD = 8  # bytes
-_PIECE = 2048  # words; the key is as long, and stays in the first-level cache
+_PIECE = 2048  # A piece and the key have this many words, so the key stays in the L1 cache.
 _WARP = 32
 
 

@@ -1,4 +1,4 @@
-"""Opens the models that earlier releases saved, and runs their layers on the backend.
+"""This module opens the models that earlier releases saved, and runs them on the backend.
 
 Pickle finds classes and functions by name, so this module answers to the names of the modules that
 held them. A saved `require` is dropped, because its records were for other workloads.

@@ -1,4 +1,4 @@
-"""Keeping PyTorch's OpenMP threads off the cores while the OpenCL CPU device needs them.
+"""This module keeps PyTorch's OpenMP threads off the cores while the OpenCL CPU device needs them.
 
 After an operator they spin for milliseconds, and the setting for that is read only at start-up.
 But GNU OpenMP hardly spins while it has more threads than there are cores (see GOMP_SPINCOUNT in
@@ -19,7 +19,7 @@ import torch
 
 from autotune import cores
 
-LINGER_SECONDS = 0.1  # this long after the last kernel, PyTorch's threads spin as before
+_LINGER_SECONDS = 0.1  # This long after the last kernel, PyTorch's threads spin as before.
 
 _has_spare_team = threading.Lock()
 _needed_until = 0.0
@@ -27,14 +27,14 @@ _needed_until = 0.0
 
 @contextmanager
 def no_spinning() -> Iterator[None]:
-    """For the body and a little longer, which covers PyTorch's operators between two kernels."""
+    """Stop the spinning for the body and a little longer, to cover the gaps between kernels."""
     global _needed_until
-    _needed_until = time.monotonic() + LINGER_SECONDS
+    _needed_until = time.monotonic() + _LINGER_SECONDS
     if (start_team := _team_starter()) and _has_spare_team.acquire(blocking=False):
         size = max(len(cores.allowed()) - torch.get_num_threads(), 0) + 2
         threading.Thread(target=_hold, args=(start_team, size), name=__name__, daemon=True).start()
     yield
-    _needed_until = time.monotonic() + LINGER_SECONDS
+    _needed_until = time.monotonic() + _LINGER_SECONDS
 
 
 def _hold(start_team: Callable[[int], object], size: int) -> None:
@@ -50,7 +50,7 @@ def _hold(start_team: Callable[[int], object], size: int) -> None:
 @cache
 def _team_starter() -> Callable[[int], object] | None:
     if hasattr(os, "sched_getaffinity"):
-        with suppress(OSError, AttributeError):  # a build of PyTorch without GNU OpenMP
+        with suppress(OSError, AttributeError):  # PyTorch may be built without GNU OpenMP.
             library: Any = ctypes.CDLL(torch._C.__file__)
             parallel, do_nothing = library.GOMP_parallel, library.free  # free(NULL)
             return lambda size: parallel(do_nothing, None, size, 0)

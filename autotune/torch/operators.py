@@ -1,4 +1,4 @@
-"""The custom operators, each of which runs a small graph on the backend.
+"""Each custom operator runs a small graph on the backend.
 
 Exported programs hold these signatures. `padding` is top, left, bottom, right. The arguments from
 `mean` to `epsilon` are those of a batch norm that follows. `logs` is a list of paths, joined as in

@@ -28,7 +28,7 @@ _WHOLE = "(the model)"
 class Layer(NamedTuple):
     """A layer is one step of a schedule. Saved models refer to this class by name."""
 
-    name: str  # of the module that its first operator is in, as in `named_modules`
+    name: str  # This module holds the step's first operator.
     workload: Workload
     origin: str
 
@@ -45,7 +45,7 @@ class Report(Explanation):
 
 
 class Traced(nn.Module):
-    """Stands in for an `fx.GraphModule`, which loses a new `forward` when it is copied or saved."""
+    """This stands in for an `fx.GraphModule`, which loses a new `forward` when it is saved."""
 
     def __init__(self, traced: fx.GraphModule) -> None:
         vars(self).update(vars(traced), graph_module=traced)

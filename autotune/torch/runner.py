@@ -1,4 +1,4 @@
-"""Routes a module's `forward` through the backend, in a form that can be copied and pickled.
+"""A runner routes a module's `forward` through the backend, and survives copying and pickling.
 
 Saved models refer to `Runner`, `Settings` and `forward` by name.
 """

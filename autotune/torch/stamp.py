@@ -1,4 +1,4 @@
-"""Noticing that weights have changed since they were packed."""
+"""A stamp notices that weights have changed since they were packed."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -32,7 +32,7 @@ class Stamp:
         return narrower
 
     def is_of(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether they lie in the same memory, and PyTorch has counted no write."""
+        """Return whether the tensors lie in the same memory, and PyTorch has counted no write."""
         return self._identity_of(tensors) == self._identity
 
     def has_same_values(self) -> bool:

@@ -1,4 +1,4 @@
-"""PyTorch's tensors as devices take them."""
+"""These functions hand PyTorch's tensors to autotune's devices."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -15,7 +15,7 @@ _CUDA_ALIGNMENT = 16
 
 
 def as_array(tensor: Tensor) -> Any:
-    """In row-major order, and with no copy if it lies so."""
+    """Return the tensor as a row-major array. It is copied only if it lies otherwise."""
     if tensor.is_cpu:
         return tensor.contiguous().numpy(force=True)
     tensor = tensor.detach().resolve_neg().contiguous()
@@ -28,7 +28,7 @@ def host_device() -> tuple[Target, DeviceInfo]:
 
 
 def beside_pytorch(device: Device, place: torch.device) -> AbstractContextManager[None]:
-    """The scope in which to launch kernels on tensors that are in that place."""
+    """Return the scope in which to launch kernels on tensors that are in that place."""
     if place.type == "cuda":
         stream = torch.cuda.current_stream(place).cuda_stream
         return device.on_stream(stream)  # type: ignore[attr-defined, no-any-return]

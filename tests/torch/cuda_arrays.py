@@ -8,7 +8,7 @@ import torch
 
 import autotune
 from autotune import ops
-from autotune.torch.backend import part
+from autotune.torch.backend import partition
 from tests.cuda_standin.driver import gpu
 from tests.torch.compiled import check
 
@@ -40,12 +40,12 @@ with pytest.raises(autotune.Error, match="is in CUDA memory"):
 torch.cuda.current_stream = lambda device: SimpleNamespace(cuda_stream=STREAM)
 
 # The backend, first with copies from the host, and then the same schedule on tensors in place.
-parts, run = [], part.Part.run
-part.Part.run = lambda self, *tensors: parts.append(self) or run(self, *tensors)
+partitions, run = [], partition.Partition.run
+partition.Partition.run = lambda self, *tensors: partitions.append(self) or run(self, *tensors)
 check(lambda x: x.softmax(1), torch.from_numpy(x), target="cuda")
 
-data, out = (Tensor(each, parts[0]._device) for each in (x, np.zeros_like(x)))
-parts[0]._place, torch.empty_strided = torch.device("cuda:0"), lambda *_, **__: out
-assert run(parts[0], data) == [out]
+data, out = (Tensor(each, partitions[0]._device) for each in (x, np.zeros_like(x)))
+partitions[0]._place, torch.empty_strided = torch.device("cuda:0"), lambda *_, **__: out
+assert run(partitions[0], data) == [out]
 assert gpu.streams[-1] == STREAM and gpu.queue, "it is queued on the current stream"
 np.testing.assert_allclose(out.array.get(), WORKLOAD.reference(x), atol=1e-6)

@@ -251,7 +251,7 @@ WITH_NO_IMPORT = """
 import sys, torch
 x, fast = torch.randn(2, 4), torch.compile(lambda x: x.softmax(1), backend="autotune")
 torch.testing.assert_close(fast(x), x.softmax(1))
-assert "autotune.torch.backend.part" in sys.modules
+assert "autotune.torch.backend.partition" in sys.modules
 """
 
 

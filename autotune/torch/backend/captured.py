@@ -1,4 +1,4 @@
-"""A captured graph, which is compiled for each set of weights and sizes that it is called with."""
+"""A captured graph is compiled for each set of weights and sizes that it is called with."""
 
 import logging
 import threading
@@ -14,13 +14,13 @@ from torch import Tensor, fx, nn
 from autotune.devices.device import Buffer
 from autotune.torch.backend.explanation import Explanation, note
 from autotune.torch.backend.options import Options
-from autotune.torch.backend.partition import partitioned
+from autotune.torch.backend.partitioning import partitioned
 from autotune.torch.backend.recording import Recording
 from autotune.torch.stamp import Stamp
 
-MOST_SIZES = 16  # or a decoder would compile for each new token
-SETTLED_CALLS = 16  # weights that change sooner were not worth packing
-MOST_WASTED = 3  # such packings in a row
+MOST_SIZES = 16  # Without a limit, a decoder would compile for each new token.
+SETTLED_CALLS = 16  # Weights that change sooner than this were not worth packing.
+MOST_WASTED = 3  # After this many such packings in a row, PyTorch runs the graph.
 
 _TOO_MANY_SIZES = f"it is compiled for {MOST_SIZES} other sizes"
 _UNSETTLED = "its weights keep changing"
@@ -28,17 +28,17 @@ _IN_CUDA_GRAPH = 'a CUDA graph cannot notice changed weights; pass options={"fre
 
 
 class _Compiled(NamedTuple):
-    """The graph for one set of sizes."""
+    """This is the graph as compiled for one set of sizes."""
 
     run: Callable[..., Any]
     explanation: Explanation
-    stamp: Stamp  # of the weights that its schedules hold; PyTorch reads the others in place
+    stamp: Stamp  # It covers the weights that schedules hold. PyTorch reads the others in place.
     is_pure: bool
 
 
 @dataclass
 class _Packed:
-    """All that is made from one set of weights."""
+    """This holds all that is compiled and packed from one set of weights."""
 
     stamp: Stamp
     watchers: list[weakref.ref[Tensor]]
@@ -106,7 +106,7 @@ class CapturedGraph:
         return self._module(*inputs)
 
     def _sizes(self, inputs: Sequence[Any]) -> object:
-        return tuple([_open_sizes(inputs[position]) for position in self._others])
+        return tuple([_dynamic_sizes(inputs[position]) for position in self._others])
 
     def _packed_for(self, inputs: Sequence[Any], *, is_counted: bool = True) -> _Packed:
         weights = [inputs[position] for position in self._weights]
@@ -143,13 +143,13 @@ def _warn_of_capture() -> None:
 
 
 def _is_watchable(given: Any) -> bool:
-    """Whether a `Stamp` would notice a change to its values."""
+    """Return whether a `Stamp` would notice a change to the input's values."""
     is_plain = type(given) in (Tensor, nn.Parameter) and given.layout == torch.strided
     return is_plain and not given.is_nested and (given.is_cpu or given.is_cuda)
 
 
-def _open_sizes(given: Any) -> object:
-    """What Dynamo may have left open."""
+def _dynamic_sizes(given: Any) -> object:
+    """Return what may differ between calls of a graph with dynamic shapes."""
     if isinstance(given, Tensor):
         return (given.shape, given.stride()) if given.layout == torch.strided else given.shape
     return given if isinstance(given, int | float) else None

@@ -1,4 +1,4 @@
-"""`explain`: what the backend compiled, and what it left to PyTorch."""
+"""`explain` says what the backend compiled, and what it left to PyTorch."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,12 +16,14 @@ _NAMES_SHOWN = 3
 
 @dataclass(repr=False)
 class Explanation:
+    """The three lists have an entry for each step. `left` maps operators' names to reasons."""
+
     schedules: int = 0
-    workloads: list[Workload] = field(default_factory=list)  # one for each step
-    origins: list[str] = field(default_factory=list)  # of their configs
+    workloads: list[Workload] = field(default_factory=list)
+    origins: list[str] = field(default_factory=list)
     target: Target | None = None
-    left: dict[str, str] = field(default_factory=dict)  # operators by name, with the reason
-    modules: list[str] = field(default_factory=list)  # where each step's first operator is
+    left: dict[str, str] = field(default_factory=dict)
+    modules: list[str] = field(default_factory=list)  # These hold the steps' first operators.
 
     def add(self, other: "Explanation") -> None:
         self.schedules += other.schedules
@@ -57,7 +59,7 @@ _noted: ContextVar[list[Explanation] | None] = ContextVar("noted", default=None)
 
 
 def note(explanation: Explanation) -> None:
-    """Called for each graph that runs."""
+    """Each graph calls this when it runs."""
     if (noted := _noted.get()) is not None:
         noted.append(explanation)
 

@@ -1,4 +1,4 @@
-"""What `torch.compile` passes on as `options=`."""
+"""This module checks the `options=` that `torch.compile` passes to the backend."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,8 +30,8 @@ class Options:
     def of(given: Any) -> "Options":
         if not isinstance(given := given or {}, Mapping):
             raise Error(f'options takes a dict such as {{"target": "llvm"}}, not {given!r}')
-        for name in given.keys() - _NAMES:
-            raise unknown("option", name, _NAMES)
+        if strangers := [name for name in given if name not in _NAMES]:
+            raise unknown("option", strangers[0], _NAMES)
         check_requirement(given.get("require"))
         target = devices.wanted_target(given.get("target"))
         if (precision := given.get("precision")) is not None:
@@ -41,7 +41,7 @@ class Options:
         return Options(target, sources, given.get("require"), precision, freeze)
 
     def device_for(self, place: torch.device) -> tuple[Target, DeviceInfo]:
-        """For tensors on the CPU or on CUDA."""
+        """Return the target and the device for tensors on the CPU or on CUDA."""
         if place.type == "cuda":
             if self.target and devices.backend_name(self.target) != "cuda":
                 raise Error(f"tensors on {place} need the target cuda, not {self.target.kind.name}")

@@ -1,4 +1,4 @@
-"""One run of a graph by PyTorch, which gives every size and stride, and folds the constants."""
+"""A recording is one run of a graph in PyTorch. It gives every layout, and folds constants."""
 
 import operator
 import re
@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 _SIZES = ("sym_size", "sym_stride", "sym_numel")
-_NAMESPACES = ("aten", "prims", "torchvision")  # whose operators declare all their effects
+_NAMESPACES = ("aten", "prims", "torchvision")  # Their operators declare all their effects.
 # Dynamo writes the path to a module as Python, in which these pieces are no part of its name.
 _NOT_A_NAME = re.compile(r"L\['(self|fn)'\]|\b[LG]\[|\bgetattr\(|\._modules\b")
 _FILLS = [
@@ -28,12 +28,12 @@ class Layout(NamedTuple):
 
     @property
     def order(self) -> list[int]:
-        """The axes as they lie in memory, outermost first."""
+        """Return the axes as they lie in memory, outermost first."""
         return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
 
     @property
     def is_dense(self) -> bool:
-        """With no gaps and no overlaps, in whatever order."""
+        """Return whether the elements lie with no gaps and no overlaps, in whatever order."""
         tensor = torch.empty_strided(self.shape, self.strides, device="meta")
         return tensor.permute(self.order).is_contiguous()
 
@@ -46,11 +46,11 @@ class Recording(fx.Interpreter):
 
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], weights: Sequence[int]):
         super().__init__(module)
-        self.extra_traceback = False  # so that PyTorch's errors read as they do without us
+        self.extra_traceback = False  # PyTorch's errors then read as they do in eager mode.
         self.static = fx.Graph()
-        self.layouts: dict[fx.Node, Any] = {}  # a list, for a node with several results
+        self.layouts: dict[fx.Node, Any] = {}  # A node with several results has a list.
         self.constants: dict[fx.Node, Any] = {}
-        self.held: set[fx.Node] = set()  # the constants whose values a schedule has taken
+        self.held: set[fx.Node] = set()  # A schedule has taken these constants' values.
         self._copies: dict[fx.Node, Any] = {}
         placeholders = module.graph.find_nodes(op="placeholder")
         self._weights = {placeholders[position] for position in weights}
@@ -80,7 +80,7 @@ class Recording(fx.Interpreter):
         self.layouts[copy] = layout = _layout(result.contiguous() if _is_pasted(n) else result)
         is_folded = n.op == "call_function" and is_pure(copy) and {*read} <= self.constants.keys()
         if kind_of(n) in _FILLS and layout and not result.is_meta:
-            copy.target, copy.kwargs, is_folded = _filled, {}, True  # it reads no tensor's values
+            copy.target, copy.kwargs, is_folded = _filled, {}, True  # It reads no tensor's values.
             copy.args = (*layout, result.flatten()[0].item() if result.numel() else 0)
         if is_folded or n.op == "get_attr" or n in self._weights:
             self.constants[copy] = result
@@ -88,7 +88,7 @@ class Recording(fx.Interpreter):
 
 
 def kind_of(node: fx.Node) -> str:
-    """An operator's name without its overload, and unless it is ATen's with its namespace."""
+    """Return the operator's name with no overload. A namespace other than ATen's is kept."""
     is_operator = isinstance(node.target, OpOverload)
     return str(node.target.overloadpacket).removeprefix("aten.") if is_operator else ""  # type: ignore[union-attr]
 
@@ -100,7 +100,7 @@ def module_path(node: fx.Node) -> str:
 
 
 def is_pure(node: fx.Node) -> bool:
-    """Whether its result is all that it does, and depends on its arguments alone."""
+    """Return whether the node has no side effect, and depends on its arguments alone."""
     target = node.target
     if node.op != "call_function" or target is operator.getitem:
         return True
@@ -111,14 +111,14 @@ def is_pure(node: fx.Node) -> bool:
 
 
 def arguments(node: fx.Node) -> dict[str, Any]:
-    """All those of an ATen operator, in order and with the defaults filled in."""
+    """Return all the arguments of an ATen operator, in order and with the defaults filled in."""
     assert isinstance(node.target, OpOverload)
     defaults = {each.name: each.default_value for each in node.target._schema.arguments}
     return defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
 
 
 def _is_size(node: fx.Node) -> bool:
-    """Of a node that gives a number: whether that follows from the inputs' sizes."""
+    """Return whether the number that a node gives follows from the inputs' sizes."""
     if isinstance(node.target, OperatorBase):
         return kind_of(node) in _SIZES
     return not node.all_input_nodes

@@ -1,4 +1,4 @@
-"""Which operators are left to PyTorch, and why."""
+"""This module decides which operators are left to PyTorch, and says why."""
 
 import math
 import operator
@@ -22,7 +22,7 @@ _DYNAMIC = "its sizes or arguments depend on a tensor's values"
 
 def refusals(recording: Recording, options: Options) -> dict[fx.Node, str]:
     left: dict[fx.Node, str] = {}
-    verdicts: dict[str, str] = {}  # a network repeats its layers
+    verdicts: dict[str, str] = {}  # A network repeats its layers, so each is judged once.
 
     def described(node: fx.Node) -> object:
         return recording.layouts.get(node), node in recording.constants
@@ -47,12 +47,12 @@ def refusals(recording: Recording, options: Options) -> dict[fx.Node, str]:
 
 
 def _results(node: fx.Node) -> list[fx.Node]:
-    """The node itself, or if it has several results, those that take one out."""
+    """Return the node itself or, if it has several results, the nodes that take one out."""
     return [each for each in node.users if each.target is operator.getitem] or [node]
 
 
 def _refusal(recording: Recording, node: fx.Node, options: Options) -> str:
-    """Empty if the node can be lowered, which is tried on it alone."""
+    """Try to lower the node alone. Return the reason if that fails, and else an empty string."""
     if kind_of(node) not in TRANSLATIONS:
         return "there is no kernel for it"
     if node not in recording.layouts:
@@ -89,6 +89,8 @@ def _unfit(layouts: list[Layout]) -> str:
         return "its tensors are on several devices"
     if device.type not in _DTYPES:
         return f"there are no kernels for tensors on {device.type}"
-    for dtype in {each.dtype for each in layouts} - {*_DTYPES[device.type], *_OF_MASKS}:
-        return f"there are no kernels for {str(dtype).removeprefix('torch.')} on {device.type}"
+    for each in layouts:
+        if each.dtype not in (*_DTYPES[device.type], *_OF_MASKS):
+            name = str(each.dtype).removeprefix("torch.")
+            return f"there are no kernels for {name} on {device.type}"
     return ""

@@ -1,4 +1,4 @@
-"""Some of a recording's nodes as an ONNX graph."""
+"""A translation writes some of a recording's nodes as an ONNX graph."""
 
 import inspect
 import operator
@@ -27,7 +27,7 @@ def is_view(node: fx.Node) -> bool:
 
 
 class Translation:
-    """Of `nodes`, and those of `views` that they read. Whatever else they read is an input.
+    """It covers `nodes` and the `views` that they read. Whatever else they read is an input.
 
     The graph's inputs and outputs have their axes in the order that PyTorch has them in memory.
     """
@@ -101,7 +101,7 @@ class Translation:
 
 
 def _needs_float32(kind: str, dtype: torch.dtype, given: Iterable[Any]) -> bool:
-    """Whether float16 would round one of the numbers that the operator is given."""
+    """Return whether float16 would round one of the numbers that the operator is given."""
     if kind not in _WIDENED or dtype != torch.float16:
         return False
     with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""Writing ONNX nodes."""
+"""A writer appends nodes to an ONNX graph."""
 
 import math
 from collections.abc import Sequence
@@ -22,16 +22,16 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
 
 
 def shape_of(value: ir.Value) -> tuple[int, ...]:
-    """Known for an operator's arguments, and for what `reshape` and `permute` make of them."""
+    """Shapes are known for an operator's arguments, and after `reshape` and `permute`."""
     assert value.shape is not None
     return value.shape.numpy()
 
 
 class Writer:
-    # Of the operator that is being translated.
+    # These describe the operator that is being translated. `operand` is its first input.
     name = kind = ""
     result: Layout
-    operand: Layout  # its first
+    operand: Layout
 
     def __init__(self) -> None:
         self.graph = ir.Graph([], [], nodes=[], opset_imports={"": _OPSET})
@@ -50,7 +50,7 @@ class Writer:
         return value
 
     def cast(self, given: Any, dtype: torch.dtype | None = None) -> ir.Value:
-        """A value or a number, as that type or else as the result's."""
+        """Convert a value or a number to `dtype`, which by default is the result's."""
         wanted = numpy_dtype(dtype or self.result.dtype)
         if not isinstance(given, ir.Value):
             is_large = wanted.kind == "f" and float(np.finfo(wanted).max) < abs(given) < math.inf

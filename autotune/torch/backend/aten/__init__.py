@@ -1,4 +1,4 @@
-"""From ATen operators to ONNX nodes: a short function for each.
+"""This package translates ATen operators to ONNX nodes, with a short function for each.
 
 A function takes the writer and the operator's arguments, with a value for each tensor. It serves
 every overload, and raises `Error` for a form that it cannot write. It names every argument, even

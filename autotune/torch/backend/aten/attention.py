@@ -1,4 +1,4 @@
-"""Attention, and PyTorch's own layers around it."""
+"""These functions translate attention, and PyTorch's own layers around it."""
 
 import math
 from typing import Any
@@ -72,7 +72,7 @@ def _biased(
 def _multi_head(
     w: Writer, query: Value, key: Value, value: Value, size: int, heads: int, *rest: Any
 ) -> Value:
-    """The fast path of `nn.MultiheadAttention`."""
+    """Translate the fast path of `nn.MultiheadAttention`."""
     if len(rest) != 8:
         raise Error(UNREAD)
     # The two flags are about the second result, which PyTorch must compute if it is used.
@@ -105,7 +105,7 @@ def _masking(w: Writer, mask: Value, mask_type: int | None) -> Value:
 
 @translates("_transformer_encoder_layer_fwd")
 def _encoder_layer(w: Writer, x: Value, size: int, heads: int, *rest: Any) -> Value:
-    """The fast path of `nn.TransformerEncoderLayer`."""
+    """Translate the fast path of `nn.TransformerEncoderLayer`."""
     if len(rest) != 17:
         raise Error(UNREAD)
     projections, (is_gelu, is_norm_first, epsilon) = rest[:4], rest[4:7]

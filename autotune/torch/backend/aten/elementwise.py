@@ -1,4 +1,4 @@
-"""Operators that map each element. Operands take the result's type, as PyTorch promotes them."""
+"""These functions translate elementwise operators. Operands are promoted to the result's type."""
 
 from typing import Any
 
@@ -30,7 +30,8 @@ _COMPARISONS = {
     "gt": "Greater",
     "ge": "GreaterOrEqual",
 }
-_SEEN_IN_THE_RESULT = {"dtype", "layout", "device", "non_blocking", "memory_format"}  # of a copy
+# A copy's result already shows what these arguments ask for.
+_SEEN_IN_THE_RESULT = {"dtype", "layout", "device", "non_blocking", "memory_format"}
 
 
 @translates(*_FUNCTIONS)
@@ -81,7 +82,7 @@ def _div(w: Writer, left: Any, right: Any, rounding_mode: str | None = None) -> 
 
 @translates("pow")
 def _pow(w: Writer, base: Any, exponent: Any) -> Value:
-    if exponent in (0.5, -0.5):  # as in PyTorch, which differs from pow at -inf
+    if exponent in (0.5, -0.5):  # PyTorch takes a root here, which differs from pow at -inf.
         return w.op("Sqrt", w.cast(base)) if exponent > 0 else rsqrt(w, base)
     return w.op("Pow", w.cast(base), w.cast(exponent))
 
@@ -129,8 +130,8 @@ def _masked_fill(w: Writer, x: Value, mask: Value, fill: Any) -> Value:
 
 @translates("_to_copy", "clone")
 def _copy(w: Writer, x: Value, *, pin_memory: bool | None = None, **others: Any) -> Value:
-    for name in others.keys() - _SEEN_IN_THE_RESULT:
-        raise Error(f"no kernel reads its argument {name}")
+    if unread := others.keys() - _SEEN_IN_THE_RESULT:
+        raise Error(f"no kernel reads its argument {min(unread)}")
     if pin_memory:
         raise Error("it pins memory")
     return w.cast(x)

@@ -1,4 +1,4 @@
-"""Operators that only move values."""
+"""These functions translate the operators that only move values."""
 
 import math
 from itertools import accumulate
@@ -106,7 +106,7 @@ def _stack(w: Writer, pieces: list[Value], axis: int) -> Value:
 def _slice_scatter(
     w: Writer, x: Value, piece: Value, axis: int, start: Any, end: Any, step: int = 1
 ) -> Value:
-    """What an assignment to a slice becomes."""
+    """An assignment to a slice arrives as this operator."""
     if step != 1 or not (places := range(shape_of(x)[axis])[start:end]):
         raise Error("there is no kernel for a slice that is stepped or empty")
     sides = sliced(w, x, axis, 0, places.start), sliced(w, x, axis, places.stop, None)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""These functions translate matrix multiplication (GEMM)."""
 
 from onnx_ir import Value
 
@@ -15,14 +15,14 @@ def _product(w: Writer, left: Value, right: Value) -> Value:
 
 @translates("mm")
 def _mm(w: Writer, left: Value, right: Value) -> Value:
-    if (weight := constant(right)) is not None:  # most often a transposed one, which needs no copy
+    if (weight := constant(right)) is not None:  # It is most often a transposed view.
         return w.op("Gemm", left, w.constant(weight.T), transB=1)
     return w.op("MatMul", left, right)
 
 
 @translates("bmm")
 def _bmm(w: Writer, left: Value, right: Value) -> Value:
-    """`matmul` has flattened the batch and the heads, which attention is recognised by."""
+    """`matmul` has flattened the batch and the heads, and attention is recognised by them."""
     whole = [w.unreshaped(each) for each in (left, right)]
     shapes = [() if each.shape is None else shape_of(each) for each in whole]
     matrices = [shape_of(each)[1:] for each in (left, right)]

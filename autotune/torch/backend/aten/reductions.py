@@ -1,4 +1,4 @@
-"""Operators that combine values along axes: reductions, softmax and the norms."""
+"""These functions translate reductions, softmax and the norms."""
 
 import math
 from typing import Any
@@ -100,7 +100,7 @@ def _any_batch_norm(w: Writer, x: Value, weight: Any, bias: Any, *rest: Any) -> 
     """An instance norm arrives as one in training mode, with a batch of 1 and no statistics."""
     if len(rest) not in (3, 5):
         raise Error(UNREAD)
-    given: list[Any] = [None, None, *rest]  # one overload has no statistics
+    given: list[Any] = [None, None, *rest]  # One overload has no statistics.
     mean, variance, is_training, momentum, eps = given[-5:]
     if not is_training:
         return _batch_norm(w, x, weight, bias, mean, variance, momentum, eps)

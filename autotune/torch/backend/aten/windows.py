@@ -1,4 +1,4 @@
-"""Operators that slide a window: convolution and pooling."""
+"""These functions translate convolution and pooling."""
 
 from collections.abc import Sequence
 from typing import Any
