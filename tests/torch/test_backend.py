@@ -41,6 +41,21 @@ def test_a_network_is_one_schedule():
     assert "aten::empty_strided" in ran and not ran & {"aten::convolution", "aten::addmm"}
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (Classifier, (2, 3, 6, 6)),
+        (lambda: nn.Sequential(linear(), nn.LeakyReLU(0.1), nn.LayerNorm(4, eps=1e-6)), (2, 4)),
+    ],
+)
+def test_a_model_has_the_workloads_that_it_has_through_onnx(make, shape, tmp_path):
+    model, x = varied(make()), torch.randn(shape)
+    torch.onnx.export(model, (x,), path := tmp_path / "model.onnx", dynamo=True)
+    assert check(model, x).workloads == autotune.compile(path, "llvm").workloads
+
+
 def test_what_is_left_to_pytorch_splits_it_no_more_than_it_must():
     class Mixed(nn.Module):
         def __init__(self):

@@ -40,6 +40,8 @@ class Writer:
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> ir.Value:
         """A number becomes a constant of the result's type, and a list one of whole numbers."""
         values = [self._operand(each) for each in inputs]
+        # A file's attributes are float32, and a layer must have the same key as it has from a file.
+        attributes |= {n: float(np.float32(x)) for n, x in attributes.items() if type(x) is float}
         output = ir.Value(name=next(self._names))
         self.graph.append(ir.node(kind, values, attributes, outputs=[output], name=self.name))
         return output
