@@ -140,6 +140,7 @@ def completed(target: Target | None, probed: Target) -> Target:
     is_native = given.get("mcpu", "native") == "native" and "mtriple" not in given
     if target.kind.name == "llvm" and not is_native:
         found["vector_width"] = target.vector_width
+        found.pop("vector_registers", None)
         found.pop("vnni", None)
     options = {
         **found,

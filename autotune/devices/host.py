@@ -28,8 +28,10 @@ def vector_width() -> int:
     return 16 if "avx512f" in features() else 8 if "avx" in features() else 4
 
 
-def vnni_option(lanes: int) -> dict[str, bool]:
-    """For a target, which mentions VNNI only where there is some."""
+def vector_options(lanes: int) -> dict[str, int]:
+    """Return a target's options for what its vector width does not imply."""
+    if platform.machine() in ("aarch64", "arm64"):
+        return {"vector_registers": 32}
     # A compiler that keeps to AVX2 cannot use the form that comes with AVX-512.
     flag = "avx512_vnni" if lanes == 16 else "avx_vnni"
     has_vnni = platform.system() == "Linux" and flag in features()

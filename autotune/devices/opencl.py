@@ -352,7 +352,7 @@ def _describe(index: int, device: Any) -> DeviceInfo:
     }
     if _is_cpu(device):
         options["vector_width"] = device.native_vector_width_float
-        options |= host.vnni_option(device.native_vector_width_float)
+        options |= host.vector_options(device.native_vector_width_float)
     elif "cl_nv_device_attribute_query" in device.extensions:
         options["thread_warp_size"] = device.warp_size_nv
     elif "cl_amd_device_attribute_query" in device.extensions:

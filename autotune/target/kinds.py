@@ -71,6 +71,7 @@ def _is_option_type(option_type: Any) -> bool:
 # Options of ours: a log keeps them beside its target string, which TVM must be able to parse.
 OWN_OPTIONS = {
     **dict.fromkeys(["compute_units", "vector_width", "max_shared_memory_per_block"], int),
+    "vector_registers": int,
     "vnni": bool,
 }
 

@@ -16,13 +16,14 @@ from autotune.target.kinds import KINDS, PRESETS, TARGET
 _SCOPES: ContextVar[tuple["Target", ...]] = ContextVar("targets", default=())
 _SIZES = (
     *("max_num_threads", "max_threads_per_block", "max_shared_memory_per_block"),
-    *("thread_warp_size", "compute_units", "vector_width"),
+    *("thread_warp_size", "compute_units", "vector_width", "vector_registers"),
 )
 # By LLVM's names for processors and architectures. All others are taken to have AVX.
 _LANES = {
     16: r"avx512|skx|(cascade|cooper|cannon|ice|tiger|rocket)lake|rapids|znver[4-9]|x86-64-v4",
     4: r"^(aarch64|arm|cortex|neoverse|apple)|x86-64(-v2)?$|core2|nehalem|westmere|mont\b",
 }
+_AARCH64 = r"^(aarch64|arm64|cortex|neoverse|apple)"
 _VNNI = r"\+avx(512)?vnni\b|(cascade|cooper|ice|tiger|rocket|alder|raptor)lake|rapids|znver[4-9]"
 
 
@@ -133,10 +134,20 @@ class Target:
     @property
     def vector_width(self) -> int:
         """The float32 lanes of a CPU's vector register, within what OpenCL C can spell."""
-        named = f"{self.options.get('mtriple', '')} {self.options.get('mcpu', '')}".strip()
+        named = self._processor
         implied = next((lanes for lanes, names in _LANES.items() if re.search(names, named)), 8)
         width = self.options.get("vector_width", implied)
         return 16 if width >= 16 else 8 if width >= 8 else 4
+
+    @cached_property
+    def vector_registers(self) -> int:
+        """A CPU has 32 of them with AVX-512 or AArch64's NEON, and otherwise 16."""
+        implied = 32 if self.vector_width == 16 or re.search(_AARCH64, self._processor) else 16
+        return 32 if self.options.get("vector_registers", implied) >= 32 else 16
+
+    @property
+    def _processor(self) -> str:
+        return f"{self.options.get('mtriple', '')} {self.options.get('mcpu', '')}".strip()
 
     @property
     def has_vnni(self) -> bool:

@@ -14,6 +14,8 @@ from autotune.paths import KERNELS
 from autotune.plan import Plan
 from autotune.target import Target
 
+_C_TYPES = {"float32": "float", "int32": "int", "int8": "signed char"}
+
 
 def render(plan: Plan, target: Target) -> str:
     """Besides the plan's variables, a file sees `target` and `dialect`: cuda, hip or opencl."""
@@ -61,3 +63,4 @@ _ENVIRONMENT = jinja2.Environment(
     auto_reload=False,
 )
 _ENVIRONMENT.filters["in_c"] = _in_c
+_ENVIRONMENT.filters["c_type"] = _C_TYPES.__getitem__

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from itertools import pairwise
 
 _WIDTH = 100
 # A term of zero goes only where the next token binds no tighter than the sum does.
@@ -11,10 +12,11 @@ _BLANK_LINES = re.compile(r"\n\s*\n")
 
 def tidied(source: str) -> str:
     source = _BLANK_LINES.sub("\n\n", _IDENTITIES.sub("", source)).lstrip()
-    return "".join(f"{_wrapped(line)}\n" for line in source.splitlines())
+    pairs = pairwise(["", *source.splitlines()])
+    return "".join(_wrapped(line, before.endswith("\\")) + "\n" for before, line in pairs)
 
 
-def _wrapped(line: str) -> str:
+def _wrapped(line: str, continues_macro: bool) -> str:
     code, slashes, comment = line.partition("//")
     is_directive = code.lstrip().startswith("#")
     if len(code) <= _WIDTH or '"' in code or (is_directive and not code.startswith("#define")):
@@ -22,5 +24,5 @@ def _wrapped(line: str) -> str:
     indent = " " * (len(code) - len(code.lstrip()) + 8)
     options = {"break_long_words": False, "break_on_hyphens": False}
     pieces = textwrap.wrap(code, _WIDTH - 2, subsequent_indent=indent, **options)  # type: ignore[arg-type]
-    joint = " \\\n" if is_directive or code.endswith("\\") else "\n"
+    joint = " \\\n" if is_directive or continues_macro else "\n"
     return joint.join(pieces) + (f"  //{comment}" if slashes else "")

@@ -8,7 +8,7 @@ import pytest
 
 from autotune import Target, devices, ops
 from autotune.templates import templates_for
-from autotune.templates.cpu.core import Tile
+from autotune.templates.cpu.microkernels import Tile
 from tests.support import CPU, fault, require
 
 slow = pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 from autotune import ops
 from autotune.target import Target
 from autotune.templates import templates_for
-from autotune.templates.gpu.tiled import Tiled
+from autotune.templates.gpu.gemm import TiledGemm
 from autotune.templates.gpu.winograd_matrices import transforms
 from tests import cuda_standin
 from tests.support import GPU, fault, outside_data
@@ -153,7 +153,7 @@ def test_a_default_fills_the_device_though_outputs_are_few(workload, name):
 )
 def test_defaults_fit_a_small_device(workload):
     small = Target("cuda -arch=sm_80 -max_num_threads=64 -max_shared_memory_per_block=16384")
-    tiled = [each for each in templates_for(workload, small) if isinstance(each, Tiled)]
+    tiled = [each for each in templates_for(workload, small) if isinstance(each, TiledGemm)]
     assert tiled and all(each.is_valid(each.default) for each in tiled)
 
 

@@ -1,17 +1,12 @@
-"""Exact sums of int8, and the instructions that make them. The draws try more shapes."""
-
-import re
-import subprocess
+"""Exact sums of int8. The draws try more shapes."""
 
 import numpy as np
 import pytest
 
-from autotune import Error, Target, devices, ops
-from autotune.devices.llvm import clang, unit
+from autotune import Error, devices, ops
 from autotune.ops.elementwise import elementwise
-from autotune.templates import templates_for
 from tests.draws import draws
-from tests.support import GPU, fault, require
+from tests.support import GPU, fault
 
 PLAIN_VNNI = "llvm -vnni=1 -vector_width=4"  # its layout, which at this width any processor runs
 
@@ -33,30 +28,6 @@ def test_extremes_do_not_saturate_and_sums_past_24_bits_are_exact(target, rows):
 def test_the_layout_for_vnni(name):
     for template, config in draws(devices.require_device(PLAIN_VNNI)[0], 0, 4, [name]):
         assert fault(template.workload, PLAIN_VNNI, name, config) is None, template.workload
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("processor", "instruction"),
-    [
-        ("haswell", r"vpmaddwd.*ymm"),
-        ("skylake-avx512", r"vpmaddwd.*zmm"),
-        ("cascadelake", r"vpdpbusd.*zmm"),
-        ("alderlake", r"\{vex\}\s+vpdpbusd.*ymm"),
-    ],
-)
-def test_the_sums_stay_in_registers(processor, instruction):
-    require(devices.discover("llvm")[0], "clang")
-    target = Target(f"llvm -mtriple=x86_64-linux-gnu -mcpu={processor}")
-    template = templates_for(ops.dense((60, 512), (64, 512), dtype="int8"), target)[0]
-    program = template.program(template.default)
-    options = *unit.OPTIONS, *clang.processor_options(target), "-S", "-o", "-", "-"
-    source = unit.translation_unit(program.source, program.launches)
-    code = subprocess.check_output([*clang.find().command, *options], input=source, text=True)
-    loop = max(
-        re.split(r"\n\.LBB|\n\tj", code), key=lambda block: len(re.findall(instruction, block))
-    )
-    assert len(re.findall(instruction, loop)) >= 12 and not re.search(r"mm.*%r[sb]p\)", loop)
 
 
 def test_a_long_quantizing_step_passes_the_tuners_check():

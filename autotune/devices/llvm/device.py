@@ -30,7 +30,7 @@ def discover() -> list[DeviceInfo]:
         "compute_units": _thread_count(),
         "max_shared_memory_per_block": host.l2_bytes(),
         "vector_width": host.vector_width(),
-        **host.vnni_option(host.vector_width()),
+        **host.vector_options(host.vector_width()),
     }
     version, memory = clang.find().version, host.memory_bytes()
     return [DeviceInfo("llvm:0", host.name(), "Clang", version, Target(options), memory, memory)]

@@ -5,9 +5,9 @@ and values are read in place. The keys go by in blocks, whose scores stay in the
 from autotune.ops.scaled_attention import StridedAttention
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import Tile
-from autotune.templates.cpu.sizes import evenly, up_to
-from autotune.templates.template import Template, ceil_div, require_at_most
+from autotune.templates.cpu.microkernels import FMA, Tile
+from autotune.templates.cpu.sizes import evenly, pieces, up_to
+from autotune.templates.template import Template, ceil_div
 
 _TASKS_PER_CORE = 4  # at least, so that the cores finish together
 
@@ -26,48 +26,43 @@ class CpuAttention(Template[StridedAttention]):
             tile_rows=[3, 4, 5, 6, 8, 12],  # keys, and then elements of a value
             tile_vectors=up_to(ceil_div(s.queries, self.target.vector_width), [1, 2, 3, 4]),
             keys=up_to(s.keys, [24, 36, 48, 72, 132, 264]),  # of a block
-            panels=[
-                1,
-                2,
-                4,
-                8,
-                16,
-            ],  # of a task, at most; they share each block while it is in cache
+            # A task has at most so many panels, which share each block while it is in cache.
+            panels=[1, 2, 4, 8, 16],
             tasks=[1, 4, 16],
             prefetch=[0, 1],
         )
 
     def preferred(self) -> Config:
-        rows = 8 if self.target.vector_width == 16 else 6
+        rows = 8 if self.target.vector_registers == 32 else 6
         tile = {"tile_rows": rows, "tile_vectors": 2}
         return tile | {"keys": 48, "panels": 8, "tasks": 4, "prefetch": 1}
 
     def plan(self, config: Config) -> Plan:
         workload, s, lanes = self.workload, self.workload.sizes, self.target.vector_width
-        tile, block = (
-            Tile(config["tile_rows"], config["tile_vectors"]),
-            evenly(s.keys, config["keys"]),
-        )
-        require_at_most("vector registers", tile.registers, 32 if lanes == 16 else 16)
-        panel = tile.vectors * lanes
-        heads, panels, cores = (
-            s.batch * s.heads,
-            ceil_div(s.queries, panel),
-            self.target.compute_units,
-        )
+        tile = Tile(config["tile_rows"], config["tile_vectors"])
+        block = evenly(s.keys, config["keys"])
+        tile.require_registers(self.target)
+        panel = tile.nr_vectors * lanes
+        heads, panels = s.batch * s.heads, ceil_div(s.queries, panel)
+        cores = self.target.compute_units
         enough = ceil_div(_TASKS_PER_CORE * cores, heads)
         shares = min(max(ceil_div(panels, config["panels"]), enough), panels)
         groups = min(heads * shares, config["tasks"] * cores)
         # Each is rounded up to whole squares, for transposing.
         lengths = [ceil_div(n, lanes) * lanes for n in (s.size, block, s.value_size)]
         work = 4 * panel * (ceil_div(panels, shares) * (lengths[0] + lengths[2] + 2) + lengths[1])
-        variables = {"workload": workload, "lanes": lanes, "tile": tile, "block": block}
+        variables = {
+            **{"workload": workload, "microkernel": FMA, "lanes": lanes, "tile": tile},
+            **{"block": block, "lengths": lengths, "shares": shares},
+            "heights": tile.heights(*pieces(s.keys, block), s.value_size),
+            "prefetch": config["prefetch"],
+        }
         return Plan(
             "cpu/attention.cl.j2",
-            variables | {"lengths": lengths, "shares": shares, "prefetch": config["prefetch"]},
+            variables,
             (Launch("attention", (*workload.inputs, "out"), (groups, 1, 1), shared_bytes=work),),
             tile=panel * block,
-            registers=tile.rows * panel,
+            registers=tile.mr * panel,
             traffic=4 * heads * (shares * s.keys + s.queries) * (s.size + s.value_size),
             flops=workload.flops * panels * panel // s.queries,
         )

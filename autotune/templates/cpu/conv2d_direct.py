@@ -1,13 +1,19 @@
-"""Direct convolution on a CPU: vectors of filters times pixels broadcast from a padded patch."""
+"""Direct convolution on a CPU, as an implicit GEMM.
+
+A row of A is the window of one output pixel, and a column of B is one filter. No im2col matrix is
+made: a task copies the padded patch of the image under its block, and the micro-kernel walks the
+windows in there.
+"""
 
 from functools import cached_property
 from typing import NamedTuple
 
 from autotune.ops.convolution import Conv2d, ConvSizes
 from autotune.plan import Plan
-from autotune.space import Config, Space
-from autotune.templates.cpu.core import Block, Blocked, Runs
-from autotune.templates.cpu.sizes import evenly, pieces, spread, up_to
+from autotune.space import Config
+from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
+from autotune.templates.cpu.sizes import evenly, pieces, spread
+from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
 
@@ -25,7 +31,7 @@ class Axis(NamedTuple):
 
     @staticmethod
     def of(extent: int, most: int, taps: int, stride: int, dilation: int) -> "Axis":
-        """The whole span that a block reads, or a run for each tap if that is less."""
+        """Take the whole span that a block reads, or a run for each tap if that is less."""
         outputs = evenly(extent, most)
         blocks, span = ceil_div(extent, outputs), (outputs - 1) * stride + (taps - 1) * dilation + 1
         if span <= taps * outputs:
@@ -37,7 +43,7 @@ class Axis(NamedTuple):
         return self.runs * self.length
 
     def source(self, index: str) -> str:
-        """In C, how far into the image a place in the patch lies."""
+        """Return C for how far into the image a place in the patch lies."""
         if self.runs == 1:
             return f"(long){index} * {self.stride}"
         return (
@@ -45,7 +51,7 @@ class Axis(NamedTuple):
         )
 
 
-class Steps(NamedTuple):
+class PatchStrides(NamedTuple):
     """The strides of a patch, which keeps the image's layout."""
 
     channel: int
@@ -53,7 +59,7 @@ class Steps(NamedTuple):
     column: int
 
 
-class DirectConv2d(Blocked[Conv2d]):
+class DirectConv2d(BlockedGemm[Conv2d]):
     name = "conv2d_direct.cpu"
     computes = Conv2d
     file = "cpu/conv2d_direct.cl.j2"
@@ -71,23 +77,18 @@ class DirectConv2d(Blocked[Conv2d]):
         width = s.batch * s.height * s.width // batch
         return s._replace(batch=batch, height=1, width=width, out_height=1, out_width=width)
 
-    @property
-    def n(self) -> int:
-        return self.sizes.filters // self.workload.groups
-
-    def knobs(self) -> Space:
-        s = self.sizes
-        pixels = s.out_height * s.out_width
-        depth = self.workload.group_channels * s.kernel_height * s.kernel_width
-        return self.shared_knobs(pixels, depth, block=up_to(pixels, [32, 64, 128, 256, 512]))
-
-    def preferred(self) -> Config:
-        return self.shared_preferences() | {"block": 128}
+    @cached_property
+    def gemm(self) -> GemmSpec:
+        """Each group of each image is one problem."""
+        conv, s = self.workload, self.sizes
+        m, n = s.out_height * s.out_width, s.filters // conv.groups
+        k = conv.group_channels * s.kernel_height * s.kernel_width
+        return GemmSpec(s.batch * conv.groups, m, n, k, self.types, self.packed(k, n, conv.groups))
 
     def plan(self, config: Config) -> Plan:
         conv, s, lanes, tile = self.workload, self.sizes, self.lanes, self.tile(config)
         channels, taps = conv.group_channels, s.kernel_height * s.kernel_width
-        pixels, depth = config["block"], evenly(channels, config["depth"] // taps)
+        pixels, kc = config["block"], evenly(channels, config["depth"] // taps)
         across = Axis.of(s.out_width, pixels, s.kernel_width, conv.stride[1], conv.dilation[1])
         rows = pixels // s.out_width
         down = Axis.of(s.out_height, rows, s.kernel_height, conv.stride[0], conv.dilation[0])
@@ -98,23 +99,21 @@ class DirectConv2d(Blocked[Conv2d]):
             fresh = across.outputs * conv.stride[1]
         advance = fresh + max(s.kernel_height - conv.stride[0], 0) * s.width
         if conv.layout == "NCHW":
-            steps = Steps(spread(down.size * across.size), across.size, 1)
-            patch, next_reads = channels * steps.channel, Runs(channels, fresh, s.height * s.width)
+            strides = PatchStrides(spread(down.size * across.size), across.size, 1)
+            patch = channels * strides.channel
+            next_reads = Runs(channels, fresh, s.height * s.width)
         else:
-            steps = Steps(1, across.size * spread(channels), spread(channels))
-            patch, next_reads = down.size * steps.row, Runs(1, fresh * s.channels)
-        sums = (down.outputs * across.outputs + lanes) * tile.vectors
+            strides = PatchStrides(1, across.size * spread(channels), spread(channels))
+            patch, next_reads = down.size * strides.row, Runs(1, fresh * s.channels)
+        c_size = (down.outputs * across.outputs + lanes) * tile.nr_vectors
         heights, widths = pieces(s.out_height, down.outputs), pieces(s.out_width, across.outputs)
-        block = Block(
-            counts=[height * width for height in heights for width in widths],
-            k=channels * taps,
-            slabs=ceil_div(channels, depth),
-            work=sums + ceil_div(patch, lanes) + 1,
+        blocking = Blocking(
+            blocks=self.gemm.batch * down.blocks * across.blocks,
+            mc=[height * width for height in heights for width in widths],
+            kc=kc,
+            passes=ceil_div(channels, kc),
+            work=c_size + ceil_div(patch, lanes) + 1,
             next_reads=next_reads,
         )
-        variables = {
-            **{"sizes": s, "channels": channels, "filters": self.n, "depth": depth},
-            **{"down": down, "across": across, "steps": steps, "sums": sums, "advance": advance},
-        }
-        blocks = conv.groups * s.batch * down.blocks * across.blocks
-        return self.assemble(config, block, blocks, variables, conv.groups * self.panels(tile))
+        layout = {"down": down, "across": across, "strides": strides, "c_size": c_size}
+        return self.assemble(self.gemm, config, blocking, sizes=s, advance=advance, **layout)

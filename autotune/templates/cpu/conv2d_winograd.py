@@ -1,28 +1,31 @@
 """Winograd's 3×3 convolution on a CPU, at stride 1 or 2.
 
-A task transforms a block of squares, multiplies them point by point and transforms them back, all
-in its core's cache.
+A task transforms a block of squares, runs a GEMM for each point of the transform, and transforms
+the results back, all in its core's cache.
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from autotune.ops.convolution import Conv2d, conv2d
 from autotune.ops.convolution_nd import Conv3d
 from autotune.plan import Plan
-from autotune.space import Config, Space
-from autotune.templates.cpu.core import Block, Blocked, F, Runs
-from autotune.templates.cpu.sizes import evenly, pieces, up_to
+from autotune.space import Config
+from autotune.templates.cpu.gemm import BlockedGemm, Blocking, F, Runs
+from autotune.templates.cpu.sizes import evenly, pieces
+from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
 _SIDES = (2, 4)  # of a square of outputs
 _TRANSFORMS = 12  # what a point's transform costs, in multiplications, for each channel or filter
-_FEWEST_SQUARES = 12  # with fewer, the product waits for the weights
+_FEWEST_SQUARES = 12  # With fewer, the GEMM waits for the weights.
 
 
-class Winograd(Blocked[F]):
+class Winograd(BlockedGemm[F]):
+    block_sizes = (8, 16, 32, 64, 128)
+
     @property
     @abstractmethod
     def conv(self) -> Conv2d: ...
@@ -38,23 +41,26 @@ class Winograd(Blocked[F]):
         is_served = plain and s.kernel_height == s.kernel_width == 3 and conv.precision != "exact"
         return super().applies() and is_served
 
-    @property
-    def n(self) -> int:
-        return self.conv.sizes.filters
+    @cached_property
+    def gemm(self) -> GemmSpec:
+        """The smallest squares give the most rows, so they bound the knobs."""
+        return self._gemm_of(min(_SIDES))
+
+    def _gemm_of(self, side: int) -> GemmSpec:
+        """Each point of each image is one problem, and each square is a row of its A."""
+        s, (rows, columns), points = self.conv.sizes, self._squares(side), self._span(side) ** 2
+        packed = self.packed(points * s.channels, s.filters)
+        return GemmSpec(s.batch * points, rows * columns, s.filters, s.channels, self.types, packed)
 
     @property
     def priority(self) -> int:
         return 20 if min(map(self._cost, _SIDES)) < self.conv.flops / 2 else 5
 
-    def knobs(self) -> Space:
-        rows, columns = self._squares(min(_SIDES))
-        blocks = up_to(rows * columns, [8, 16, 32, 64, 128])
-        return self.shared_knobs(
-            rows * columns, self.conv.sizes.channels, side=_SIDES, block=blocks
-        )
+    def blocking_knobs(self, blocks: Sequence[int]) -> dict[str, Sequence[int]]:
+        return {"side": _SIDES, "block": blocks}
 
     def preferred(self) -> Config:
-        return self.shared_preferences() | {"side": min(_SIDES, key=self._cost), "block": 32}
+        return super().preferred() | {"side": min(_SIDES, key=self._cost), "block": 32}
 
     def project(self, wanted: Mapping[str, Any]) -> Config:
         """The side that suits a large image can be several times slower on a small one."""
@@ -68,44 +74,46 @@ class Winograd(Blocked[F]):
         return ceil_div(s.out_height, side), ceil_div(s.out_width, side)
 
     def _span(self, outputs: int) -> int:
-        """The inputs that so many outputs read along an axis. A square has as many points."""
+        """Count the inputs that these outputs read along an axis. A square has as many points."""
         return (outputs - 1) * self.conv.stride[0] + 3
 
     def _cost(self, side: int) -> int:
-        """Roughly, in multiplications."""
+        """Estimate the work, in multiplications."""
         s, (rows, columns) = self.conv.sizes, self._squares(side)
-        product = max(rows * columns, _FEWEST_SQUARES) * s.channels * s.filters
+        gemms = max(rows * columns, _FEWEST_SQUARES) * s.channels * s.filters
         transforms = rows * columns * _TRANSFORMS * (max(s.channels, self.lanes) + s.filters)
-        return s.batch * self._span(side) ** 2 * (product + transforms)
+        return s.batch * self._span(side) ** 2 * (gemms + transforms)
 
     def plan(self, config: Config) -> Plan:
         s, lanes, tile, side = self.conv.sizes, self.lanes, self.tile(config), config["side"]
         rows, columns = self._squares(side)
         down, across = evenly(rows, config["block"] // columns), evenly(columns, config["block"])
         blocks = ceil_div(rows, down), ceil_div(columns, across)
-        points, depth = self._span(side) ** 2, evenly(s.channels, config["depth"])
+        points, kc = self._span(side) ** 2, evenly(s.channels, config["depth"])
         # Odd strides, in vectors, spread over the cache's sets.
-        square_step = ceil_div(s.channels, lanes)
-        input_step, sum_step = (down * across * square_step) | 1, (down * across * tile.vectors) | 1
+        square_stride = ceil_div(s.channels, lanes)
+        input_stride = (down * across * square_stride) | 1
+        c_stride = (down * across * tile.nr_vectors) | 1
         pitch = (ceil_div(self._span(across * side), lanes) * lanes) | 1
         fresh = down * side * self.conv.stride[0] * s.width
         is_nchw = self.conv.layout == "NCHW"
-        block = Block(
-            counts=[height * across for height in pieces(rows, down)],
-            k=points * s.channels,
-            slabs=points * ceil_div(s.channels, depth),
-            work=points * (input_step + sum_step) + self._span(down * side) * pitch,
+        blocking = Blocking(
+            blocks=s.batch * blocks[0] * blocks[1],
+            gemms=points,
+            mc=[height * across for height in pieces(rows, down)],
+            kc=kc,
+            passes=points * ceil_div(s.channels, kc),
+            work=points * (input_stride + c_stride) + self._span(down * side) * pitch,
             next_reads=Runs(s.channels, fresh, s.height * s.width)
             if is_nchw
             else Runs(1, fresh * s.channels),
         )
         variables = {
             **{"side": side, "down": down, "across": across, "blocks": blocks, "pitch": pitch},
-            **{"square_step": square_step, "input_step": input_step, "sum_step": sum_step},
-            **{"depth": depth, "advance": fresh, "conv": self.conv, "slices": self.slices},
+            **{"square_stride": square_stride, "input_stride": input_stride, "c_stride": c_stride},
+            **{"advance": fresh, "conv": self.conv, "slices": self.slices},
         }
-        tasks = s.batch * blocks[0] * blocks[1]
-        return self.assemble(config, block, tasks, variables, packers=self.panels(tile))
+        return self.assemble(self._gemm_of(side), config, blocking, **variables)
 
 
 class WinogradConv2d(Winograd[Conv2d]):
@@ -118,12 +126,13 @@ class WinogradConv2d(Winograd[Conv2d]):
         return self.workload
 
 
-class WinogradConv1d(Blocked[Conv2d]):
-    """Along one axis, so a square is a run of four outputs."""
+class WinogradConv1d(BlockedGemm[Conv2d]):
+    """The transform is along one axis, so a square is a run of four outputs."""
 
     name = "conv1d_winograd.cpu"
     computes = Conv2d
     file = "cpu/conv1d_winograd.cl.j2"
+    block_sizes = (12, 18, 24, 48, 96)
 
     def applies(self) -> bool:
         conv, s = self.workload, self.workload.sizes
@@ -132,9 +141,11 @@ class WinogradConv1d(Blocked[Conv2d]):
         is_served = is_signal and is_plain and s.kernel_width == 3 and conv.precision != "exact"
         return super().applies() and is_served
 
-    @property
-    def n(self) -> int:
-        return self.workload.sizes.filters
+    @cached_property
+    def gemm(self) -> GemmSpec:
+        s = self.workload.sizes
+        packed = self.packed(self.points * s.channels, s.filters)
+        return GemmSpec(s.batch * self.points, self.runs, s.filters, s.channels, self.types, packed)
 
     @property
     def runs(self) -> int:
@@ -147,39 +158,36 @@ class WinogradConv1d(Blocked[Conv2d]):
     @property
     def priority(self) -> int:
         s = self.workload.sizes
-        product = max(self.runs, _FEWEST_SQUARES) * s.channels * s.filters
+        gemms = max(self.runs, _FEWEST_SQUARES) * s.channels * s.filters
         transforms = self.runs * _TRANSFORMS * (max(s.channels, self.lanes) + s.filters)
-        return 20 if s.batch * self.points * (product + transforms) < self.workload.flops / 2 else 5
-
-    def knobs(self) -> Space:
-        blocks = up_to(self.runs, [12, 18, 24, 48, 96])
-        return self.shared_knobs(self.runs, self.workload.sizes.channels, block=blocks)
+        return 20 if s.batch * self.points * (gemms + transforms) < self.workload.flops / 2 else 5
 
     def preferred(self) -> Config:
-        return self.shared_preferences() | {"block": 24}
+        return super().preferred() | {"block": 24}
 
     def plan(self, config: Config) -> Plan:
         conv, s, lanes, tile = self.workload, self.workload.sizes, self.lanes, self.tile(config)
-        across, depth = evenly(self.runs, config["block"]), evenly(s.channels, config["depth"])
-        square_step, fresh = ceil_div(s.channels, lanes) | 1, 4 * across * conv.stride[1]
-        input_step, sum_step = (across * square_step) | 1, (across * tile.vectors) | 1
+        across, kc = evenly(self.runs, config["block"]), evenly(s.channels, config["depth"])
+        square_stride, fresh = ceil_div(s.channels, lanes) | 1, 4 * across * conv.stride[1]
+        input_stride, c_stride = (across * square_stride) | 1, (across * tile.nr_vectors) | 1
         pitch = ceil_div(fresh + 2, lanes) * lanes
-        block = Block(
-            counts=[across],
-            k=self.points * s.channels,
-            slabs=self.points * ceil_div(s.channels, depth),
-            work=self.points * (input_step + sum_step) + pitch,
+        blocking = Blocking(
+            blocks=s.batch * ceil_div(self.runs, across),
+            gemms=self.points,
+            mc=[across],
+            kc=kc,
+            passes=self.points * ceil_div(s.channels, kc),
+            work=self.points * (input_stride + c_stride) + pitch,
             next_reads=Runs(s.channels, fresh, s.width)
             if conv.layout == "NCHW"
             else Runs(1, fresh * s.channels),
         )
         variables = {
             **{"conv": conv, "slices": (1, 1), "side": 4, "across": across, "pitch": pitch},
-            **{"square_step": square_step, "input_step": input_step, "sum_step": sum_step},
-            **{"depth": depth, "blocks": ceil_div(self.runs, across)},
+            **{"square_stride": square_stride, "input_stride": input_stride, "c_stride": c_stride},
+            "blocks": ceil_div(self.runs, across),
         }
-        tasks = s.batch * ceil_div(self.runs, across)
-        return self.assemble(config, block, tasks, variables, packers=self.panels(tile))
+        return self.assemble(self.gemm, config, blocking, **variables)
 
 
 class WinogradConv3d(Winograd[Conv3d]):

@@ -3,10 +3,10 @@
 from autotune.ops.cost_volume import Correlation
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.core import Tile
+from autotune.templates.cpu.microkernels import Tile
 from autotune.templates.cpu.prelude import launch_tasks
 from autotune.templates.cpu.sizes import evenly, spread, up_to
-from autotune.templates.template import Template, ceil_div, require_at_most
+from autotune.templates.template import Template, ceil_div
 from autotune.tensor import Tensor
 
 
@@ -37,10 +37,10 @@ class CpuCorrelation(Template[Correlation]):
         w, lanes = self.workload, self.lanes
         (batch, channels, height, _), (*_, rows, columns) = w.data, w.output.shape
         tile = Tile(evenly(w.shifts, config["tile_shifts"]), config["tile_vectors"])
-        require_at_most("vector registers", tile.registers, 32 if lanes == 16 else 16)
-        strips = ceil_div(columns, tile.vectors * lanes)
+        tile.require_registers(self.target)
+        strips = ceil_div(columns, tile.nr_vectors * lanes)
         reach = (2 * w.max_displacement + w.kernel_size - 1) // w.stride1
-        line = spread(strips * tile.vectors * lanes + reach)
+        line = spread(strips * tile.nr_vectors * lanes + reach)
         # A row of zeros stands for all that lie above and below an image.
         padded = Tensor((2 * batch * height + 1, w.stride1, channels, line), "float32")
         launches = (
@@ -48,14 +48,14 @@ class CpuCorrelation(Template[Correlation]):
             launch_tasks("correlation", ("padded", *w.operands, "out"), batch * rows, self.target),
         )
         sizes = {"lanes": lanes, "tile": tile, "line": line, "unroll": config["unroll"]}
-        shifts = ceil_div(w.shifts, tile.rows) * tile.rows * w.shifts
+        shifts = ceil_div(w.shifts, tile.mr) * tile.mr * w.shifts
         return Plan(
             "cpu/correlation.cl.j2",
             {"workload": w, **sizes},
             launches,
             {"padded": padded},
             tile=columns * w.shifts**2,
-            registers=tile.rows * tile.vectors * lanes,
+            registers=tile.mr * tile.nr_vectors * lanes,
             traffic=w.bytes + 2 * padded.nbytes,
-            flops=2 * batch * rows * strips * tile.vectors * lanes * shifts * w.terms,
+            flops=2 * batch * rows * strips * tile.nr_vectors * lanes * shifts * w.terms,
         )

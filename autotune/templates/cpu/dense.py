@@ -1,59 +1,49 @@
-"""Matrix products on a CPU: rows read in place, times transposed panels of the weights."""
+"""dense and batch_matmul on a CPU. A is the data, which is read in place, and B is the weight."""
+
+from functools import cached_property
 
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
-from autotune.space import Config, Space
-from autotune.templates.cpu.core import Block, Blocked, Runs
-from autotune.templates.cpu.sizes import evenly, pieces, up_to
+from autotune.space import Config
+from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
+from autotune.templates.cpu.sizes import evenly, pieces
+from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
 
-class PanelProduct(Blocked[Product]):
+class DenseGemm(BlockedGemm[Product]):
     file = "cpu/dense.cl.j2"
 
-    @property
-    def n(self) -> int:
-        return self.workload.sizes.n
-
-    def knobs(self) -> Space:
+    @cached_property
+    def gemm(self) -> GemmSpec:
+        """A layer's weight is packed once. A batch's differs in each call, so the tasks pack it."""
         s = self.workload.sizes
-        return self.shared_knobs(s.m, s.k, block=up_to(s.m, [32, 64, 128, 256, 512]))
+        constants = self.packed(s.k, s.n) if isinstance(self.workload, Dense) else {}
+        return GemmSpec(*s, self.types, constants)
 
     def preferred(self) -> Config:
-        return self.shared_preferences() | {"block": 64 if self._is_prepacked else 256}
-
-    @property
-    def _is_prepacked(self) -> bool:
-        """A layer's weights are packed once. A batch's differ in each call, so tasks pack them."""
-        return isinstance(self.workload, Dense)
+        return super().preferred() | {"block": 64 if self.gemm.constants else 256}
 
     def plan(self, config: Config) -> Plan:
-        s, tile, lanes, prepacked = (
-            self.workload.sizes,
-            self.tile(config),
-            self.lanes,
-            self._is_prepacked,
+        gemm, lanes = self.gemm, self.lanes
+        mc = evenly(gemm.m, config["block"])
+        kc = min(ceil_div(evenly(gemm.k, config["depth"]), lanes) * lanes, gemm.k)
+        blocking = Blocking(
+            blocks=gemm.batch * ceil_div(gemm.m, mc),
+            mc=pieces(gemm.m, mc),
+            kc=kc,
+            passes=ceil_div(gemm.k, kc),
+            work=(mc if gemm.constants else mc + kc) * self.tile(config).nr_vectors,
+            next_reads=Runs(1, mc * gemm.k),
         )
-        rows = evenly(s.m, config["block"])
-        depth = min(ceil_div(evenly(s.k, config["depth"]), lanes) * lanes, s.k)
-        blocks = ceil_div(s.m, rows)
-        block = Block(
-            counts=pieces(s.m, rows),
-            k=s.k,
-            slabs=ceil_div(s.k, depth),
-            work=(rows if prepacked else rows + depth) * tile.vectors,
-            next_reads=Runs(1, rows * s.k),
-        )
-        variables = {"block": rows, "blocks": blocks, "depth": depth, "prepacked": prepacked}
-        packers = self.panels(tile) if prepacked else 0
-        return self.assemble(config, block, s.batch * blocks, variables, packers)
+        return self.assemble(gemm, config, blocking)
 
 
-class CpuDense(PanelProduct):
+class CpuDense(DenseGemm):
     name = "dense.cpu"
     computes = Dense
 
 
-class CpuBatchMatmul(PanelProduct):
+class CpuBatchMatmul(DenseGemm):
     name = "batch_matmul.cpu"
     computes = BatchMatmul

@@ -16,8 +16,8 @@ _MOST_UNROLLED_TAPS = 32
 
 
 def row_tiles(length: int, target: Target) -> list[int]:
-    """The tiles that suit an axis. Sixteen lanes come with 32 registers, fewer with 16."""
-    tiles = (1, 2, 4, 6, 8, 10, 14)[: 7 if target.vector_width == 16 else 5]
+    """Return the tiles that suit an axis. The longest ones need 32 registers."""
+    tiles = (1, 2, 4, 6, 8, 10, 14) if target.vector_registers == 32 else (1, 2, 4, 6, 8)
     return [evenly(length, tile) for tile in tiles]
 
 

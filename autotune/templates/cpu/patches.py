@@ -1,10 +1,12 @@
-"""Convolutions on a CPU that have a `Geometry`: filters times a patch whose channels are innermost.
+"""Convolutions on a CPU that have a `Geometry`, as an implicit GEMM.
 
-A block of outputs lies within one slice of the depth, and skips the taps in the depth's padding.
+A row of A is the window of one output pixel, in a copied patch whose channels are innermost. A
+block of outputs lies within one slice of the depth, and skips the taps in the depth's padding.
 """
 
 import math
 from abc import abstractmethod
+from functools import cached_property
 from typing import NamedTuple
 
 from autotune.ops.convolution_nd import Conv3d, Convolution, Transposed
@@ -12,8 +14,9 @@ from autotune.ops.geometry import Dimension, Geometry
 from autotune.plan import Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.conv2d_direct import Axis
-from autotune.templates.cpu.core import Block, Blocked, F, Runs
-from autotune.templates.cpu.sizes import evenly, pieces, spread, up_to
+from autotune.templates.cpu.gemm import BlockedGemm, Blocking, F, Runs
+from autotune.templates.cpu.sizes import evenly, pieces, spread
+from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
 
@@ -42,8 +45,8 @@ class Phases(NamedTuple):
         return Phases(d.stride, window._replace(before=furthest), bundle, tap_step, window_step)
 
 
-class Patches(Blocked[F]):
-    file = "cpu/patches.j2"
+class Patches(BlockedGemm[F]):
+    file = "cpu/patches.cl.j2"
 
     @property
     @abstractmethod
@@ -51,30 +54,25 @@ class Patches(Blocked[F]):
 
     @property
     def channels(self) -> int:
-        """The floats of a pixel in the patch."""
-        return self.geometry.channels
+        """The words of one pixel in the patch."""
+        return ceil_div(self.geometry.channels, self.microkernel.k_pack)
 
-    @property
-    def k(self) -> int:
-        """The vectors of a panel, for each of the tile's."""
-        return self.channels * self.geometry.taps
-
-    @property
-    def n(self) -> int:
-        return self.geometry.filters
+    @cached_property
+    def gemm(self) -> GemmSpec:
+        """Each group of each output slice is one problem. K has the taps of every phase."""
+        g = self.geometry
+        m = math.prod(each.window.outputs for each in self.phases)
+        n, k = g.filters, self.channels * g.taps
+        batch = g.batch * g.groups * g.dimensions[0].outputs
+        return GemmSpec(batch, m, n, k, self.types, self.packed(k, n, g.groups))
 
     @property
     def phases(self) -> list[Phases]:
-        """Down and across."""
+        """The phases down the image, and those across it."""
         return [Phases.of(d, self.geometry.is_transposed) for d in self.geometry.dimensions[1:]]
 
     def knobs(self) -> Space:
-        pixels = math.prod(each.window.outputs for each in self.phases)
-        depth = self.channels * math.prod(each.bundle for each in self.phases)
-        return self.shared_knobs(pixels, depth, block=up_to(pixels, [32, 64, 128, 256, 512]))
-
-    def preferred(self) -> Config:
-        return self.shared_preferences() | {"block": 128}
+        return self.shared_knobs(self.channels * math.prod(each.bundle for each in self.phases))
 
     def plan(self, config: Config) -> Plan:
         g, channels, lanes, tile = self.geometry, self.channels, self.lanes, self.tile(config)
@@ -86,39 +84,36 @@ class Patches(Blocked[F]):
         span = (outputs - 1) * stride + (taps - 1) * dilation + 1
         across = Axis(ceil_div(width, outputs), outputs, 1, span, 1, dilation, stride, dilation)
 
-        depth = evenly(channels, config["depth"] // (y.bundle * x.bundle))
+        kc = evenly(channels, config["depth"] // (y.bundle * x.bundle))
         plane = down.size * across.size * spread(channels)
         planes = ceil_div(z.taps, Phases.of(z, g.is_transposed).tap_step)
-        sums = (down.outputs * outputs * x.phases + lanes) * tile.vectors
-        line = (outputs * x.phases + lanes) * tile.vectors if g.is_transposed else 0
+        c_size = (down.outputs * outputs * x.phases + lanes) * tile.nr_vectors
+        line = (outputs * x.phases + lanes) * tile.nr_vectors if g.is_transposed else 0
         # The pixels that the next block reads and this one does not, and how far on they start.
         fresh = outputs * stride
         fresh = fresh if across.blocks > 1 else down.outputs * y.window.stride * x.window.inputs
         advance = fresh + max(y.window.taps - y.window.stride, 0) * x.window.inputs
         if z.inputs > 1:
-            fresh += (
-                (down.size - down.outputs * y.window.stride)
-                * x.window.inputs
-                * (across.blocks == 1)
-            )
+            if across.blocks == 1:
+                fresh += (down.size - down.outputs * y.window.stride) * x.window.inputs
             advance = y.window.inputs * x.window.inputs
-        per_float, steps = 4 // self.workload.inputs["data"].itemsize, g.data_strides
+        per_word, strides = 4 // self.workload.inputs["data"].itemsize, g.data_strides
         runs = 1 if g.is_channels_last else g.channels
         heights, widths = pieces(y.window.outputs, down.outputs), pieces(width, outputs)
-        block = Block(
-            counts=[height * width for height in heights for width in widths],
-            k=self.k,
-            slabs=ceil_div(channels, depth) * planes * g.taps // (z.taps * y.bundle * x.bundle),
-            work=sums + line + ceil_div(planes * plane, lanes) + 1,
-            next_reads=Runs(runs, fresh * steps.pixel // per_float, steps.channel // per_float),
+        blocking = Blocking(
+            blocks=self.gemm.batch * down.blocks * across.blocks,
+            mc=[height * width for height in heights for width in widths],
+            kc=kc,
+            passes=ceil_div(channels, kc) * planes * g.taps // (z.taps * y.bundle * x.bundle),
+            work=c_size + line + ceil_div(planes * plane, lanes) + 1,
+            next_reads=Runs(runs, fresh * strides.pixel // per_word, strides.channel // per_word),
         )
         variables = {
             **{"g": g, "y": y, "x": x, "down": down, "across": across, "channels": channels},
-            **{"k": self.k, "depth": depth, "pixel": spread(channels), "plane": plane},
-            **{"sums": sums, "line": line, "advance": advance, "runs": runs},
+            **{"pixel": spread(channels), "plane": plane, "c_size": c_size, "line": line},
+            **{"advance": advance, "runs": runs},
         }
-        blocks = g.groups * g.batch * z.outputs * down.blocks * across.blocks
-        return self.assemble(config, block, blocks, variables, g.groups * self.panels(tile))
+        return self.assemble(self.gemm, config, blocking, **variables)
 
 
 class FloatPatches(Patches[Convolution]):

@@ -4,40 +4,42 @@ A task convolves a few rows into its core's cache, and multiplies them from ther
 arrive from memory meanwhile, which the depthwise half would otherwise wait for.
 """
 
+from collections.abc import Sequence
+from functools import cached_property
+
 from autotune.ops.separable import SeparableConv2d
 from autotune.plan import Plan
-from autotune.space import Config, Space
-from autotune.templates.cpu.core import Block, Blocked, Runs
+from autotune.space import Config
 from autotune.templates.cpu.depthwise import row_tiles, unrolled
-from autotune.templates.cpu.sizes import evenly, spread, up_to
+from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
+from autotune.templates.cpu.sizes import evenly, spread
+from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
 
-class CpuSeparable(Blocked[SeparableConv2d]):
+class CpuSeparable(BlockedGemm[SeparableConv2d]):
     name = "separable_conv2d.cpu"
     computes = SeparableConv2d
     file = "cpu/separable.cl.j2"
+    block_sizes = (16, 32, 64, 128, 256)
 
     def applies(self) -> bool:
         return self.workload.data[-1] >= self.lanes
 
-    @property
-    def n(self) -> int:
-        return self.workload.filters
+    @cached_property
+    def gemm(self) -> GemmSpec:
+        """This is the pointwise half, whose A is what the depthwise half gives."""
+        s, n = self.workload.depthwise.sizes, self.workload.filters
+        m, k = s.out_height * s.out_width, s.channels
+        return GemmSpec(s.batch, m, n, k, self.types, self.packed(k, n))
 
-    def knobs(self) -> Space:
-        s = self.workload.depthwise.sizes
-        pixels = s.out_height * s.out_width
-        return self.shared_knobs(
-            pixels,
-            s.channels,
-            block=up_to(pixels, [16, 32, 64, 128, 256]),
-            depthwise_tile=row_tiles(s.out_width, self.target),
-        )
+    def blocking_knobs(self, blocks: Sequence[int]) -> dict[str, Sequence[int]]:
+        width = self.workload.depthwise.sizes.out_width
+        return {"block": blocks, "depthwise_tile": row_tiles(width, self.target)}
 
     def preferred(self) -> Config:
         width = self.workload.depthwise.sizes.out_width
-        return self.shared_preferences() | {"block": 32, "depthwise_tile": evenly(width, 8)}
+        return super().preferred() | {"block": 32, "depthwise_tile": evenly(width, 8)}
 
     def plan(self, config: Config) -> Plan:
         depthwise, lanes, tile = self.workload.depthwise, self.lanes, self.tile(config)
@@ -48,16 +50,14 @@ class CpuSeparable(Blocked[SeparableConv2d]):
             blocks = min(ceil_div(blocks, cores) * cores, s.out_height)
         heights = sorted({ceil_div(s.out_height, blocks), s.out_height // blocks}, reverse=True)
         pixels, pitch = heights[0] * s.out_width, spread(s.channels)
-        depth = evenly(s.channels, config["depth"])
-        block = Block(
-            counts=[height * s.out_width for height in heights],
-            k=s.channels,
-            slabs=ceil_div(s.channels, depth),
-            work=pixels * tile.vectors + ceil_div(pixels * pitch, lanes),
+        kc = evenly(s.channels, config["depth"])
+        blocking = Blocking(
+            blocks=s.batch * blocks,
+            mc=[height * s.out_width for height in heights],
+            kc=kc,
+            passes=ceil_div(s.channels, kc),
+            work=pixels * tile.nr_vectors + ceil_div(pixels * pitch, lanes),
             next_reads=Runs(1, heights[0] * depthwise.stride[0] * s.width * s.channels),
         )
-        variables = {
-            **{"blocks": blocks, "pixels": pixels, "pitch": pitch, "depth": depth},
-            **{"row_tile": config["depthwise_tile"], "unrolled_taps": unrolled(s.kernel_width)},
-        }
-        return self.assemble(config, block, s.batch * blocks, variables, self.panels(tile))
+        row = {"row_tile": config["depthwise_tile"], "unrolled_taps": unrolled(s.kernel_width)}
+        return self.assemble(self.gemm, config, blocking, pitch=pitch, **row)

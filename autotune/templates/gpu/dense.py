@@ -1,38 +1,38 @@
-"""dense and batch_matmul on a GPU."""
+"""dense and batch_matmul on a GPU. A is the data and B is the weight, and both lie along K."""
 
 from functools import cached_property
 from typing import ClassVar
 
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.ops.workload import Workload
-from autotune.templates.gpu.tensor_cores import TensorTiled
+from autotune.templates.gpu.gemm import Matrices, Operand, TiledGemm
+from autotune.templates.gpu.mainloop_gemv import GemvMainloop
+from autotune.templates.gpu.mainloop_mma import MmaMainloop
+from autotune.templates.gpu.mainloop_simt import SimtMainloop
 from autotune.templates.gpu.textures import Textured
-from autotune.templates.gpu.tiled import Matrices, Operand, Tiled
-from autotune.templates.gpu.tiled_dots import DotTiled
-from autotune.templates.gpu.tiled_registers import RegisterTiled
 
 
-class PlainProduct(Tiled[Product]):
+class DenseGemm(TiledGemm[Product]):
     file = "gpu/dense.c.j2"
 
     @cached_property
     def matrices(self) -> Matrices:
         sizes = self.workload.sizes
         data = Operand("data", k_major=True, run=sizes.k)
-        return Matrices(sizes, data, data._replace(buffer="weight"), out_run=sizes.n)
+        return Matrices(self.gemm_of(*sizes), data, data._replace(buffer="weight"), out_run=sizes.n)
 
 
-class DenseTiled(Textured[Product], PlainProduct):
+class DenseTiled(Textured[Product], DenseGemm):
     name = "dense_tiled.gpu"
     computes: ClassVar[type[Workload]] = Dense
 
 
-class DenseMma(TensorTiled[Product], PlainProduct):
+class DenseMma(MmaMainloop[Product], DenseGemm):
     name = "dense_mma.cuda"
     computes: ClassVar[type[Workload]] = Dense
 
 
-class DenseThin(DotTiled[Product], PlainProduct):
+class DenseGemv(GemvMainloop[Product], DenseGemm):
     name = "dense_thin.gpu"
     computes: ClassVar[type[Workload]] = Dense
 
@@ -49,7 +49,7 @@ class DenseThin(DotTiled[Product], PlainProduct):
         return min(self.workload.sizes.m, self.workload.sizes.n)
 
 
-class BatchMatmulTiled(RegisterTiled[Product], PlainProduct):
+class BatchMatmulTiled(SimtMainloop[Product], DenseGemm):
     name = "batch_matmul_tiled.gpu"
     computes = BatchMatmul
 
@@ -59,6 +59,6 @@ class BatchMatmulMma(DenseMma):
     computes = BatchMatmul
 
 
-class BatchMatmulThin(DenseThin):
+class BatchMatmulGemv(DenseGemv):
     name = "batch_matmul_thin.gpu"
     computes = BatchMatmul

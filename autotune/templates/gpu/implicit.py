@@ -1,24 +1,23 @@
-"""conv2d as a product of filters and patches of the image, which are gathered as they load."""
+"""conv2d as an implicit GEMM, which gathers its im2col matrix from the image as it loads."""
 
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
 from autotune.ops.convolution import Conv2d
-from autotune.ops.products import ProductSizes
 from autotune.plan import Plan
 from autotune.space import Config
-from autotune.templates.gpu.tensor_cores import TensorTiled
+from autotune.templates.gpu.gemm import Matrices, Operand, TiledGemm
+from autotune.templates.gpu.mainloop_mma import MmaMainloop
 from autotune.templates.gpu.textures import Textured
-from autotune.templates.gpu.tiled import Matrices, Operand, Tiled
 from autotune.templates.template import MAX_ELEMENTS, ceil_div
 from autotune.tensor import Tensor
 
 _MASK_BITS = 15  # for a filter's rows, and as many for its columns
 
 
-class ImplicitProduct(Tiled[Conv2d]):
-    """One product per group. k runs over the taps, and within each over the channels."""
+class ImplicitGemm(TiledGemm[Conv2d]):
+    """Each group is one problem. k runs over the taps, and within each over the channels."""
 
     computes = Conv2d
     file = "gpu/implicit.c.j2"
@@ -46,7 +45,7 @@ class ImplicitProduct(Tiled[Conv2d]):
 
     @cached_property
     def operands(self) -> tuple[Operand, Operand]:
-        """The patches and the filters."""
+        """These are the patches and the filters, in that order."""
         conv, s = self.workload, self.workload.sizes
         padded, count = any(conv.padding), s.filters // conv.groups
         if conv.layout == "NHWC":  # whose weights are in this order already
@@ -60,21 +59,22 @@ class ImplicitProduct(Tiled[Conv2d]):
         conv, s, (patches, filters) = self.workload, self.workload.sizes, self.operands
         image, k = s.out_height * s.out_width, s.kernel_height * s.kernel_width * self.depth
         count, pixels = s.filters // conv.groups, s.batch * image
+        constants = {}
+        if filters.buffer != "weight":
+            constants[filters.buffer] = Tensor((s.filters * k,), self.word)
         if conv.layout == "NHWC":
-            return Matrices(ProductSizes(conv.groups, pixels, count, k), patches, filters, count)
-        return Matrices(ProductSizes(conv.groups, count, pixels, k), filters, patches, image)
+            gemm = self.gemm_of(conv.groups, pixels, count, k, **constants)
+            return Matrices(gemm, patches, filters, count)
+        gemm = self.gemm_of(conv.groups, count, pixels, k, **constants)
+        return Matrices(gemm, filters, patches, image)
 
     def plan(self, config: Config) -> Plan:
-        plan, conv = super().plan(config), self.workload
+        plan = super().plan(config)
         variables = {**plan.variables, "depth": self.depth, "gathers_nhwc": self.gathers_nhwc}
-        if self.operands[1].buffer != "packed":
-            return replace(plan, variables=variables)
-        packed = Tensor((conv.sizes.filters * self.matrices.sizes.k,), conv.dtype)
-        packing = self.elementwise("pack", ("weight", "packed"), packed.size)
-        return replace(plan, variables=variables, constants={"packed": packed}, packing=(packing,))
+        return replace(plan, variables=variables)
 
 
-class Conv2dImplicit(Textured[Conv2d], ImplicitProduct):
+class Conv2dImplicit(Textured[Conv2d], ImplicitGemm):
     name = "conv2d_implicit.gpu"
 
     @property
@@ -82,7 +82,7 @@ class Conv2dImplicit(Textured[Conv2d], ImplicitProduct):
         return 15
 
 
-class Conv2dMma(TensorTiled[Conv2d], ImplicitProduct):
+class Conv2dMma(MmaMainloop[Conv2d], ImplicitGemm):
     """Tensor cores are fed whole chunks of channels. Any other image is rearranged first."""
 
     layout: ClassVar[str]

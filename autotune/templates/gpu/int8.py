@@ -1,4 +1,4 @@
-"""conv2d and dense of int8 on a GPU. To a core, four neighbouring channels are one element."""
+"""conv2d and dense of int8 on a GPU. A mainloop takes four neighbouring channels as one word."""
 
 import math
 from abc import abstractmethod
@@ -11,23 +11,27 @@ from autotune.ops.products import Dense, Product
 from autotune.ops.workload import Workload
 from autotune.plan import Plan
 from autotune.space import Config
-from autotune.templates.gpu.dense import DenseThin
-from autotune.templates.gpu.implicit import ImplicitProduct
-from autotune.templates.gpu.tensor_cores import TensorTiled
-from autotune.templates.gpu.tiled import Matrices, Operand, Tiled, W
-from autotune.templates.gpu.tiled_registers import RegisterTiled
+from autotune.templates.gpu.dense import DenseGemv
+from autotune.templates.gpu.gemm import Matrices, Operand, TiledGemm, W
+from autotune.templates.gpu.implicit import ImplicitGemm
+from autotune.templates.gpu.mainloop_mma import MmaMainloop
+from autotune.templates.gpu.mainloop_simt import SimtMainloop
 from autotune.templates.template import ceil_div
 from autotune.tensor import Tensor
 
 
 class Lines(NamedTuple):
-    """Where an input's lines of channels start, in the order that the product wants them."""
+    """Where an input's lines of channels start, in the order that the GEMM wants them."""
 
     axes: tuple[tuple[int, int], ...]  # lengths and strides, outermost first
     channel_stride: int
 
+    @property
+    def total(self) -> int:
+        return math.prod(length for length, _ in self.axes)
 
-class Words(Tiled[W]):
+
+class Int8Gemm(TiledGemm[W]):
     """An input that is not whole words in that order is rearranged first."""
 
     accumulator = "int32"
@@ -39,7 +43,7 @@ class Words(Tiled[W]):
     @property
     @abstractmethod
     def rearranged(self) -> dict[str, Lines]:
-        """By the input's name."""
+        """The inputs that must be packed into words, by name."""
 
     @property
     def depth(self) -> int:
@@ -50,29 +54,22 @@ class Words(Tiled[W]):
     def buffer(self, name: str) -> str:
         return f"{name}_words" if name in self.rearranged else name
 
-    @cached_property
-    def _itemsize(self) -> int:
-        return 4
+    @property
+    def word(self) -> str:
+        return "int32"
 
     def plan(self, config: Config) -> Plan:
-        plan, counts = super().plan(config), {}
-        for name, lines in self.rearranged.items():
-            counts[name] = count = math.prod(length for length, _ in lines.axes) * self.depth
-            launch = self.elementwise(f"pack_{name}", (name, self.buffer(name)), count)
-            words = {self.buffer(name): Tensor((count,), "int32")}
-            if name == "weight":
-                plan = replace(plan, packing=(launch,), constants=words)
-            else:
-                temporaries = {**plan.temporaries, **words}
-                plan = replace(plan, launches=(launch, *plan.launches), temporaries=temporaries)
-        variables = {
-            **{**plan.variables, "dtype": "float32", "depth": self.depth, "counts": counts},
-            **{"channels": self.channels, "rearranged": self.rearranged},
-        }
-        return replace(plan, variables=variables, flops=4 * plan.flops)
+        plan = super().plan(config)
+        if lines := self.rearranged.get("data"):
+            words = Tensor((lines.total * self.depth,), self.word)
+            launch = self.elementwise("pack_data", ("data", "data_words"), words.size)
+            temporaries = {**plan.temporaries, "data_words": words}
+            plan = replace(plan, launches=(launch, *plan.launches), temporaries=temporaries)
+        packing = {"depth": self.depth, "channels": self.channels, "rearranged": self.rearranged}
+        return replace(plan, variables={**plan.variables, **packing}, flops=4 * plan.flops)
 
 
-class DenseWords(Words[Product]):
+class Int8Dense(Int8Gemm[Product]):
     computes: ClassVar[type[Workload]] = Dense
     file = "gpu/dense.c.j2"
 
@@ -88,12 +85,13 @@ class DenseWords(Words[Product]):
 
     @cached_property
     def matrices(self) -> Matrices:
-        sizes = self.workload.sizes._replace(k=self.depth)
-        data, weight = (Operand(self.buffer(name), True, sizes.k) for name in ("data", "weight"))
-        return Matrices(sizes, data, weight, out_run=sizes.n)
+        (_, m, n, _), k = self.workload.sizes, self.depth
+        data, weight = (Operand(self.buffer(name), True, k) for name in ("data", "weight"))
+        constants = {weight.buffer: Tensor((n * k,), self.word)} if self.rearranged else {}
+        return Matrices(self.gemm_of(1, m, n, k, **constants), data, weight, out_run=n)
 
 
-class Conv2dWords(Words[Conv2d], ImplicitProduct):
+class Int8Conv2d(Int8Gemm[Conv2d], ImplicitGemm):
     def applies(self) -> bool:
         return True
 
@@ -123,21 +121,21 @@ class Conv2dWords(Words[Conv2d], ImplicitProduct):
         return self.patches(self.buffer("data"), self.depth), filters
 
 
-class DenseInt8(RegisterTiled[Product], DenseWords):
+class DenseInt8(SimtMainloop[Product], Int8Dense):
     name = "dense_int8.gpu"
 
 
-class DenseInt8Thin(DenseWords, DenseThin):
+class DenseInt8Gemv(Int8Dense, DenseGemv):
     name = "dense_int8_thin.gpu"
 
 
-class DenseInt8Mma(TensorTiled[Product], DenseWords):
+class DenseInt8Mma(MmaMainloop[Product], Int8Dense):
     name = "dense_int8_mma.cuda"
 
 
-class Conv2dInt8(RegisterTiled[Conv2d], Conv2dWords):
+class Conv2dInt8(SimtMainloop[Conv2d], Int8Conv2d):
     name = "conv2d_int8.gpu"
 
 
-class Conv2dInt8Mma(TensorTiled[Conv2d], Conv2dWords):
+class Conv2dInt8Mma(MmaMainloop[Conv2d], Int8Conv2d):
     name = "conv2d_int8_mma.cuda"

@@ -1,4 +1,4 @@
-"""The knob weight_scope, which can pack a product's weight into an OpenCL image."""
+"""The knob weight_scope, which can pack a GEMM's weight into an OpenCL image."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -8,14 +8,14 @@ from typing import ClassVar
 
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.gpu.tiled import Operand, W
-from autotune.templates.gpu.tiled_registers import RegisterTiled
+from autotune.templates.gpu.gemm import Operand, W
+from autotune.templates.gpu.mainloop_simt import SimtMainloop
 from autotune.templates.template import ceil_div
 from autotune.tensor import Texture
 
 
-class Textured(RegisterTiled[W]):
-    """The image has a row for each k. A texel holds four lines of one product of the batch.
+class Textured(SimtMainloop[W]):
+    """The image has a row for each k. A texel holds four lines of one problem of the batch.
 
     The operator's file defines weight_index(batch, line, k), for the weight as it is given.
     """
@@ -46,7 +46,7 @@ class Textured(RegisterTiled[W]):
 
     @cached_property
     def _texture(self) -> Texture:
-        batch, m, n, k = self.matrices.sizes
+        batch, m, n, k, *_ = self.matrices.gemm
         lines = m if self._is_left else n
         return Texture((k, batch * ceil_div(lines, 4), 4), self.workload.dtype)
 

@@ -1,4 +1,4 @@
-"""conv2d by Winograd's F(m×m, r×r): transform, α² matrix products, transform back; α = m+r−1."""
+"""conv2d by Winograd's F(m×m, r×r): transform, α² GEMMs, transform back; α = m+r−1."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -8,21 +8,20 @@ from itertools import product
 from typing import Any
 
 from autotune.ops.convolution import Conv2d
-from autotune.ops.products import ProductSizes
-from autotune.plan import Plan
+from autotune.plan import Launch, Plan
 from autotune.space import Config, Space, Split
-from autotune.templates.gpu.tiled import BlockTile, Matrices, Operand
-from autotune.templates.gpu.tiled_registers import SIDES, RegisterTiled, Side
+from autotune.templates.gpu.gemm import BlockTile, Matrices, Operand
+from autotune.templates.gpu.mainloop_simt import SIDES, Side, SimtMainloop
 from autotune.templates.gpu.unroll import Unrolling, unroll_knobs
 from autotune.templates.gpu.winograd_matrices import transforms
 from autotune.templates.template import MAX_ELEMENTS, ceil_div
 from autotune.tensor import Tensor
 
 
-class Winograd(RegisterTiled[Conv2d]):
+class Winograd(SimtMainloop[Conv2d]):
     computes = Conv2d
     file = "gpu/winograd.c.j2"
-    column_multiple = 1  # the products have a column per patch, and zeros up to a multiple of this
+    column_multiple = 1  # B has a column for each patch, and zeros up to a multiple of this.
 
     @property
     @abstractmethod
@@ -52,8 +51,9 @@ class Winograd(RegisterTiled[Conv2d]):
         s = self.workload.sizes
         alpha = self.m + s.kernel_width - 1
         columns = ceil_div(self.patches(self.m), self.column_multiple) * self.column_multiple
+        filters = Tensor((alpha * alpha, s.channels, s.filters), "float32")
         return Matrices(
-            ProductSizes(alpha * alpha, s.filters, columns, s.channels),
+            self.gemm_of(alpha * alpha, s.filters, columns, s.channels, filters=filters),
             Operand("filters", k_major=False, run=s.filters),
             Operand("patches", k_major=False, run=columns),
             out_run=columns,
@@ -62,17 +62,13 @@ class Winograd(RegisterTiled[Conv2d]):
 
     def plan(self, config: Config) -> Plan:
         plan = super().plan(config)
-        _, filters, columns, channels = self.matrices.sizes
+        _, filters, columns, channels, *_ = self.matrices.gemm
         results = ("products", *self.workload.operands, "out")
         matrices = transforms(self.m, self.workload.sizes.kernel_width)
-        scratch = dict(self._scratch)
-        transformed = scratch.pop("filters")
         return replace(
             plan,
             variables={**plan.variables, "transforms": matrices, "patches": self.patches(self.m)},
-            temporaries={**plan.temporaries, **scratch},
-            constants={"filters": transformed},
-            packing=(self.elementwise("from_weight", ("weight", "filters"), channels * filters),),
+            temporaries={**plan.temporaries, **self._scratch},
             launches=(
                 self.elementwise("from_data", ("data", "patches"), channels * columns),
                 *plan.launches,
@@ -80,11 +76,14 @@ class Winograd(RegisterTiled[Conv2d]):
             ),
         )
 
+    def packing(self) -> tuple[Launch, ...]:
+        gemm = self.matrices.gemm
+        return (self.elementwise("from_weight", ("weight", "filters"), gemm.k * gemm.m),)
+
     @cached_property
     def _scratch(self) -> dict[str, Tensor]:
-        points, filters, columns, channels = self.matrices.sizes
+        points, filters, columns, channels, *_ = self.matrices.gemm
         return {
-            "filters": Tensor((points, channels, filters), "float32"),
             "patches": Tensor((points, channels, columns), "float32"),
             "products": Tensor((points, filters, columns), "float32"),
         }
@@ -110,7 +109,7 @@ class WinogradAutoTVM(Winograd):
         return 4 if self.workload.sizes.height % 8 == 0 else 2
 
     def knobs(self) -> Space:
-        points, filters, patches, channels = self.matrices.sizes
+        points, filters, patches, channels, *_ = self.matrices.gemm
         return Space(
             tile_b=_Unsplit(points, 4),
             tile_y=Split(filters, 4),  # blocks, virtual threads, threads, inner

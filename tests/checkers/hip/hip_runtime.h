@@ -19,6 +19,7 @@ struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
 struct alignas(16) int4 { int x, y, z, w; };
 BUILT_IN float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+BUILT_IN int4 make_int4(int x, int y, int z, int w) { return {x, y, z, w}; }
 
 BUILT_IN void __syncthreads() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");

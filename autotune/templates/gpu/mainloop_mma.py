@@ -1,33 +1,52 @@
-"""The core for NVIDIA's tensor cores: each warp multiplies a tile of its own."""
+"""The mainloop for NVIDIA's tensor cores: each warp multiplies a tile of its own."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 from autotune.space import Config, Space
-from autotune.templates.gpu.tiled import BlockTile, Tiled, W, up_to
+from autotune.templates.gpu.gemm import BlockTile, TiledGemm, W, up_to
 
-# sm_70 has tensor cores, but neither ldmatrix nor these shapes of mma.
-_FIRST_ARCHITECTURE = {"float16": 75, "bfloat16": 80, "tf32": 80, "int8": 80}
+
+class Mma(NamedTuple):
+    """One form of PTX's mma.sync."""
+
+    factors: str  # a dtype, or tf32
+    first_architecture: int
+    shape: str
+    types: str  # of D, A, B and C
+
+
+# The first row that a target has is used. sm_70 has tensor cores, but no ldmatrix.
+_INSTRUCTIONS = (
+    Mma("float16", 80, "m16n8k16", "f32.f16.f16.f32"),
+    Mma("float16", 75, "m16n8k8", "f32.f16.f16.f32"),
+    Mma("bfloat16", 80, "m16n8k16", "f32.bf16.bf16.f32"),
+    Mma("tf32", 80, "m16n8k8", "f32.tf32.tf32.f32"),
+    Mma("int8", 80, "m16n8k32", "s32.s8.s8.s32"),
+)
 # Warps, and outputs per warp, along one side of a tile.
 _SIDES = ((2, 64), (2, 32), (2, 16), (1, 16))
 
 
-class TensorTiled(Tiled[W]):
+class MmaMainloop(TiledGemm[W]):
     """Both operands must lie along k."""
 
-    core_file = "gpu/tensor_cores.j2"
+    mainloop = "gpu/mainloop_mma.j2"
     uses_tensor_cores = True
 
-    def applies(self) -> bool:
+    @cached_property
+    def mma(self) -> Mma | None:
         is_tf32 = getattr(self.workload, "precision", None) == "tf32"
-        first = _FIRST_ARCHITECTURE.get("tf32" if is_tf32 else self.workload.dtype)
-        return (
-            first is not None
-            and self.target.has_tensor_cores
-            and self.target.compute_capability >= first
-            and self.target.max_threads >= 32
-            and super().applies()
-        )
+        factors = "tf32" if is_tf32 else self.workload.dtype
+        capability = self.target.compute_capability
+        rows = (row for row in _INSTRUCTIONS if row.first_architecture <= capability)
+        return next((row for row in rows if row.factors == factors), None)
+
+    def applies(self) -> bool:
+        has_warps = self.target.has_tensor_cores and self.target.max_threads >= 32
+        return has_warps and self.mma is not None and super().applies()
 
     @property
     def priority(self) -> int:
@@ -55,7 +74,7 @@ class TensorTiled(Tiled[W]):
             # Whole lines of the cache and half the barriers, if two such blocks fit side by side.
             ring_bytes = 3 * 128 * (warps_y * work_y + warps_x * work_x)
             has_room = 2 * ring_bytes <= self.target.shared_bytes_per_unit
-            is_deep = has_room and self.matrices.sizes.k >= 32 * self.chunk
+            is_deep = has_room and self.matrices.gemm.k >= 32 * self.chunk
             tile = {"warps_y": warps_y, "warps_x": warps_x, "work_y": work_y, "work_x": work_x}
             yield {**tile, "tile_k": (8 if is_deep else 4) * self.chunk, "stages": stages}
 
@@ -77,7 +96,7 @@ class TensorTiled(Tiled[W]):
             accumulators=accumulators,
             registers=accumulators + (work_y + work_x) // 2 + 2 * copies + 24,
             step_cycles=8 * chunks * (m * n / 1024 + warps * (work_y + work_x) / 128),
-            variables={**config, "chunk": self.chunk},
+            variables={**config, "chunk": self.chunk, "mma": self.mma},
             is_dynamic=shared_bytes > self.target.max_shared_bytes,
         )
         return self.require_snug(tiling)

@@ -1,18 +1,18 @@
-"""The core for thin products, where memory is the limit: threads share out k, not outputs."""
+"""The mainloop for a GEMV, where memory is the limit. Threads share out K, not the outputs."""
 
 from collections.abc import Iterator
 
 from autotune.space import Config, Space
-from autotune.templates.gpu.tiled import BlockTile, Tiled, W, up_to
+from autotune.templates.gpu.gemm import BlockTile, TiledGemm, W, up_to
 from autotune.templates.template import require_at_most
 
 _POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 
-class DotTiled(Tiled[W]):
+class GemvMainloop(TiledGemm[W]):
     """Both operands must lie along k."""
 
-    core_file = "gpu/tiled_dots.j2"
+    mainloop = "gpu/mainloop_gemv.j2"
     smallest_side = 1
 
     def knobs(self) -> Space:
@@ -26,7 +26,7 @@ class DotTiled(Tiled[W]):
         )
 
     def candidates(self) -> Iterator[Config]:
-        batch, m, n, _ = self.matrices.sizes
+        batch, m, n, *_ = self.matrices.gemm
         thin, threads = min(m, n, 8), min(128, self.target.max_threads)
         reuse = min(thin, 4)  # of the thin operand, by each thread
         work_y, work_x = (thin, reuse) if m <= n else (reuse, thin)
@@ -41,30 +41,30 @@ class DotTiled(Tiled[W]):
     def tiling(self, config: Config) -> BlockTile:
         threads_k, groups = config["threads_k"], config["groups"]
         work_y, work_x = config["work_y"], config["work_x"]
-        sizes, threads, sums = self.matrices.sizes, threads_k * groups, work_y * work_x
-        tall = sizes.m > sizes.n
+        gemm, threads, accumulators = self.matrices.gemm, threads_k * groups, work_y * work_x
+        tall = gemm.m > gemm.n
         groups_y, groups_x = (groups, 1) if tall else (1, groups)
-        require_at_most("sums per thread", sums, 32)
+        require_at_most("sums per thread", accumulators, 32)
         tiling = BlockTile(
             groups_y * work_y,
             groups_x * work_x,
             threads_k * self._width,
             threads,
             adjacent=1,
-            shared_bytes=4 * sums * (threads + 1),
-            accumulators=sums,
-            registers=sums + 8 * (work_y + work_x) + 24,
-            step_cycles=(sums + work_y + work_x) * self._width * threads / 128,
+            shared_bytes=4 * accumulators * (threads + 1),
+            accumulators=accumulators,
+            registers=accumulators + 8 * (work_y + work_x) + 24,
+            step_cycles=(accumulators + work_y + work_x) * self._width * threads / 128,
             variables={**config, "groups_x": groups_x, "width": self._width},
         )
-        most_groups = max(1, sizes.m // work_y if tall else sizes.n // work_x)
+        most_groups = max(1, gemm.m // work_y if tall else gemm.n // work_x)
         self.require_warp(threads, available=most_groups * self._loads_per_sum)
         return self.require_snug(tiling)
 
     @property
     def _width(self) -> int:
-        return 4 if self.matrices.sizes.k % 4 == 0 else 1
+        return 4 if self.matrices.gemm.k % 4 == 0 else 1
 
     @property
     def _loads_per_sum(self) -> int:
-        return self.matrices.sizes.k // self._width
+        return self.matrices.gemm.k // self._width

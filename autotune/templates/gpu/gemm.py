@@ -1,8 +1,8 @@
-"""The frame of every GPU matrix product: out[i, j] is the sum over k of a[i, k] * b[j, k].
+"""The tiled GEMM on a GPU. kernels/gpu/gemm.j2 is its kernel, round a mainloop.
 
-An operator says where those elements lie (`Matrices`, and index functions in its kernel file).
-A core says how one block computes one tile (`BlockTile`, and a file that extends tiled.j2).
-A template inherits from one of each.
+A template inherits from two subclasses of `TiledGemm`. One is the operator, which says where the
+elements of A and B lie, in `matrices` and in the index functions of its kernel file. The other is
+the mainloop, which says how a block computes its tile, in `tiling` and in a file of its own.
 """
 
 from abc import abstractmethod
@@ -16,9 +16,10 @@ from autotune.errors import InvalidConfig
 from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution
 from autotune.ops.deformable import DeformableConv2d
-from autotune.ops.products import Product, ProductSizes
+from autotune.ops.products import Product
 from autotune.plan import Launch, Plan
 from autotune.space import Config
+from autotune.templates.gemm import GemmSpec, GemmTypes
 from autotune.templates.template import Template, ceil_div, require_at_most
 from autotune.tensor import Tensor
 
@@ -37,11 +38,13 @@ class Operand(NamedTuple):
     k_major: bool  # whether neighbours in memory differ in k, rather than in i or j
     run: int  # that way, elements come in aligned, unbroken runs of this length
     padded: bool = False  # whether some elements are zeros that memory does not hold
-    gathered: bool = False  # whether the operator splits its index as tiled.j2 says
+    gathered: bool = False  # whether the operator splits its index as gemm.j2 says
 
 
 class Matrices(NamedTuple):
-    sizes: ProductSizes
+    """A GEMM, and where its operands lie. C[i, j] is the sum over k of a[i, k] * b[j, k]."""
+
+    gemm: GemmSpec
     a: Operand
     b: Operand
     out_run: int  # as `Operand.run`, along j
@@ -60,16 +63,14 @@ class BlockTile(NamedTuple):
     accumulators: int  # of one thread
     registers: int  # of one thread, roughly
     step_cycles: float  # of a multiprocessor that has enough threads to keep busy
-    variables: dict[str, Any]  # for the core's file
-    is_dynamic: bool = (
-        False  # whether its shared memory is sized at launch, as past 48 KB it must be
-    )
+    variables: dict[str, Any]  # for the mainloop's file
+    is_dynamic: bool = False  # Past 48 KB, its shared memory must be sized at launch.
 
 
-class Tiled(Template[W]):
+class TiledGemm(Template[W]):
     key = "gpu"
     file: ClassVar[str]  # the operator's
-    core_file: ClassVar[str]
+    mainloop: ClassVar[str]  # the file that it includes
     uses_tensor_cores: ClassVar[bool] = False
     smallest_side: ClassVar[int] = 16  # of a tile that can keep a warp busy
 
@@ -82,7 +83,10 @@ class Tiled(Template[W]):
 
     @abstractmethod
     def candidates(self) -> Iterable[Config]:
-        """Good tiles for products of every size, the smallest last; configs but for split_k."""
+        """Yield good configs, without split_k, for GEMMs of every size. The smallest is last."""
+
+    def gemm_of(self, batch: int, m: int, n: int, k: int, **constants: Tensor) -> GemmSpec:
+        return GemmSpec(batch, m, n, k, GemmTypes.of(self.workload), constants)
 
     def facts(self) -> dict[str, Any]:
         return {"tensor_cores": self.uses_tensor_cores, "warp_width": self.target.warp_size}
@@ -99,8 +103,8 @@ class Tiled(Template[W]):
         return next(filter(self.is_valid, ranked), candidates[-1] | splits[0])
 
     def split_choices(self, least_k: int) -> list[int]:
-        """Values for the knob split_k: at most how many blocks share the sum of one tile."""
-        return up_to(self.matrices.sizes.k // least_k or 1, *_SPLITS)
+        """Return values for the knob split_k, the most blocks that share the K of one tile."""
+        return up_to(self.matrices.gemm.k // least_k or 1, *_SPLITS)
 
     def require_warp(self, threads: int, available: int = 32) -> None:
         """Rule out a block of less than a warp, where there is work available for more."""
@@ -110,8 +114,8 @@ class Tiled(Template[W]):
 
     @cached_property
     def largest_tile(self) -> tuple[int, int]:
-        """Its M and N. A larger one would lie half outside the product."""
-        _, m, n, _ = self.matrices.sizes
+        """A tile with a larger M or N than these would lie half outside C."""
+        m, n = self.matrices.gemm.m, self.matrices.gemm.n
         return max(2 * m - 1, self.smallest_side), max(2 * n - 1, self.smallest_side)
 
     def require_snug(self, tiling: BlockTile) -> BlockTile:
@@ -121,26 +125,26 @@ class Tiled(Template[W]):
 
     def plan(self, config: Config) -> Plan:
         matrices, tiling = self.matrices, self.tiling(config)
-        sizes, itemsize = matrices.sizes, self._itemsize
+        gemm, itemsize = matrices.gemm, self._itemsize
         spare_registers = min(255, _REGISTER_FILE // tiling.threads)
         require_at_most("registers per thread", tiling.registers, spare_registers)
         blocks, steps, splits = self._share_out(tiling, config)
         run = 4 if matrices.out_run % 4 == 0 and tiling.adjacent % 4 == 0 else 1
-        outputs = sizes.batch * sizes.m * sizes.n
+        outputs = gemm.batch * gemm.m * gemm.n
 
         fused = matrices.out == "out"
         results = (*self.workload.operands, "out") if fused else (matrices.out,)
         operands = matrices.a.buffer, matrices.b.buffer
         arguments = operands + (("partial",) if splits > 1 else results)
         block = (tiling.threads, 1, 1)
-        # A profiler shows this name, so it tells the template, the product and the tile.
-        shapes = f"{sizes.m}x{sizes.n}x{sizes.k}_tile{tiling.m}x{tiling.n}x{tiling.k}"
+        # A profiler shows this name, so it tells the template, the GEMM and the tile.
+        shapes = f"{gemm.m}x{gemm.n}x{gemm.k}_tile{tiling.m}x{tiling.n}x{tiling.k}"
         name = f"{self.name.partition('.')[0]}_{shapes}"
         shared = (0, tiling.shared_bytes) if tiling.is_dynamic else (tiling.shared_bytes, 0)
         launches = [Launch(name, arguments, (blocks, 1, 1), block, *shared)]
         temporaries = {}
         if splits > 1:
-            temporaries["partial"] = Tensor((splits, outputs), "float32")
+            temporaries["partial"] = Tensor((splits, outputs), gemm.types.accumulator)
             launches.append(self.elementwise("combine", ("partial", *results), outputs // run))
 
         k = steps * tiling.k
@@ -148,8 +152,8 @@ class Tiled(Template[W]):
         variables = {
             **tiling.variables,
             "workload": self.workload,
-            "dtype": self.workload.dtype,
-            "core_file": self.core_file,
+            "dtype": self.word,
+            "mainloop": self.mainloop,
             "matrices": matrices,
             "tiling": tiling,
             "steps": steps,
@@ -164,35 +168,47 @@ class Tiled(Template[W]):
             variables,
             tuple(launches),
             temporaries,
+            self.packing(),
+            gemm.constants,
             tile=tiling.m * tiling.n,
             registers=tiling.accumulators,
             traffic=loaded + outputs * (itemsize + (8 * splits if splits > 1 else 0)),
             flops=2 * blocks * tiling.m * tiling.n * k,
         )
 
+    def packing(self) -> tuple[Launch, ...]:
+        """Return the launches that fill the GEMM's constant operands from the weight."""
+        constants = self.matrices.gemm.constants.items()
+        return tuple(self.elementwise("pack", ("weight", name), t.size) for name, t in constants)
+
     def elementwise(self, kernel: str, arguments: tuple[str, ...], count: int) -> Launch:
-        """A launch of one thread for each of `count` items."""
+        """Return a launch with one thread for each of `count` items."""
         threads = self._elementwise_threads
         return Launch(kernel, arguments, (ceil_div(count, threads), 1, 1), (threads, 1, 1))
 
+    @property
+    def word(self) -> str:
+        """The dtype of A and B as the mainloop loads them."""
+        return self.workload.dtype
+
     @cached_property
     def _itemsize(self) -> int:
-        return self.workload.output.itemsize
+        return Tensor((), self.word).itemsize
 
     @property
     def _elementwise_threads(self) -> int:
         return min(128, self.target.max_threads)
 
     def _share_out(self, tiling: BlockTile, config: Config) -> tuple[int, int, int]:
-        """The number of blocks, the steps each takes, and how many share one tile."""
-        batch, m, n, k = self.matrices.sizes
+        """Return the number of blocks, the steps of each, and how many share one tile."""
+        batch, m, n, k, *_ = self.matrices.gemm
         steps = ceil_div(k, tiling.k * config.get("split_k", 1))
         splits = ceil_div(k, tiling.k * steps)
         tiles = batch * ceil_div(m, tiling.m) * ceil_div(n, tiling.n)
         return tiles * splits, steps, splits
 
     def _cycles(self, tiling: BlockTile, config: Config) -> float:
-        """A guess at the time: large tiles move less data, but small ones fill the device."""
+        """Guess the time. Large tiles move less data, but small ones fill the device."""
         blocks, steps, splits = self._share_out(tiling, config)
         queued = ceil_div(blocks, self.target.compute_units)
         resident = min(16, _REGISTER_FILE // (tiling.threads * tiling.registers))

@@ -1,29 +1,34 @@
-"""Products of a few rows on a CPU. They wait for the weights, so those are read in place, several
-rows at once, and each lane sums its own part of the depth."""
+"""GEMV on a CPU: dense and batch_matmul with a few rows.
+
+Their time goes on reading the weight, so it is read in place, several rows at once, and each lane
+adds up its own part of K.
+"""
 
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config, Space
+from autotune.templates.cpu.microkernels import FMA, VPMADDWD
 from autotune.templates.cpu.prelude import PREFETCH_DISTANCES, lanes_within, launch_tasks
 from autotune.templates.template import Template, ceil_div, require_at_most
 
 _MOST_ROWS = 6
 
 
-class ThinProduct(Template[Product]):
+class Gemv(Template[Product]):
     key = "cpu"
-    file = "cpu/dense_thin.cl.j2"
+    file = "cpu/gemv.cl.j2"
+    microkernel = FMA  # A GEMV takes only the types and the multiply-add from this row.
 
     @property
-    def is_thin(self) -> bool:
+    def has_few_rows(self) -> bool:
         return self.workload.sizes.m <= _MOST_ROWS
 
     def applies(self) -> bool:
-        return self.workload.dtype == "float32" and self.is_thin
+        return self.workload.dtype == "float32" and self.has_few_rows
 
     @property
     def priority(self) -> int:
-        """Folding the lanes of each sum takes too long in a shallow product."""
+        """Folding the lanes of each sum takes too long where K is short."""
         s = self.workload.sizes
         return 20 if s.m <= 4 and s.k >= 8 * self.target.vector_width else 5
 
@@ -37,13 +42,12 @@ class ThinProduct(Template[Product]):
     def plan(self, config: Config) -> Plan:
         s, streams = self.workload.sizes, config["streams"]
         lanes = lanes_within(s.k, self.target)
-        registers = 32 if self.target.vector_width == 16 else 16
-        require_at_most("vector registers", s.m * (streams + 1) + 1, registers)
+        require_at_most("vector registers", s.m * (streams + 1) + 1, self.target.vector_registers)
         tasks = s.batch * ceil_div(s.n, streams)
         arguments = (*self.workload.inputs, "out")
         return Plan(
             self.file,
-            {"workload": self.workload, "lanes": lanes, **config},
+            {"workload": self.workload, "lanes": lanes, "microkernel": self.microkernel, **config},
             (launch_tasks(self.workload.op, arguments, tasks, self.target),),
             tile=s.m * streams,
             registers=s.m * streams * lanes,
@@ -52,11 +56,21 @@ class ThinProduct(Template[Product]):
         )
 
 
-class ThinDense(ThinProduct):
+class DenseGemv(Gemv):
     name = "dense_thin.cpu"
     computes = Dense
 
 
-class ThinBatchMatmul(ThinProduct):
+class BatchMatmulGemv(Gemv):
     name = "batch_matmul_thin.cpu"
     computes = BatchMatmul
+
+
+class Int8DenseGemv(DenseGemv):
+    name = "dense_int8_thin.cpu"
+    file = "cpu/gemv_int8.cl.j2"
+    accumulator = "int32"
+    microkernel = VPMADDWD  # It waits for the weight, so VNNI would gain nothing.
+
+    def applies(self) -> bool:
+        return self.has_few_rows and self.workload.sizes.k >= 2 * self.target.vector_width

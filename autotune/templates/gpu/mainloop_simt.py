@@ -1,11 +1,11 @@
-"""The core for any GPU: tiles pass through shared memory into a register tile per thread."""
+"""The mainloop for any GPU: tiles pass through shared memory into a register tile per thread."""
 
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
 from autotune.space import Config, Space
-from autotune.templates.gpu.tiled import BlockTile, Operand, Tiled, W, up_to
+from autotune.templates.gpu.gemm import BlockTile, Operand, TiledGemm, W, up_to
 from autotune.templates.gpu.unroll import Unrolling
 from autotune.templates.template import ceil_div, require_at_most
 
@@ -36,8 +36,8 @@ class Staging(NamedTuple):
 
     width: int  # elements in one load
     loads: int  # of one thread
-    skew: int  # floats skipped after every `width` values of k
-    floats: int
+    skew: int  # words skipped after every `width` values of k
+    words: int
 
     @staticmethod
     def of(operand: Operand, extent: int, k: int, threads: int) -> "Staging":
@@ -45,12 +45,12 @@ class Staging(NamedTuple):
         width = 4 if operand.run % 4 == 0 and length % 4 == 0 else 1
         # Storing such an operand transposes it. The skew spreads a warp over all 32 banks.
         skew = max(4, 32 * width // k) if operand.k_major else 0
-        floats = ceil_div(extent * k + k // width * skew, 4) * 4
-        return Staging(width, ceil_div(extent * k, width * threads), skew, floats)
+        words = ceil_div(extent * k + k // width * skew, 4) * 4
+        return Staging(width, ceil_div(extent * k, width * threads), skew, words)
 
 
-class RegisterTiled(Tiled[W]):
-    core_file = "gpu/tiled_registers.j2"
+class SimtMainloop(TiledGemm[W]):
+    mainloop = "gpu/mainloop_simt.j2"
 
     def knobs(self) -> Space:
         m, n = self.largest_tile
@@ -67,7 +67,7 @@ class RegisterTiled(Tiled[W]):
         for (threads_y, work_y), (threads_x, work_x) in product(SIDES, SIDES):
             threads = {"threads_y": threads_y, "threads_x": threads_x}
             # The largest register tile has no room to fetch more than 8 deep.
-            k = 8 if work_y * work_x == 64 or self.matrices.sizes.k < 64 else 16
+            k = 8 if work_y * work_x == 64 or self.matrices.gemm.k < 64 else 16
             yield {**threads, "work_y": work_y, "work_x": work_x, "tile_k": k}
 
     def tiling(self, config: Config) -> BlockTile:
@@ -82,7 +82,7 @@ class RegisterTiled(Tiled[W]):
         m, n, threads = y.threads * y.work, x.threads * x.work, y.threads * x.threads
         a = Staging.of(self.matrices.a, m, k, threads)
         b = Staging.of(self.matrices.b, n, k, threads)
-        stage_bytes = 4 * (a.floats + b.floats)
+        stage_bytes = 4 * (a.words + b.words)
         stages = 2 if 2 * stage_bytes <= self.target.max_shared_bytes else 1
         accumulators, factors = y.work * x.work, y.work + x.work
         fetched = a.loads * a.width + b.loads * b.width

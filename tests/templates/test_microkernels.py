@@ -1,0 +1,85 @@
+"""Each row of the table of micro-kernels: its results here, and its code for its processors."""
+
+import re
+import subprocess
+
+import pytest
+
+from autotune import Target, devices, ops
+from autotune.devices import host
+from autotune.devices.llvm import clang, unit
+from autotune.templates import templates_for
+from autotune.templates.cpu.microkernels import MICROKERNELS, Tile
+from tests.support import fault, require
+
+X86, AARCH64 = "llvm -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-linux-gnu"
+# A target that selects the row, and that any processor can run by the row's portable C.
+PORTABLE = {
+    "fma": "llvm",
+    "neon_int8": "llvm -vnni=0 -vector_width=4 -vector_registers=32",
+    "vpmaddwd": "llvm -vnni=0 -vector_registers=16",
+    "vnni": "llvm -vnni=1 -vector_width=4",
+}
+# The row, a processor, the default tile there, and the instruction that must do the multiplying.
+INSTRUCTIONS = [
+    ("fma", f"{X86} -mcpu=haswell", Tile(6, 2), r"vfmadd.*ymm"),
+    ("fma", f"{X86} -mcpu=skylake-avx512", Tile(6, 4), r"vfmadd.*zmm"),
+    ("fma", f"{AARCH64} -mcpu=neoverse-v1", Tile(6, 4), r"fmla\s+v\d+\.4s"),
+    ("neon_int8", f"{AARCH64} -mcpu=neoverse-v1", Tile(5, 4), r"mla\s+v\d+\.4s"),
+    ("vpmaddwd", f"{X86} -mcpu=haswell", Tile(6, 2), r"vpmaddwd.*ymm"),
+    ("vpmaddwd", f"{X86} -mcpu=skylake-avx512", Tile(6, 4), r"vpmaddwd.*zmm"),
+    ("vnni", f"{X86} -mcpu=cascadelake", Tile(6, 4), r"vpdpbusd.*zmm"),
+    ("vnni", f"{X86} -mcpu=alderlake", Tile(6, 2), r"\{vex\}\s+vpdpbusd.*ymm"),
+]
+ROWS = {row.name: row for row in MICROKERNELS}
+
+
+def test_every_row_is_tested():
+    assert ROWS.keys() == PORTABLE.keys() == {name for name, *_ in INSTRUCTIONS}
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_row_is_right_with_groups_padding_and_tails(name):
+    options = {"groups": 2, "padding": 1, "bias": True, "dtype": ROWS[name].a}
+    workload = ops.conv2d((1, 14, 5, 7), (74, 7, 3, 3), **options)
+    target, _ = devices.require_device(PORTABLE[name])
+    assert templates_for(workload, target)[0].microkernel is ROWS[name]
+    assert fault(workload, PORTABLE[name]) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "target", "tile", "instruction"), INSTRUCTIONS, ids=str)
+def test_the_accumulators_stay_in_registers(name, target, tile, instruction):
+    require(devices.discover("llvm")[0], "clang")
+    target = Target(target)
+    template = templates_for(ops.dense((60, 512), (64, 512), dtype=ROWS[name].a), target)[0]
+    assert (template.microkernel.name, template.tile(template.default)) == (name, tile)
+    program = template.program(template.default)
+    options = *unit.OPTIONS, *clang.processor_options(target), "-S", "-o", "-", "-"
+    source = unit.translation_unit(program.source, program.launches)
+    code = subprocess.check_output([*clang.find().command, *options], input=source, text=True)
+    blocks = re.split(r"\n\.LBB|\n\t(?:j|b\.|cbn?z)", code)
+    loop = max(blocks, key=lambda block: len(re.findall(instruction, block)))
+    assert len(re.findall(instruction, loop)) >= tile.mr * tile.nr_vectors
+    assert not re.search(r"mm.*%r[sb]p\)|\sq\d+.*\[(sp|x29)", loop)
+
+
+@pytest.mark.parametrize(
+    ("target", "registers"),
+    [
+        ("llvm -mcpu=x86-64", 16),
+        ("llvm -mcpu=znver3", 16),
+        ("llvm -mcpu=znver4", 32),
+        ("llvm -mcpu=neoverse-v1", 32),
+        (AARCH64, 32),
+        ("llvm -mtriple=armv7l-linux-gnueabihf -mcpu=cortex-a53", 16),
+        ("opencl -device=cpu -vector_width=4 -vector_registers=32", 32),
+    ],
+)
+def test_the_number_of_vector_registers(target, registers):
+    assert Target(target).vector_registers == registers
+
+
+def test_an_aarch64_host_reports_its_registers(monkeypatch):
+    monkeypatch.setattr(host.platform, "machine", lambda: "aarch64")
+    assert host.vector_options(4) == {"vector_registers": 32}
