@@ -16,7 +16,7 @@ __all__ = ["Template", "template_classes", "templates_for"]
 def templates_for(
     workload: Workload, target: Target, name: str | None = None
 ) -> list[Template[Any]]:
-    """The templates that apply, the likeliest to win first; with `name`, only that one."""
+    """Return the templates that apply, the likeliest to win first, or only the one named."""
     if not isinstance(workload, Workload):
         raise Error(f"expected a workload such as ops.conv2d(...), not {workload!r}")
     if not target.kind.attribute("dialect"):
@@ -52,7 +52,7 @@ def templates_for(
 
 @cache
 def template_classes() -> dict[str, type[Template[Any]]]:
-    """Every template by name. A module in this package needs no other mention."""
+    """Return every template by name. A module in this package needs no other mention."""
     for module in pkgutil.walk_packages(__path__, f"{__name__}."):
         importlib.import_module(module.name)
     return REGISTRY

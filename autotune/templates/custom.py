@@ -77,7 +77,7 @@ class UserKernel(Template[Custom]):
 
 
 def _listed(given: Any) -> list[Mapping[str, Any]]:
-    """What `launch=` returned, as a dict for each launch."""
+    """Turn what `launch=` returned into a dict for each launch."""
     listed = [given] if isinstance(given, Mapping) else given
     if isinstance(listed, tuple | list) and listed:
         if all(isinstance(each, Mapping) for each in listed):

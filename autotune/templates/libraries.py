@@ -85,7 +85,7 @@ class Conv2dCudnn(Vendor[Conv2d]):
         return padding[:2] == padding[2:] and super().applies()
 
     def knobs(self) -> Space:
-        """Those that cuDNN refuses for a shape cost no trial."""
+        """An algorithm that cuDNN refuses for a shape costs no trial."""
         products = "implicit_precomp_gemm", "implicit_gemm", "gemm"
         if self.workload.precision == "exact":
             return Space(algorithm=products)

@@ -24,7 +24,7 @@ def render(plan: Plan, target: Target) -> str:
 
 
 def _in_c(step: Operation, float_type: str) -> str:
-    """A step as an expression. A tensor NAME has been loaded into NAME_value."""
+    """Write a step as an expression in C. A tensor NAME has been loaded into NAME_value."""
 
     def spelled(operand: str | float) -> str:
         if not isinstance(operand, str):

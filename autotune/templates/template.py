@@ -69,7 +69,7 @@ class Template(ABC, Generic[W]):
         """Work out a config of the space, or raise `InvalidConfig` if it makes no sense."""
 
     def facts(self) -> dict[str, Any]:
-        """What the target decided for this template, for `autotune space` to show."""
+        """Return what the target decided for this template, for `autotune space` to show."""
         return {}
 
     @cached_property
@@ -81,7 +81,7 @@ class Template(ABC, Generic[W]):
         return self.project(self.preferred())
 
     def translated(self, config: Mapping[str, Any]) -> Config:
-        """A config for any target, with the optional knobs that this one has."""
+        """Give a config from any target the optional knobs that this target has."""
         return {
             name: value
             for name, value in {**self.optional_knobs, **config}.items()
@@ -130,7 +130,7 @@ class Template(ABC, Generic[W]):
         raise InvalidConfig(f"no config of {self.name} for {self.workload} fits {self.target}")
 
     def _excess(self, config: Config) -> float:
-        """How many doublings a config is beyond the target's limits."""
+        """Count the doublings by which a config passes the target's limits."""
         try:
             plan = self.plan(config)
         except InvalidConfig as error:

@@ -46,5 +46,5 @@ class Int8Dense(Int8Patches[Dense]):
         return Geometry(1, 1, k, n, dimensions, is_channels_last=True)
 
     def preferred(self) -> Config:
-        """A block's rows are to stay in a core's cache."""
+        """A block of long rows is smaller, so that it stays in a core's cache."""
         return super().preferred() | {"block": 128 if self.channels <= 768 else 64}

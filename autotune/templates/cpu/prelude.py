@@ -8,13 +8,13 @@ _GROUPS_PER_CORE = 16  # enough for the others to take over from a core that sta
 
 
 def lanes_within(length: int, target: Target) -> int:
-    """The widest vector that fits in `length`, so that a tail can overlap the one before it."""
+    """Return the widest vector within `length`, so that a tail can overlap the one before it."""
     return min(target.vector_width, 1 << (length.bit_length() - 1))
 
 
 def launch_tasks(
     kernel: str, arguments: tuple[str, ...], tasks: int, target: Target, shared_bytes: int = 0
 ) -> Launch:
-    """The launch of a kernel that loops over its tasks with FOR_EACH."""
+    """Return the launch of a kernel that loops over its tasks with FOR_EACH."""
     groups = min(tasks, _GROUPS_PER_CORE * target.compute_units)
     return Launch(kernel, arguments, (groups, 1, 1), shared_bytes=shared_bytes)

@@ -72,7 +72,7 @@ class Walk:
         )
 
     def preferred(self, strip: int) -> Config:
-        """Strips of up to `strip` vectors, and parts only where cores would be idle without."""
+        """Prefer strips of up to `strip` vectors, and cut into parts only if cores would idle."""
         busy = 4 * self._target.compute_units
         tasks = self.outer
         if not self.along:

@@ -8,20 +8,20 @@ LINE = 16  # floats in a cache line
 
 
 def evenly(amount: int, most: int) -> int:
-    """The size of the fewest equal pieces, of at most `most`, that cover `amount`."""
+    """Return the size of the fewest equal pieces, of at most `most`, that cover `amount`."""
     return ceil_div(amount, ceil_div(amount, max(most, 1)))
 
 
 def pieces(amount: int, size: int) -> list[int]:
-    """The size of a whole piece of `amount`, and of the last."""
+    """Return the size of a whole piece of `amount`, and that of the last."""
     return [min(size, amount), (amount - 1) % size + 1]
 
 
 def up_to(amount: int, sizes: Sequence[int]) -> list[int]:
-    """Ascending sizes as far as the first that covers `amount`: larger ones would repeat it."""
+    """Return the sizes up to the first that covers `amount`. Larger ones would repeat it."""
     return list(sizes[: sum(size < amount for size in sizes) + 1])
 
 
 def spread(floats: int) -> int:
-    """An odd number of cache lines, so that a walk with this stride uses every cache set."""
+    """Round up to an odd number of cache lines, so that this stride uses every cache set."""
     return floats if floats < LINE else (ceil_div(floats, LINE) | 1) * LINE

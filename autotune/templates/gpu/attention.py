@@ -15,7 +15,7 @@ class BlockedAttention(Template[StridedAttention]):
     def assemble(
         self, file: str, queries: int, keys: int, threads: int, shared_bytes: int, **variables: Any
     ) -> Plan:
-        """For tiles of so many queries and keys."""
+        """Return the plan for tiles of so many queries and keys."""
         workload, s = self.workload, self.workload.sizes
         blocks = s.batch * s.heads * ceil_div(s.queries, queries)
         arguments, width = (*workload.inputs, "out"), s.size + s.value_size

@@ -23,7 +23,7 @@ class DepthwiseNCHW(DirectConv2d):
         return Space(**self.tile_knobs(), **unroll_knobs(self.target, [0, 256, 1500]))
 
     def stage(self, config: Config) -> Stage:
-        """The whole filter, unless it is too large for shared memory."""
+        """A stage holds the whole filter, unless it is too large for shared memory."""
         s = self.workload.sizes
         columns = largest_divisor(s.kernel_width, _TAPS_AT_ONCE)
         return Stage(1, largest_divisor(s.kernel_height, _TAPS_AT_ONCE / columns), columns)

@@ -63,7 +63,7 @@ class DirectConv2d(Template[Conv2d]):
 
     @abstractmethod
     def planes(self, filters: int, stage: Stage) -> int:
-        """How many input channels a stage holds, in a block that computes `filters` filters."""
+        """Count the input channels of a stage, in a block that computes so many filters."""
 
     def tile_knobs(self) -> dict[str, Split]:
         s = self.workload.sizes
@@ -118,6 +118,6 @@ def largest_divisor(number: int, at_most: float) -> int:
 
 
 def row_threads(width: int, at_most: int) -> int:
-    """Threads along a row. A prime width is better taken whole than a pixel at a time."""
+    """Choose the threads along a row. A prime width is better taken whole than pixel by pixel."""
     threads = largest_divisor(width, at_most)
     return threads if threads >= 4 else largest_divisor(width, 128)

@@ -92,7 +92,7 @@ class Reduction(Template[W]):
         return sweep
 
     def spread(self, threads: int, values_per_lane: int) -> Config:
-        """A coalesced config that fills the device, a lane taking `values_per_lane` if it can."""
+        """Return a coalesced config that fills the device, with `values_per_lane` if it can."""
         axes, units = self.axes, self.target.compute_units
         widths = vector_widths(self.data, axes.innermost.length)
         vector = max(n for n in widths if n <= 4 or axes.innermost.reduced)
@@ -125,7 +125,7 @@ class Reduction(Template[W]):
 
 
 def max_values(threads: int) -> int:
-    """How many values a thread can hold: half of its share of a block's registers."""
+    """Count the values that a thread can hold: half of its share of a block's registers."""
     return min(64, 32768 // threads)
 
 
@@ -134,5 +134,5 @@ def powers_of_two(at_most: int) -> list[int]:
 
 
 def round_up(number: float) -> int:
-    """To a power of two."""
+    """Round up to a power of two."""
     return 1 << (math.ceil(number) - 1).bit_length()

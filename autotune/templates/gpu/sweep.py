@@ -34,7 +34,7 @@ class Axes(NamedTuple):
         return self.innermost.reduced and in_long_pieces
 
     def in_vectors(self, vector: int) -> tuple[int, int]:
-        """`results` and `length`, the one that is innermost counted in vectors."""
+        """Return `results` and `length`, with the innermost of them counted in vectors."""
         if self.innermost.reduced:
             return self.results, self.length // vector
         return self.results // vector, self.length

@@ -6,5 +6,5 @@ _WIDEST_LOAD = 16  # bytes
 
 
 def vector_widths(tensor: Tensor, run: int) -> list[int]:
-    """Those that keep every load aligned, in a tensor made of stretches of `run` elements."""
+    """Return the widths that keep every load aligned, where elements come in runs of `run`."""
     return [n for n in (1, 2, 4, 8) if run % n == 0 and n * tensor.itemsize <= _WIDEST_LOAD]
