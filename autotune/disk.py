@@ -22,5 +22,5 @@ def require_room(folder: Path | str) -> None:
             probe.write(b"\0")
     except OSError as error:
         if error.errno in NO_ROOM:
-            cure = "free some space, or set TMPDIR to a folder that has room"
-            raise MachineError(f"cannot compile in {folder}: {error.strerror}; {cure}") from None
+            hint = "free some space, or set TMPDIR to a folder that has room"
+            raise MachineError(f"cannot compile in {folder}: {error.strerror}; {hint}") from None

@@ -48,5 +48,5 @@ def unknown(what: str, name: object, known: Iterable[str]) -> Error:
     """The error for a name outside `known`, offering the nearest one."""
     choices = sorted(known)
     nearest = get_close_matches(str(name).lower(), choices, n=1)
-    cure = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
-    return Error(f"unknown {what} {name!r}; {cure}")
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+    return Error(f"unknown {what} {name!r}; {hint}")

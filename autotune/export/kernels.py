@@ -49,8 +49,8 @@ def export(
         if label in project.programs:
             raise Error(f"two kernels would be called {name}_{label}; rename one")
         lookup = Lookup(workload, placed.target, placed.info, sources, template)
-        cure = partial(tune_command, workload, placed.target)
-        chosen = next(acceptable(lookup, lookup, require, cure))
+        hint = partial(tune_command, workload, placed.target)
+        chosen = next(acceptable(lookup, lookup, require, hint))
         file, cuts = project.add(label, chosen.program), [(label, chosen.program)]
         if project.has_wide_cut:
             made_from = workload, chosen.template.name, chosen.config, placed.target
