@@ -22,13 +22,9 @@ class ThinAttention(Template[StridedAttention]):
         return self.workload.dtype == "float32" and self.workload.sizes.queries <= _MOST_QUERIES
 
     @property
-    def lanes(self) -> int:
-        return max(self.target.vector_width, 4)
-
-    @property
     def priority(self) -> int:
         """The other template needs a query for each lane."""
-        return 20 if self.workload.sizes.queries < self.lanes else 5
+        return 20 if self.workload.sizes.queries < self.target.vector_width else 5
 
     def knobs(self) -> Space:
         s = self.workload.sizes
@@ -44,7 +40,7 @@ class ThinAttention(Template[StridedAttention]):
         return {"queries": min(fair, 16), "keys": 32, "prefetch": 1}
 
     def plan(self, config: Config) -> Plan:
-        w, s, lanes = self.workload, self.workload.sizes, self.lanes
+        w, s, lanes = self.workload, self.workload.sizes, self.target.vector_width
         queries = evenly(w.group * s.queries, config["queries"])
         shares = ceil_div(w.group * s.queries, queries)
         tasks = s.batch * s.heads // w.group * shares

@@ -18,12 +18,8 @@ class CpuCorrelation(Template[Correlation]):
     def applies(self) -> bool:
         return self.workload.dtype == "float32"
 
-    @property
-    def lanes(self) -> int:
-        return max(self.target.vector_width, 4)
-
     def knobs(self) -> Space:
-        vectors = ceil_div(self.workload.output.shape[3], self.lanes)
+        vectors = ceil_div(self.workload.output.shape[3], self.target.vector_width)
         return Space(
             tile_shifts=up_to(self.workload.shifts, [1, 2, 3, 5, 7, 9, 13]),
             tile_vectors=up_to(vectors, [1, 2, 3, 4]),
@@ -34,7 +30,7 @@ class CpuCorrelation(Template[Correlation]):
         return {"tile_shifts": 13, "tile_vectors": 1, "unroll": 2}
 
     def plan(self, config: Config) -> Plan:
-        w, lanes = self.workload, self.lanes
+        w, lanes = self.workload, self.target.vector_width
         (batch, channels, height, _), (*_, rows, columns) = w.data, w.output.shape
         tile = Tile(evenly(w.shifts, config["tile_shifts"]), config["tile_vectors"])
         tile.require_registers(self.target)
