@@ -31,6 +31,13 @@ class Selection:
     def program(self) -> Program:
         return self.template.program(self.config)
 
+    @cached_property
+    def digests(self) -> set[str]:
+        """Tuning logs the canonical workload's program in place of this one, so both count."""
+        logged = type(self.template)(self.template.workload.canonical(), self.template.target)
+        programs = [logged.program(self.config)] if logged.is_valid(self.config) else []
+        return {each.digest for each in (self.program, *programs)}
+
     @property
     def is_stale(self) -> bool:
         """A selection is stale if its template has changed since the record was measured."""
@@ -89,7 +96,7 @@ class Lookup:
             for record in LogIndex(file).failures(self._workload.key):
                 is_here = record.device_key.could_be(self._here)
                 is_wrong = record.error == ErrorNumber.WRONG_ANSWER
-                if is_here and is_wrong and record.digest == selection.program.digest:
+                if is_here and is_wrong and record.digest in selection.digests:
                     return record
         return None
 

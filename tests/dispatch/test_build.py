@@ -12,6 +12,7 @@ import autotune
 from autotune import Error, devices, ops
 from autotune.dispatch.advice import tune_command
 from autotune.measure.mismatch import mismatch
+from autotune.records import ErrorNumber
 from autotune.templates import templates_for
 from tests.kernels import unruly
 from tests.logs import log_line, write_log
@@ -142,6 +143,19 @@ def test_a_config_on_record_as_wrong_is_not_built():
         autotune.tune(unruly(2), CPU)
     with pytest.raises(Error, match=r"tuned\.log:1 records a wrong answer"):
         autotune.build(unruly(2), CPU)
+
+
+@pytest.mark.parametrize("outside_the_key", [{"scale": 0.3}, {"activation": "relu"}])
+def test_a_wrong_answer_holds_for_every_workload_of_its_key(tmp_path, outside_the_key):
+    layer = ops.attention(*[(1, 2, 32, 16)] * 3, **outside_the_key)
+    target, info = devices.require_device(CPU)
+    fields = {"runtime": info.runtime, "error": ErrorNumber.WRONG_ANSWER}
+    lines = [
+        log_line(np.inf, each.default, layer.canonical(), target, each.name, **fields)
+        for each in templates_for(layer, target)
+    ]
+    with pytest.raises(Error, match="records a wrong answer"):
+        autotune.build(layer, CPU, logs=[write_log(tmp_path / "a.log", *lines)], only_logs=True)
 
 
 def test_out_cannot_be_a_view_of_an_input():
