@@ -59,7 +59,10 @@ def export(
     choice: dict[str, Any] = {"template": template, "require": require, "logs": logs}
     choice |= {"only_logs": only_logs}
     manifest = write_library(workloads, out, target, name=name, device=device, **choice)
-    _tell_untuned(manifest["entries"], "autotune tune", logs)
+    command = "autotune tune"
+    if model is not None:
+        command += f" --model {shlex.quote(model)} --layers"
+    _tell_untuned(manifest["entries"], command, logs)
     if as_json:
         show_json(manifest)
         return

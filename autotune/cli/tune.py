@@ -18,6 +18,7 @@ from autotune.cli.output import AsJson, duration, show, show_json, show_table, t
 from autotune.cli.progress import TuningProgress, speed
 from autotune.errors import Error
 from autotune.graph.tuning import ModelTuning, tune_model
+from autotune.graph.workloads import layers_of
 from autotune.ops.workload import Workload
 from autotune.records import Record
 from autotune.search.task import Task
@@ -35,6 +36,7 @@ def tune(
     workload: Workload | None,
     model: Annotated[str | None, _flag("An ONNX file or a built-in network.")] = None,
     input_shape: Annotated[list[str] | None, _flag("For --model: NAME=1,3,224,224.")] = None,
+    layers: Annotated[bool, _flag("For --model: tune what `export` writes.", "--layers")] = False,
     custom: Annotated[str | None, _flag("Your own workload: FILE.py:NAME.")] = None,
     target: options.TargetOption = None,
     device: Annotated[str | None, _flag("One of several, as in cuda:1; or all.")] = None,
@@ -55,13 +57,15 @@ def tune(
     """Find the fastest config of an operator, of your own kernel, or of each layer of a model."""
     if sum(each is not None for each in (workload, model, custom)) != 1:
         raise Error("name one thing to tune: an operator such as conv2d, --model or --custom")
+    if layers and model is None:
+        raise Error("--layers goes with --model")
     started, pool, whole = monotonic(), open_pool(target, device, scheduler), None
     limits = {"trials": trials, "time": time, "timeout": timeout, "early_stopping": early_stopping}
     chosen = {**limits, "seed": seed, "tuner": tuner, "template": template, "retune": retune}
     try:
         # A user's NumPy function may print, and stdout is for the result.
         with redirect_stdout(sys.stderr), closing(pool):
-            if model is not None:
+            if model is not None and not layers:
                 sizes = shape_sets(input_shape)
                 with TuningProgress() as progress:
                     given = model, sizes, pool, log, logs, started, chosen
@@ -69,7 +73,10 @@ def tune(
                         *given, tell=tell, on_compiled=progress.compiled, on_record=progress
                     )
             else:
-                workloads = [workload] if workload else user_file.load(str(custom))
+                if model is not None:
+                    workloads = layers_of(model, shape_sets(input_shape), pool.target, tell)
+                else:
+                    workloads = [workload] if workload else user_file.load(str(custom))
                 with TuningProgress() as progress:
                     tuning = tune_all(workloads, pool, log, logs, progress, **chosen)
     except KeyboardInterrupt:

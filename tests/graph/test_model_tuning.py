@@ -207,6 +207,16 @@ def test_a_built_in_name_tunes_what_compile_asks_for(cli, alone):
     assert {step.origin for step in schedule.steps} == {"tuned"}
 
 
+@pytest.mark.slow
+def test_layers_tunes_what_export_writes(cli, alone, tmp_path):
+    model = "--model=resnet18", "--target=llvm"
+    assert "--model resnet18 --layers" in cli("export", *model, "--out", tmp_path / "before")[2]
+    assert cli("tune", *model, "--layers", "--trials=12")[0] == 0
+    status, _, err = cli("export", *model, "--require=tuned", "--out", tmp_path / "after")
+    assert status == 0, err
+    assert "--layers goes with --model" in cli("tune", "softmax", "--data=4,4", "--layers")[2]
+
+
 @pytest.mark.parametrize(
     ("name", "counts"),
     [
