@@ -158,3 +158,12 @@ def test_wider_types_are_refused_by_name():
     proto = model(body, opset=21, scale=np.float32(1), zero=np.int16(0))
     with pytest.raises(autotune.Error, match=r"1 QuantizeLinear .* int8 and uint8, not int16"):
         compiler(proto).network({})
+
+
+@pytest.mark.slow
+def test_a_model_packs_the_compensation_beside_the_weight(tmp_path):
+    proto = quantized(tmp_path, "QDQ")
+    # Any processor runs VNNI's layout at this width.
+    compiled = autotune.compile(proto, "llvm -vnni=1 -vector_width=4")
+    assert any("compensation" in step.program.constants for step in compiled._schedule.steps)
+    assert_within_a_step(proto, compiled(IMAGE))

@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
-import autotune
 from autotune import Error, devices, ops
 from autotune.ops.elementwise import elementwise
 from tests.draws import draws
-from tests.graph.test_quantized import IMAGE, assert_within_a_step, quantized
 from tests.support import GPU, fault
 
 PLAIN_VNNI = "llvm -vnni=1 -vector_width=4"  # its layout, which at this width any processor runs
@@ -30,14 +28,6 @@ def test_extremes_do_not_saturate_and_sums_past_24_bits_are_exact(target, rows):
 def test_the_layout_for_vnni(name):
     for template, config in draws(devices.require_device(PLAIN_VNNI)[0], 0, 4, [name]):
         assert fault(template.workload, PLAIN_VNNI, name, config) is None, template.workload
-
-
-@pytest.mark.slow
-def test_a_model_packs_the_compensation_beside_the_weight(tmp_path):
-    proto = quantized(tmp_path, "QDQ")
-    compiled = autotune.compile(proto, PLAIN_VNNI)
-    assert any("compensation" in step.program.constants for step in compiled._schedule.steps)
-    assert_within_a_step(proto, compiled(IMAGE))
 
 
 def test_a_long_quantizing_step_passes_the_tuners_check():
