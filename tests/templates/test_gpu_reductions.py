@@ -70,7 +70,7 @@ def test_softmax_shuffles_where_the_kind_can(target, dtype, warp_width, shuffles
     assert chosen.facts()["combines_by"] == ("warp shuffles" if shuffles else "local memory")
     assert chosen.facts()["warp_width"] == warp_width
     kernel = chosen.program(chosen.default).source.partition(" softmax(")[2]
-    rounds = re.findall(r"EACH\(i, (\d)\) {\n.*SHUFFLE_XOR", kernel)
+    rounds = re.findall(r"EACH\(i, (\d)\) {[^;]*SHUFFLE_XOR", kernel)
     assert rounds == ([str(shuffles)] * 2 if shuffles else [])
 
 
