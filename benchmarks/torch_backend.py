@@ -7,7 +7,8 @@
 Each network must agree with eager PyTorch, and be at least 1.2× as fast. Ours is timed by default,
 when each call checks the weights, and with `freeze`. `autotune.torch.optimize` must come within 10%
 of the default. Inductor runs with freezing, which lets it too fold and pack the weights, so it is
-compared with `freeze`. Without torchvision, the networks that need it are skipped.
+compared with `freeze`. Without torchvision, the networks that need it are skipped. A time is the
+median of three runs.
 """
 
 import argparse
@@ -25,6 +26,7 @@ import autotune.torch
 from autotune import Error
 from autotune.bench import wording
 from autotune.bench.isolation import Isolated
+from autotune.bench.repeats import RUNS
 from autotune.bench.timing import NETWORK_SAMPLING, ROUNDS, on_host, one_round
 from autotune.bench.zoo import NETWORKS
 from autotune.cli.output import duration, show, show_table, tell
@@ -103,14 +105,25 @@ def measure(name, target, with_inductor, rounds):
     return seconds, first, found
 
 
+def median_of_runs(runs, *arguments):
+    """Each run has a process of its own. Only the first one's first calls have to compile."""
+    results = []
+    for _ in range(runs):
+        with Isolated(TIMEOUT_SECONDS) as process:
+            results.append(process.call(measure, *arguments))
+    seconds, first, found = results[0]
+    medians = {label: statistics.median(each[0][label] for each in results) for label in seconds}
+    return medians, first, found
+
+
 def row(name, seconds, first):
     eager, ours, frozen = (seconds[each] for each in ("eager", "autotune", "frozen"))
     inductor = seconds.get("Inductor")
     return [
-        *(name, duration(eager), duration(ours), wording.ratio(eager / ours)),
-        *(duration(frozen), wording.ratio(eager / frozen)),
-        *(duration(seconds["optimize"]), wording.ratio(eager / seconds["optimize"])),
-        *((duration(inductor), wording.ratio(inductor / frozen)) if inductor else ("", "")),
+        *(name, duration(eager), duration(ours), wording.rounded_ratio(eager / ours)),
+        *(duration(frozen), wording.rounded_ratio(eager / frozen)),
+        *(duration(seconds["optimize"]), wording.rounded_ratio(eager / seconds["optimize"])),
+        *((duration(inductor), wording.rounded_ratio(inductor / frozen)) if inductor else ("", "")),
         " / ".join(f"{first[each]:.0f} s" for each in ("autotune", "Inductor") if each in first),
     ]
 
@@ -121,11 +134,12 @@ def main():
     parser.add_argument("--only", nargs="+", default=DEFAULT, metavar="PATTERN", help=choices)
     parser.add_argument("--no-inductor", action="store_true", help="whose compiles are slow")
     parser.add_argument("--target", help="by default, the backend's choice")
-    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of each run")
+    parser.add_argument("--runs", type=int, default=RUNS, help="of which the median is taken")
     flags = parser.parse_args()
     names = [name for name in MODELS if any(fnmatchcase(name, each) for each in flags.only)]
-    if not names or flags.rounds < 1:
-        parser.error("no network matches" if not names else "--rounds must be at least 1")
+    if not names or min(flags.rounds, flags.runs) < 1:
+        parser.error("no network matches" if not names else "--rounds and --runs start at 1")
     show(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
     if not find_spec("torchvision") and (skipped := [n for n in names if n in FROM_TORCHVISION]):
         show(f"Skipped, because torchvision is not installed: {', '.join(skipped)}")
@@ -133,9 +147,8 @@ def main():
     rows, reached, close = [], 0, 0
     for name in names:
         try:
-            with Isolated(TIMEOUT_SECONDS) as process:
-                settings = flags.target, not flags.no_inductor, flags.rounds
-                seconds, first, found = process.call(measure, name, *settings)
+            settings = flags.target, not flags.no_inductor, flags.rounds
+            seconds, first, found = median_of_runs(flags.runs, name, *settings)
         except Error as error:
             tell(f"{name}: {error}")
             rows.append([name, "failed", *[""] * (len(COLUMNS) - 2)])
