@@ -23,9 +23,10 @@ from PIL import Image, ImageOps
 import autotune
 from autotune.bench import timing, zoo
 from autotune.bench.peers.onnx_runtime import reference_outputs
-from autotune.bench.whole_network import disagreement, random_inputs
+from autotune.bench.whole_network import random_inputs
 from autotune.cli.output import duration, show
 from autotune.devices.llvm import clang
+from autotune.measure.mismatch import disagreement
 
 GOAL = 1.05  # the library's time over Python's, at most
 NETWORKS = {network.name: network for network in zoo.NETWORKS.values()}
