@@ -14,7 +14,7 @@ from torch import Tensor, fx, nn
 from autotune.devices.device import Buffer
 from autotune.torch.backend.explanation import Explanation, note
 from autotune.torch.backend.options import Options
-from autotune.torch.backend.partitioning import partitioned
+from autotune.torch.backend.partition import partitioned
 from autotune.torch.backend.recording import Recording
 from autotune.torch.stamp import Stamp
 

@@ -1,73 +1,97 @@
-"""A partition is a run of supported operators, compiled to a schedule on PyTorch's tensors."""
+"""Partitioning divides a graph between schedules and PyTorch.
 
-from collections.abc import Collection, Sequence
+Each operator goes in the earliest stage that has its inputs, which makes the fewest schedules. A
+stage is some of PyTorch's operators and then one schedule for each device. Views and constants
+belong to none: whoever reads one makes it, so a schedule's results are always whole tensors.
+"""
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 
-from autotune import devices
 from autotune.devices.device import Buffer
-from autotune.dispatch.advice import notify_untuned
-from autotune.graph.fusion.exact import protect
-from autotune.graph.linking import Linker
-from autotune.graph.lowering import lower
+from autotune.torch.backend.compiled import Partition
 from autotune.torch.backend.explanation import Explanation
 from autotune.torch.backend.options import Options
-from autotune.torch.backend.recording import Recording, module_path
-from autotune.torch.backend.translation import Translation
-from autotune.torch.tensors import as_array, beside_pytorch
-
-_HINT = (
-    "found = autotune.torch.explain(compiled, *inputs); "
-    "autotune.tune(found.workloads, found.target, trials=600)"
-)
+from autotune.torch.backend.recording import Recording, is_pure, module_path
+from autotune.torch.backend.support import refusals
+from autotune.torch.backend.translation import is_view
 
 
-class Partition:
-    def __init__(
-        self,
-        recording: Recording,
-        nodes: Sequence[fx.Node],
-        views: Collection[fx.Node],
-        outputs: Sequence[fx.Node],
-        options: Options,
-        constants: dict[str, dict[str, Buffer]],
-    ) -> None:
-        translation = Translation(recording, nodes, views)
-        self.inputs = translation.inputs
-        self._input_orders = [recording.layouts[node].order for node in self.inputs]
-        self._outputs = [recording.layouts[node] for node in outputs]
-        self._output_orders = [layout.order for layout in self._outputs]
-        self._place = self._outputs[0].device
-        target, info = options.device_for(self._place)
-        self._device = devices.open_device(info)
-        network = lower(translation.finish(outputs), target, options.precision)
-        # Even a graph's last results may be compared next: Dynamo can split a model at any call.
-        protect(network, target, [view.buffer for view in network.outputs.values()])
+def partitioned(
+    recording: Recording, options: Options, constants: dict[str, dict[str, Buffer]]
+) -> tuple[Callable[..., Any], Explanation]:
+    """Return a function that runs the graph, and an explanation of how it does.
 
-        shared = constants.setdefault(info.id, {})
-        linker = Linker(target, info, options.sources, options.require, constants=shared)
-        hint = f"{_HINT}, on a model compiled without require"
-        self._executor = linker.executor(lambda: network, hint)
-        steps = self._executor.schedule.steps
-        origins = [step.origin for step in steps]
-        self.explanation = Explanation(1, [step.workload for step in steps], origins, target)
-        paths = {node.name: module_path(node) for node in nodes}
-        for step in steps:
-            self.explanation.modules.append(next((paths[n] for n in step.nodes if n in paths), ""))
-        if {"adapted", "default"} & {*origins}:
-            notify_untuned("some of the model's steps are untuned", _HINT)
+    Schedules that are given the same `constants` share their weights.
+    """
+    left, explanation = refusals(recording, options), Explanation()
+    for node, reason in left.items():
+        if node.target is not operator.getitem:
+            explanation.leave(_name(node), reason)
+    calls = [node for node in recording.static.nodes if node.op == "call_function"]
+    computed = [node for node in calls if node not in recording.constants]
+    views = {node for node in computed if node not in left and is_view(node)}
+    graph = fx.Graph()
+    copies: dict[fx.Node, fx.Node] = {}
 
-    def run(self, *tensors: Tensor) -> list[Tensor]:
-        results = [
-            torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            for shape, strides, dtype, device in self._outputs
-        ]
-        with beside_pytorch(self._device, self._place):
-            inputs = self._as_buffers(tensors, self._input_orders)
-            self._executor.run_into(inputs, self._as_buffers(results, self._output_orders))
-        return results
+    def copy(node: fx.Node) -> fx.Node:
+        if node not in copies:
+            copies[node] = graph.node_copy(node, copy)
+        return copies[node]
 
-    def _as_buffers(self, tensors: Sequence[Tensor], orders: list[list[int]]) -> list[Buffer]:
-        arrays = [as_array(x.permute(order)) for x, order in zip(tensors, orders, strict=True)]
-        return arrays if self._place.type == "cpu" else list(map(self._device.buffer_of, arrays))
+    for node in recording.static.find_nodes(op="placeholder"):
+        copy(node)
+    for device, nodes in _stages(recording, computed, left, views):
+        if device is None:
+            for node in nodes:
+                copy(node)
+        elif outputs := _read_outside(nodes, views):
+            partition = Partition(recording, nodes, views, outputs, options, constants)
+            explanation.add(partition.explanation)
+            results = graph.call_function(partition.run, tuple(map(copy, partition.inputs)))
+            for position, node in enumerate(outputs):
+                copies[node] = graph.call_function(operator.getitem, (results, position))
+    copy(*recording.static.find_nodes(op="output"))
+    return fx.GraphModule(recording.module, graph).forward, explanation
+
+
+def _stages(
+    recording: Recording, computed: list[fx.Node], left: dict[fx.Node, str], views: set[fx.Node]
+) -> list[tuple[torch.device | None, list[fx.Node]]]:
+    """Return the groups of nodes in the order in which they run. PyTorch's have no device."""
+    # PyTorch has the even turns, and the schedules the odd ones.
+    turns: dict[fx.Node, int] = defaultdict(int)
+    groups, last_effect = defaultdict(list), 0
+    for node in computed:
+        turn = max((turns[each] for each in node.all_input_nodes), default=0)
+        if node in left:
+            turn += turn % 2
+            if not is_pure(node):
+                turn = last_effect = max(turn, last_effect)
+            groups[turn, None].append(node)
+        elif node not in views:
+            turn += 1 - turn % 2
+            layout = recording.layouts[node]
+            groups[turn, (layout[0] if isinstance(layout, list) else layout).device].append(node)
+        turns[node] = turn
+    return [(key[1], groups[key]) for key in sorted(groups, key=lambda key: key[0])]
+
+
+def _read_outside(nodes: list[fx.Node], views: set[fx.Node]) -> list[fx.Node]:
+    inside = set(nodes)
+
+    def is_read(node: fx.Node) -> bool:
+        return any(is_read(user) if user in views else user not in inside for user in node.users)
+
+    return list(filter(is_read, nodes))
+
+
+def _name(node: fx.Node) -> str:
+    """Name a node by its operator and the module that it is in."""
+    kind = getattr(getattr(node.target, "overloadpacket", node.target), "__name__", node.name)
+    return f"{kind} in {path}" if (path := module_path(node)) else kind
