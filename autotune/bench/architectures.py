@@ -159,7 +159,6 @@ MODULES: dict[str, Callable[[], nn.Module]] = {
     "resnet50": lambda: _pretrained(
         _ResNet((3, 4, 6, 3), bottleneck=True), "timm/resnet50.a1_in1k"
     ),
-    "resnet50_seeded": lambda: seeded(lambda: _ResNet((3, 4, 6, 3), bottleneck=True)),
     "mobilenet_v2": lambda: seeded(_mobilenet_v2),
     "minilm": lambda: _transformer(
         "sentence-transformers/all-MiniLM-L6-v2", "input_ids", "attention_mask", "token_type_ids"

@@ -84,13 +84,11 @@ class ModelCheck:
 
     def _drift(self, name: str, actual: Array, is_half: bool = False) -> str | None:
         """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""
-        if self.is_quantized:
-            return misfit(name, actual, self._whole[name])
+        if (fault := misfit(name, actual, self._whole[name])) or self.is_quantized:
+            return fault
         if not tensor_fault(name, actual, self._whole[name], is_half):
-            return None
-        return misfit(name, actual, self._whole[name]) or _between(*self._bounds)(
-            name, actual, is_half
-        )
+            return None  # The bounds cost three more runs, so only a difference pays for them.
+        return _between(*self._bounds)(name, actual, is_half)
 
     @cached_property
     def _bounds(self) -> list[dict[str, Array]]:
