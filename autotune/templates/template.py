@@ -14,7 +14,7 @@ from autotune.plan import Launch, Plan, Program
 from autotune.space import Config, Space
 from autotune.target import Target
 from autotune.templates.render import render
-from autotune.templates.tidy import tidied
+from autotune.templates.wrapping import wrapped
 
 W = TypeVar("W", bound=Workload)
 
@@ -109,7 +109,7 @@ class Template(ABC, Generic[W]):
 
     def program(self, config: Config) -> Program:
         plan = self.checked_plan(config)
-        source = tidied(render(plan, self.target))
+        source = wrapped(render(plan, self.target))
         return Program(source, plan.launches, plan.temporaries, plan.packing, plan.constants)
 
     def project(self, wanted: Mapping[str, Any]) -> Config:

@@ -15,7 +15,6 @@ from autotune.ops.scaled_attention import StridedAttention, strided_attention
 from autotune.plan import Launch, Program
 from autotune.records import index
 from autotune.templates import templates_for
-from autotune.templates.tidy import tidied
 from tests.kernels import scale
 from tests.logs import log_line, write_log
 from tests.support import ROOT
@@ -147,9 +146,3 @@ def test_a_released_record_of_a_users_kernel_is_still_current():
     record = read_log(ROOT / "tests/released/format-1/tuned.log")[-1]
     [template] = templates_for(scale(), Target("opencl"))
     assert template.program(record.config).digest == record.digest
-
-
-def test_tidying_drops_only_what_changes_nothing():
-    assert tidied("a[i * 1 + 0] = b / 1 - 0;") == "a[i] = b;\n"
-    kept = "a = b * 10 + 0 * c + 0.5f + d * 1L + 0 % e + 0x1 / 1.5f;\n"
-    assert tidied(kept) == kept

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from autotune.paths import KERNELS
-from autotune.templates.tidy import tidied
+from autotune.templates.wrapping import wrapped
 
 FILES = sorted(file for file in KERNELS.rglob("*") if file.is_file())
 
@@ -21,6 +21,12 @@ def test_a_file_has_120_columns_and_indents_its_blocks_by_four(file):
 
 
 def test_a_long_last_line_of_a_macro_stays_in_the_macro():
-    *lines, last = tidied("#define SUM \\\n    " + " + ".join(["term"] * 40)).splitlines()
+    *lines, last = wrapped("#define SUM \\\n    " + " + ".join(["term"] * 40)).splitlines()
     assert len(lines) > 1 and all(line.endswith("\\") for line in lines)
     assert last.endswith("term")
+
+
+def test_wrapping_changes_only_white_space():
+    source = "\n\nint a = b * 1 + 0;\n\n\n\n" + "x = " + " + ".join(["term"] * 40) + ";  // why\n"
+    assert wrapped(source).split() == source.split()
+    assert wrapped(source).startswith("int a = b * 1 + 0;\n\nx = term")

@@ -1,19 +1,20 @@
-"""Rendered source as a person would have written it. Its meaning does not change."""
+"""Rendered source is wrapped for people to read. Only its white space changes."""
 
-import re
 import textwrap
 from itertools import pairwise
 
 _WIDTH = 100
-# A term of zero goes only where the next token binds no tighter than the sum does.
-_IDENTITIES = re.compile(r" [*/] 1(?![\w.])| [+-] 0(?=[),;\]]| [-+<>=&|?:]|$)", re.MULTILINE)
-_BLANK_LINES = re.compile(r"\n\s*\n")
 
 
-def tidied(source: str) -> str:
-    source = _BLANK_LINES.sub("\n\n", _IDENTITIES.sub("", source)).lstrip()
-    pairs = pairwise(["", *source.splitlines()])
-    return "".join(_wrapped(line, before.endswith("\\")) + "\n" for before, line in pairs)
+def wrapped(source: str) -> str:
+    """Break the long lines, and keep one blank line of each run."""
+    pairs = pairwise(["", *source.lstrip().splitlines()])
+    lines = (
+        _wrapped(line.rstrip(), before.endswith("\\"))
+        for before, line in pairs
+        if line.strip() or before.strip()
+    )
+    return "".join(line + "\n" for line in lines)
 
 
 def _wrapped(line: str, continues_macro: bool) -> str:
