@@ -10,6 +10,7 @@ import numpy as np
 from autotune.errors import Error
 from autotune.ops import arguments
 from autotune.ops.epilogue import ACCUMULATORS, ChainLike, Fusable, checked
+from autotune.ops.geometry import Dimension, Geometry
 from autotune.tensor import Array, Shape, Tensor
 
 PRECISIONS = ("exact", "tf32")
@@ -64,6 +65,14 @@ class Conv2d(Fusable):
         spare_columns = left + width + right - (columns - 1) * self.dilation[1] - 1
         out = spare_rows // self.stride[0] + 1, spare_columns // self.stride[1] + 1
         return ConvSizes(batch, channels, height, width, filters, rows, columns, *out)
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        s, is_last = self.sizes, self.layout == "NHWC"
+        sizes = (s.height, s.width), (s.out_height, s.out_width), (s.kernel_height, s.kernel_width)
+        down, across = map(Dimension, *sizes, self.stride, self.dilation, self.padding[:2])
+        counts = s.batch, self.groups, self.group_channels, s.filters // self.groups
+        return Geometry(*counts, (Dimension(), down, across), is_last, has_filters_last=is_last)
 
     @property
     def group_channels(self) -> int:
