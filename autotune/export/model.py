@@ -13,10 +13,10 @@ from autotune.export.wide import wide_schedule
 from autotune.graph.compiling import Compiler
 from autotune.graph.linking import Linker
 from autotune.graph.source import Source
-from autotune.graph.view import View
 from autotune.paths import PathLike
 from autotune.target import TargetLike
 from autotune.tensor import Shape
+from autotune.view import View
 
 _LONGEST_STEM = 200  # bytes, of the 255 that a file's name may have
 # What a file's name cannot hold, and the dot that would make an input's pass for a result's.

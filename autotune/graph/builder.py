@@ -13,7 +13,6 @@ import numpy as np
 from autotune.errors import Error
 from autotune.graph.budget import Budget
 from autotune.graph.network import Call, Network
-from autotune.graph.view import View, broadcast
 from autotune.ops import arguments, functions, movement
 from autotune.ops.elementwise import Elementwise, elementwise
 from autotune.ops.epilogue import is_number
@@ -21,6 +20,7 @@ from autotune.ops.workload import Workload
 from autotune.target import Target
 from autotune.templates import templates_for
 from autotune.tensor import Array, Tensor
+from autotune.view import View, broadcast
 
 _MOST_PIECES = 32  # of one concat, which keeps its arguments within every device's limit
 _CHUNK = 1 << 16  # elements that are folded at a time, so that their float64 copies stay small

@@ -20,13 +20,13 @@ from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes import LOWERINGS, lowered
 from autotune.graph.nodes.reductions import softmax_axis
 from autotune.graph.reading import constant, one_line
-from autotune.graph.view import View
 from autotune.ops.arguments import MOVABLE
 from autotune.ops.epilogue import Fusable
 from autotune.ops.movement import Take
 from autotune.ops.workload import Workload
 from autotune.target import Target
 from autotune.tensor import Array
+from autotune.view import View
 
 Known = Array | list[Array]  # a tensor or a sequence
 

@@ -22,10 +22,10 @@ from autotune.graph.rewrites.batch_norms import fold_batch_norms
 from autotune.graph.rewrites.constants import fold_constants
 from autotune.graph.rewrites.dequantized import recognise_dequantized
 from autotune.graph.rewrites.layer_norms import recognise_layer_norms
-from autotune.graph.view import View
 from autotune.ops.workload import Workload
 from autotune.target import Target
 from autotune.templates.template import MAX_ELEMENTS
+from autotune.view import View
 
 _FOLDED = ("Shape", "Size", "Range")  # wherever the sizes are known
 

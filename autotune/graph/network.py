@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from autotune.graph.view import View
 from autotune.ops.elementwise import Elementwise, Operand
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
+from autotune.view import View
 
 
 @dataclass(eq=False)

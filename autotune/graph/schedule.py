@@ -12,12 +12,12 @@ from autotune.graph.index_checks import fault_message, with_index_check
 from autotune.graph.network import Call, Network
 from autotune.graph.packing import digest, packed_names
 from autotune.graph.validation import validate
-from autotune.graph.view import View
 from autotune.ops.movement import FAULT, Take
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, Program
 from autotune.space import Config
 from autotune.tensor import Array, Tensor
+from autotune.view import View
 
 Weights = dict[str, Array]
 

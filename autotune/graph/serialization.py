@@ -8,10 +8,10 @@ from typing import Any
 
 from autotune import catalogue
 from autotune.graph.schedule import Schedule, Step
-from autotune.graph.view import View
 from autotune.ops.workload import Workload
 from autotune.plan import Conv, Gemm, Launch, LibraryCall, Program
 from autotune.tensor import Tensor, Texture
+from autotune.view import View
 
 _RECORDS = {
     kind.__name__: kind

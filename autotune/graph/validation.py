@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from autotune.graph import arena
-from autotune.graph.view import View
 from autotune.tensor import Tensor
+from autotune.view import View
 
 if TYPE_CHECKING:
     from autotune.graph.schedule import Schedule, Step

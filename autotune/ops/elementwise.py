@@ -13,6 +13,7 @@ from autotune.ops.epilogue import is_number
 from autotune.ops.functions import FUNCTIONS, Operation
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
+from autotune.view import merged_axes
 
 _WANT_POSITIVE = {"div", "pow", "log", "log1p", "sqrt"}
 # These cost the same whatever number they are given, unlike `pow`.
@@ -53,17 +54,6 @@ class Operand(NamedTuple):
         shape, strides = zip(*self.axes, strict=True)
         flat = np.ascontiguousarray(buffer).reshape(-1)[self.offset :]
         return np.lib.stride_tricks.as_strided(flat, shape, np.multiply(strides, flat.itemsize))
-
-
-def merged_axes(shape: Sequence[int], strides: Sequence[int]) -> tuple[tuple[int, int], ...]:
-    """Return the fewest axes that visit the same elements in the same order."""
-    axes: list[tuple[int, int]] = []
-    for length, stride in zip(shape, strides, strict=True):
-        if axes and axes[-1][1] == length * stride:
-            axes[-1] = (axes[-1][0] * length, stride)
-        elif length > 1:
-            axes.append((length, stride))
-    return tuple(axes) or ((1, 0),)
 
 
 @dataclass(frozen=True, repr=False)

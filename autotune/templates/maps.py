@@ -9,7 +9,7 @@ from abc import abstractmethod
 from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from autotune.ops.elementwise import Elementwise, merged_axes
+from autotune.ops.elementwise import Elementwise
 from autotune.ops.movement import FAULT, Concat, Take
 from autotune.ops.pooling import Pool
 from autotune.ops.workload import Workload
@@ -18,6 +18,7 @@ from autotune.space import Config, Space
 from autotune.templates.cpu.prelude import lanes_within
 from autotune.templates.template import Template, ceil_div
 from autotune.tensor import Tensor
+from autotune.view import merged_axes
 
 W = TypeVar("W", bound=Workload)
 

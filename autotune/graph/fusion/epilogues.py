@@ -4,10 +4,11 @@ import math
 from dataclasses import replace
 
 from autotune.graph.network import Call, Network
-from autotune.ops.elementwise import Elementwise, Operand, merged_axes
+from autotune.ops.elementwise import Elementwise, Operand
 from autotune.ops.epilogue import MOST_STEPS, PER_CHANNEL, PER_ELEMENT, PER_TENSOR, Fusable
 from autotune.ops.functions import ARITHMETIC, RESCALING
 from autotune.tensor import Tensor
+from autotune.view import merged_axes
 
 _COMMUTATIVE = ("add", "mul", "max", "min")
 

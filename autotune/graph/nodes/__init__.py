@@ -10,9 +10,9 @@ import onnx_ir as ir
 from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
-from autotune.graph.view import View
 from autotune.ops.workload import Workload
 from autotune.tensor import Shape
+from autotune.view import View
 
 Lowering = Callable[..., View | list[View]]
 

@@ -12,8 +12,8 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
 from autotune.graph.nodes.products import product
-from autotune.graph.view import View
 from autotune.ops.scaled_attention import strided_attention
+from autotune.view import View
 
 
 @lowers("autotune.Attention")

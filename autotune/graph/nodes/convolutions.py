@@ -8,11 +8,11 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import describes, lowers, shapes
 from autotune.graph.nodes.windows import window_steps
-from autotune.graph.view import View
 from autotune.ops.convolution import Conv2d
 from autotune.ops.convolution_nd import Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.tensor import Shape
+from autotune.view import View
 
 CHANNELS_LAST = (0, 2, 3, 1)
 _TRANSPOSED = {1: ops.conv1d_transpose, 2: ops.conv2d_transpose, 3: ops.conv3d_transpose}

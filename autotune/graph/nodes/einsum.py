@@ -10,7 +10,7 @@ from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
 from autotune.graph.nodes.products import product
 from autotune.graph.nodes.reductions import reduced
-from autotune.graph.view import View
+from autotune.view import View
 
 _ELLIPSIS = "0123456789"  # letters for its axes, which align at the right
 

@@ -7,7 +7,7 @@ from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
-from autotune.graph.view import View
+from autotune.view import View
 
 _SAME_NAME = """Sigmoid Tanh HardSwish Erf Exp Log Sqrt Sin Cos Floor Ceil Round Neg Abs Add Sub Mul
     Equal Less And Or Not IsNaN Where"""

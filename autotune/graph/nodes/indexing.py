@@ -10,8 +10,8 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
 from autotune.graph.nodes.elementwise import cast
-from autotune.graph.view import View
 from autotune.tensor import Shape
+from autotune.view import View
 
 
 @lowers("Gather")

@@ -10,7 +10,7 @@ from autotune.graph.budget import require_table
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
-from autotune.graph.view import View
+from autotune.view import View
 
 
 @lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")

@@ -6,8 +6,8 @@ from autotune import ops
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes import describes, lowers
-from autotune.graph.view import View, broadcast
 from autotune.ops.products import Product
+from autotune.view import View, broadcast
 
 
 @lowers("MatMul", "Gemm")

@@ -24,8 +24,8 @@ from autotune.graph.nodes.movement import padded
 from autotune.graph.nodes.products import product
 from autotune.graph.nodes.reductions import reduced
 from autotune.graph.nodes.windows import window_steps
-from autotune.graph.view import View
 from autotune.ops.elementwise import Elementwise
+from autotune.view import View
 
 # Depthwise layers have no channels to pack into words. They go to the float32 kernels, where sums
 # of so many products are exact.

@@ -9,7 +9,7 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
 from autotune.graph.nodes.products import product
-from autotune.graph.view import View
+from autotune.view import View
 
 # Gives the next states, from the input's share of the gates, the recurrent weight and its bias.
 Cell = Callable[[Builder, Node, View, View, View, list[View]], list[View]]

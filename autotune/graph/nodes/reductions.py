@@ -11,9 +11,9 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import describes, lowers
 from autotune.graph.nodes.elementwise import cast
-from autotune.graph.view import View
 from autotune.ops.normalization import layer_norm
 from autotune.ops.workload import Workload
+from autotune.view import View
 
 REDUCERS = {f"Reduce{name.title()}": name for name in ("sum", "mean", "prod", "max", "min")}
 _PAIRWISE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}

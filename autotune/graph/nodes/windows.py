@@ -8,10 +8,10 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers, shapes
 from autotune.graph.nodes.elementwise import cast
-from autotune.graph.view import View
 from autotune.ops import arguments
 from autotune.ops.pooling import Window, pool
 from autotune.tensor import Shape
+from autotune.view import View
 
 
 def window_steps(node: Node, taps: Sequence[int]) -> tuple[list[int], ...]:

@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from autotune.errors import Error
-from autotune.ops.elementwise import merged_axes
 from autotune.tensor import Array, Shape, Tensor
 
 
@@ -17,6 +16,17 @@ def broadcast(*shapes: Sequence[int]) -> Shape:
     if any(len(each) > 1 for each in sizes):
         raise Error(f"the shapes {' and '.join(str(tuple(s)) for s in shapes)} do not broadcast")
     return tuple(max(each, default=1) for each in reversed(sizes))
+
+
+def merged_axes(shape: Sequence[int], strides: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    """Return the fewest axes that visit the same elements in the same order."""
+    axes: list[tuple[int, int]] = []
+    for length, stride in zip(shape, strides, strict=True):
+        if axes and axes[-1][1] == length * stride:
+            axes[-1] = (axes[-1][0] * length, stride)
+        elif length > 1:
+            axes.append((length, stride))
+    return tuple(axes) or ((1, 0),)
 
 
 class View(NamedTuple):
