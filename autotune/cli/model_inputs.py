@@ -10,11 +10,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from autotune.cli.model import one_shape_set
 from autotune.cli.output import stderr
-from autotune.dispatch import Sources, arrays
+from autotune.dispatch import Sources
 from autotune.errors import Error
 from autotune.graph.compiling import compile_from
-from autotune.graph.model import Model
 from autotune.graph.source import Source
+from autotune.runtime import arrays
+from autotune.runtime.model import Model
 from autotune.target import TargetLike
 from autotune.tensor import Array, Tensor
 

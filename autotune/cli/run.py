@@ -17,7 +17,7 @@ from autotune.errors import Error
 from autotune.tensor import Array
 
 if TYPE_CHECKING:
-    from autotune.graph.model import Model
+    from autotune.runtime.model import Model
 
 _TIMED_SECONDS = 1
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from autotune.devices.device import Buffer, Device
 from autotune.devices.executable import Executable
-from autotune.dispatch.arrays import as_numpy, checked, contiguous
 from autotune.dispatch.lookup import Selection
 from autotune.errors import Error, unknown
 from autotune.forking import new_lock
 from autotune.ops.workload import Workload
+from autotune.runtime.arrays import as_numpy, checked, contiguous
 from autotune.tensor import Array, Tensor
 
 

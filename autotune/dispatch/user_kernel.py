@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 
 from autotune.devices.device import Buffer
-from autotune.dispatch.arrays import as_numpy, checked, contiguous
 from autotune.dispatch.kernel import Kernel
 from autotune.errors import Error
+from autotune.runtime.arrays import as_numpy, checked, contiguous
 from autotune.tensor import Array, Tensor, as_scalar
 
 

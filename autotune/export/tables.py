@@ -3,9 +3,9 @@
 from itertools import accumulate
 from typing import NamedTuple
 
-from autotune.graph.schedule import Schedule, Step
 from autotune.ops.movement import FAULT
 from autotune.plan import Launch
+from autotune.runtime.schedule import Schedule, Step
 
 
 class Constant(NamedTuple):

@@ -6,11 +6,11 @@ slow a small machine, so a library holds both cuts and chooses where it runs.
 
 from dataclasses import replace
 
-from autotune.graph import arena
 from autotune.graph.packing import packed_names
-from autotune.graph.schedule import Schedule
 from autotune.ops.workload import Workload
 from autotune.plan import Program
+from autotune.runtime import arena
+from autotune.runtime.schedule import Schedule
 from autotune.space import Config
 from autotune.target import Target
 from autotune.target.target import as_written

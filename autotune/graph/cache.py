@@ -14,9 +14,9 @@ import numpy as np
 from autotune import disk_cache, paths
 from autotune.devices.device import Buffer, Device
 from autotune.disk_cache import MODELS, stamp
-from autotune.graph import serialization
-from autotune.graph.schedule import Schedule
 from autotune.graph.source import weights_stamp
+from autotune.runtime import serialization
+from autotune.runtime.schedule import Schedule
 
 _READERS = ("onnx", "onnx_ir", "numpy")  # an upgrade of one may change what is folded
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from autotune.errors import Error
-from autotune.graph.executor import Executor
-from autotune.graph.schedule import Schedule, Step
 from autotune.measure.mismatch import misfit, tensor_fault
+from autotune.runtime.executor import Executor
+from autotune.runtime.schedule import Schedule, Step
 from autotune.tensor import Array
 
 # It takes a tensor's name, its values and whether 16-bit floats made it, and returns its fault.

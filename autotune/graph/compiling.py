@@ -11,13 +11,13 @@ from autotune.dispatch.advice import model_tune_command, notify_untuned
 from autotune.dispatch.sources import Logs
 from autotune.errors import Error
 from autotune.graph import cache
-from autotune.graph.executor import Executor, Progress
 from autotune.graph.linking import Linker
-from autotune.graph.model import Model
 from autotune.graph.network import Network
-from autotune.graph.schedule import Schedule
 from autotune.graph.source import Source
 from autotune.ops import arguments
+from autotune.runtime.executor import Executor, Progress
+from autotune.runtime.model import Model
+from autotune.runtime.schedule import Schedule
 from autotune.target import TargetLike
 from autotune.tensor import Shape
 

@@ -9,10 +9,11 @@ from autotune.devices.device import Buffer
 from autotune.dispatch import Lookup, Selection, Sources
 from autotune.dispatch.building import acceptable, compiled
 from autotune.errors import CompileError, InvalidConfig
-from autotune.graph.executor import Executor, Progress, require_room
 from autotune.graph.network import Network
-from autotune.graph.schedule import Schedule, Weights, make_schedule
+from autotune.graph.scheduling import make_schedule
 from autotune.ops.workload import Workload
+from autotune.runtime.executor import Executor, Progress, require_room
+from autotune.runtime.schedule import Schedule, Weights
 from autotune.target import Target
 
 

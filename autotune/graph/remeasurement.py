@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autotune.graph.executor import Executor
 from autotune.measure.timing import steadied
+from autotune.runtime.executor import Executor
 from autotune.search.search_space import Candidate
 from autotune.tensor import Array
 

@@ -20,11 +20,10 @@ from autotune.dispatch.sources import Logs
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
 from autotune.graph.checking import ModelCheck
 from autotune.graph.compiling import Compiler
-from autotune.graph.executor import Progress
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
 from autotune.graph.remeasurement import Assignment, Timings, estimates, is_faster, time_in_turns
-from autotune.graph.schedule import make_schedule
+from autotune.graph.scheduling import make_schedule
 from autotune.graph.source import Source
 from autotune.graph.workloads import ShapeSets, layers_of, source_of
 from autotune.measure.batch import Pool
@@ -36,6 +35,7 @@ from autotune.ops.workload import Workload
 from autotune.paths import PathLike
 from autotune.records import Record, line, writing
 from autotune.records.ranking import standings
+from autotune.runtime.executor import Progress
 from autotune.search.search_space import Candidate
 from autotune.search.settings import Settings
 from autotune.search.task import Task

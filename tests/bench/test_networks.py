@@ -14,8 +14,8 @@ from autotune.bench.compare import compare
 from autotune.bench.comparison import EAGER
 from autotune.bench.timing import Sampling
 from autotune.bench.whole_network import random_inputs
-from autotune.graph.executor import Executor
 from autotune.measure.mismatch import disagreement
+from autotune.runtime.executor import Executor
 from tests.support import CPU, ROOT, require
 
 IMAGES = """(float[batch, 3, 8, 8] image) => (float[batch, 4, 8, 8] y, float[batch, 4, 8, 8] z) {

@@ -3,10 +3,10 @@
 import numpy as np
 
 from autotune.devices import libraries
-from autotune.graph import serialization
-from autotune.graph.arena import ALIGNMENT
-from autotune.graph.executor import Executor
 from autotune.ops.movement import FAULT
+from autotune.runtime import serialization
+from autotune.runtime.arena import ALIGNMENT
+from autotune.runtime.executor import Executor
 
 
 def poison(nbytes, number=0):

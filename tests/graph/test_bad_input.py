@@ -8,7 +8,7 @@ import pytest
 
 import autotune
 from autotune import Error, devices
-from autotune.graph.executor import Executor
+from autotune.runtime.executor import Executor
 from tests.graph import networks
 
 pytestmark = pytest.mark.usefixtures("shared_kernels")

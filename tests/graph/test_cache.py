@@ -10,9 +10,9 @@ import pytest
 
 import autotune
 from autotune import Error, Target, ops, paths
-from autotune.graph import serialization
 from autotune.graph.packing import packed_names, source_of
 from autotune.graph.source import Source
+from autotune.runtime import serialization
 from autotune.templates import render, templates_for
 from tests.graph import networks
 from tests.graph.networks import ANY_CPU, ANY_GPU, assert_agrees

@@ -7,8 +7,8 @@ import pytest
 
 import autotune
 from autotune.graph.checking import ModelCheck
-from autotune.graph.executor import Executor
 from autotune.graph.reference import Reference
+from autotune.runtime.executor import Executor
 from tests.graph import networks
 from tests.graph.networks import model, saved
 

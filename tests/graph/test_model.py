@@ -14,8 +14,8 @@ import pytest
 
 import autotune
 from autotune import Error
-from autotune.graph import executor
 from autotune.graph.source import Source
+from autotune.runtime import executor
 from tests import cuda_standin
 from tests.graph import networks
 from tests.graph.networks import assert_agrees, expected, inputs_for

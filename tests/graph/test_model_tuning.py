@@ -12,13 +12,13 @@ from autotune.dispatch import Lookup, log_sources
 from autotune.graph import remeasurement
 from autotune.graph.builtin import NETWORKS
 from autotune.graph.compiling import Compiler
-from autotune.graph.executor import Executor
 from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 from autotune.measure.batch import Outcome
 from autotune.measure.case import Case
 from autotune.measure.runner import Runner
 from autotune.records.ranking import standings
+from autotune.runtime.executor import Executor
 from tests import support
 from tests.graph import networks
 

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from autotune.graph import arena
+from autotune.runtime import arena
 from tests.graph import networks
 from tests.graph.networks import ANY_CPU, ANY_GPU, lowered, model
 

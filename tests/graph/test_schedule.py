@@ -8,7 +8,7 @@ import pytest
 import autotune
 from autotune.graph.fusion import separable
 from autotune.graph.linking import Linker
-from autotune.graph.validation import InvalidSchedule
+from autotune.runtime.validation import InvalidSchedule
 from autotune.tensor import Tensor
 from tests.graph import networks
 
@@ -83,6 +83,6 @@ def test_the_guards_see_what_validation_would_have_refused(monkeypatch, fault):
         return started(self, schedule, weights)
 
     monkeypatch.setattr(Linker, "started", spoiled)
-    monkeypatch.setattr("autotune.graph.schedule.validate", lambda _: None)
+    monkeypatch.setattr("autotune.runtime.schedule.validate", lambda _: None)
     with pytest.raises(AssertionError, match=fault):
         autotune.compile(CHAIN, "llvm")(np.arange(32, dtype=np.float32).reshape(4, 8))

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from autotune import catalogue
-from autotune.graph.schedule import Schedule, Step
 from autotune.ops.workload import Workload
 from autotune.plan import Conv, Gemm, Launch, LibraryCall, Program
+from autotune.runtime.schedule import Schedule, Step
 from autotune.tensor import Tensor, Texture
 from autotune.view import View
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from autotune.graph import arena
+from autotune.runtime import arena
 from autotune.tensor import Tensor
 from autotune.view import View
 
 if TYPE_CHECKING:
-    from autotune.graph.schedule import Schedule, Step
+    from autotune.runtime.schedule import Schedule, Step
 
 
 class InvalidSchedule(RuntimeError):

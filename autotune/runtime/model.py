@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from autotune.devices import Device
-from autotune.dispatch import arrays
 from autotune.errors import Error, unknown
 from autotune.forking import new_lock
-from autotune.graph.executor import Executor
 from autotune.ops.workload import Workload
+from autotune.runtime import arrays
+from autotune.runtime.executor import Executor
 from autotune.target import Target
 from autotune.tensor import Array, Shape, Tensor
 

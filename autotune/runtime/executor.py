@@ -10,10 +10,10 @@ import numpy as np
 from autotune.devices import libraries
 from autotune.devices.device import Buffer, Command, Device, Launcher
 from autotune.forking import new_lock
-from autotune.graph.index_checks import FaultWord
-from autotune.graph.schedule import Schedule, Step, Weights
 from autotune.ops.movement import FAULT
 from autotune.plan import Launch
+from autotune.runtime.faults import FaultWord
+from autotune.runtime.schedule import Schedule, Step, Weights
 from autotune.target import Target
 from autotune.tensor import Array
 

@@ -5,33 +5,15 @@ schedule's fault word, and the host reads that word when it next waits for the d
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from autotune.devices.device import Device
 from autotune.errors import Error
-from autotune.graph.network import Call
-from autotune.ops.movement import Take
-from autotune.ops.workload import Workload
-from autotune.tensor import Array
 
 
 class IndexOutOfRange(Error):
     """A gather was given an index beyond its axis."""
-
-
-def with_index_check(call: Call, weights: Mapping[str, Array]) -> Workload:
-    """Return the call's workload. Constant indices are checked now, and others as it runs."""
-    take = call.workload
-    if not isinstance(take, Take):
-        return take
-    if (known := weights.get(call.arguments[1])) is None:
-        return replace(take, checked=True)
-    indices, length = known.reshape(-1)[: take.inputs["indices"].size], take.data[1]
-    if indices.min() < -length or indices.max() >= length:
-        raise IndexOutOfRange(fault_message([call.nodes], length))
-    return take
 
 
 def fault_message(nodes: Iterable[list[str]], length: int) -> str:
