@@ -17,8 +17,7 @@ from autotune.dispatch import Kernel, Sources, build_from, log_sources
 from autotune.errors import Error
 from autotune.measure.case import Case
 from autotune.measure.mismatch import mismatch
-from autotune.ops.convolution import Conv2d
-from autotune.ops.convolution_nd import Convolution
+from autotune.ops.convolution import Conv2d, Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Dense
 from autotune.ops.user.kernel import Custom
@@ -94,7 +93,7 @@ def kernel_comparison(benchmark: Benchmark, kernel: Kernel) -> Comparison:
 def contender(kernel: Kernel, case: Case) -> Contender:
     """A kernel as it is timed: on device arrays, with a layer's weights bound."""
     device, varying = kernel.device, dict(case.inputs)
-    is_layer = isinstance(kernel.workload, Conv2d | Convolution | DeformableConv2d | Dense)
+    is_layer = isinstance(kernel.workload, Convolution | DeformableConv2d | Dense)
     constants = {name: varying.pop(name) for name in case.inputs if is_layer and name != "data"}
     layer = kernel.bind(**constants)
     out = device.empty(case.output)

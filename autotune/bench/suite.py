@@ -14,8 +14,7 @@ from autotune.bench.zoo import Network
 from autotune.catalogue import user_file
 from autotune.errors import Error, unknown
 from autotune.graph.builtin import NETWORKS, convolution, product
-from autotune.ops.convolution import Conv2d
-from autotune.ops.convolution_nd import Convolution, Transposed
+from autotune.ops.convolution import Conv2d, Convolution, Transposed
 from autotune.ops.cost_volume import Correlation
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Product
@@ -148,7 +147,7 @@ def label(workload: Workload) -> str:
     words = [given.get("op", workload.op), _joined(given.get("data", ()))]
     if isinstance(workload, Product):
         words[1] += f"x{workload.sizes.n}"
-    if isinstance(workload, Conv2d | Convolution):
+    if isinstance(workload, Convolution):
         rank, filters = len(workload.data) - 2, workload.output.shape[workload.channel_axis]
         has_taps_first = workload.channel_axis == -1 and not isinstance(workload, Transposed)
         taps = workload.weight[:rank] if has_taps_first else workload.weight[2:]

@@ -1,9 +1,9 @@
 """Each operator is a function that describes a workload: what to compute, not how."""
 
-from autotune.ops.convolution import conv2d
-from autotune.ops.convolution_nd import (
+from autotune.ops.convolution import (
     conv1d,
     conv1d_transpose,
+    conv2d,
     conv2d_transpose,
     conv3d,
     conv3d_transpose,

@@ -8,20 +8,16 @@ import numpy as np
 
 from autotune.errors import Error
 from autotune.ops import arguments
-from autotune.ops.convolution_nd import Convolution, Forward, Sizes
+from autotune.ops.convolution import Conv2d, Sizes, shortest
 from autotune.ops.epilogue import ChainLike, Fusable, checked
 from autotune.ops.geometry import Geometry
 from autotune.tensor import Array, Shape, Tensor
 
 
-class _Undeformed(Forward):
-    axes = "HW"
-
-
 @dataclass(frozen=True, repr=False)
 class DeformableConv2d(Fusable):
     op = "deformable_conv2d"
-    precision = None  # it has no template for tensor cores
+    precision = None  # It has no template for tensor cores.
 
     data: Shape
     offset: Shape
@@ -34,9 +30,9 @@ class DeformableConv2d(Fusable):
     dtype: str = "float32"
 
     @cached_property
-    def undeformed(self) -> Convolution:
-        given = self.data, self.weight, self.stride, self.padding
-        return _Undeformed(*given, dilation=self.dilation, groups=self.groups)
+    def undeformed(self) -> Conv2d:
+        steps = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        return Conv2d.validated(self.data, self.weight, steps, self.groups, "NCHW", self.dtype)
 
     @property
     def geometry(self) -> Geometry:
@@ -59,7 +55,7 @@ class DeformableConv2d(Fusable):
 
     @property
     def output(self) -> Tensor:
-        return Tensor(self.geometry.output_shape(2), self.dtype)
+        return self.undeformed.output
 
     @property
     def flops(self) -> int:
@@ -120,13 +116,16 @@ def deformable_conv2d(
     channels. With `mask`, an array (N, G × KH × KW, OH, OW) follows the weight and scales the taps.
     """
     steps = {"stride": stride, "padding": padding, "dilation": dilation}
-    plain = _Undeformed.validated(data, weight, groups, None, steps, dtype, None)
+    dtype = arguments.dtype(dtype, arguments.FACTORS)
+    plain = Conv2d.validated(data, weight, steps, groups, "NCHW", dtype)
     workload = DeformableConv2d(
         plain.data,
         offset := arguments.shape("offset", offset, "N, G × KH × KW × 2, OH, OW"),
         plain.weight,
         arguments.flag("mask", mask),
-        *(plain.stride, plain.padding, plain.dilation),
+        shortest(plain.stride, rank=2),
+        shortest(plain.padding, rank=2),
+        shortest(plain.dilation, rank=2),
         plain.groups,
         plain.dtype,
         **checked(bias, activation, epilogue),

@@ -107,14 +107,20 @@ class Geometry(NamedTuple):
         """Compute the convolution with NumPy. The result is flat."""
         inputs, outputs, *_ = zip(*self.dimensions, strict=True)
         image = np.moveaxis(data, -1, 1) if self.is_channels_last else data
-        image = image.reshape(self.batch, self.groups, self.channels, *inputs)
-        out = np.zeros((self.batch, self.groups, self.filters, *outputs))
+        outer = self.batch, self.groups
+        image = np.ascontiguousarray(image).reshape(*outer, self.channels, *inputs)
+        out = np.zeros((*outer, self.filters, *outputs))
         taps = np.ndindex(*(each.taps for each in self.dimensions))
         for tap, matrices in zip(taps, self._matrices(weight), strict=True):
             pairs = map(Dimension.joined, self.dimensions, tap, [self.is_transposed] * 3)
             read, written = zip(*pairs, strict=True)
-            pixels, sums = image[..., *read], out[..., *written]
-            sums += (matrices @ pixels.reshape(*image.shape[:3], -1)).reshape(sums.shape)
+            if self.is_transposed:  # This is a GEMM and then col2im.
+                columns = matrices @ image.reshape(*outer, self.channels, -1)
+                out[..., *written] += columns.reshape(*outer, -1, *inputs)[..., *read]
+            else:  # This is im2col and then a GEMM.
+                columns = np.zeros((*outer, self.channels, *outputs))
+                columns[..., *written] = image[..., *read]
+                out += (matrices @ columns.reshape(*outer, self.channels, -1)).reshape(out.shape)
         return (out.transpose(0, 3, 4, 5, 1, 2) if self.is_channels_last else out).ravel()
 
     def _matrices(self, weight: Array) -> Array:

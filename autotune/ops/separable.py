@@ -7,7 +7,7 @@ from typing import Self
 
 from autotune.errors import Error
 from autotune.ops import arguments
-from autotune.ops.convolution import Conv2d, conv2d
+from autotune.ops.convolution import Conv2d, Sizes, conv2d
 from autotune.ops.epilogue import Chain, ChainLike, Fusable, checked
 from autotune.tensor import Array, Shape, Tensor
 
@@ -29,9 +29,9 @@ class SeparableConv2d(Fusable):
     @cached_property
     def depthwise(self) -> Conv2d:
         channels = self.data[-1]
-        steps = self.stride, self.padding, self.dilation
-        weight = (*self.taps, 1, channels)
-        return Conv2d(self.data, weight, *steps, channels, "NHWC", bias=True, epilogue=self.between)
+        steps = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        weight, fused = (*self.taps, 1, channels), (True, None, self.between)
+        return Conv2d.validated(self.data, weight, steps, channels, "NHWC", "float32", fused=fused)
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
@@ -60,9 +60,9 @@ def separable_conv2d(
     taps: Sequence[int],
     filters: int,
     *,
-    stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] = 0,
-    dilation: int | Sequence[int] = 1,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
     between: ChainLike = (),
     epilogue: ChainLike = (),
 ) -> SeparableConv2d:

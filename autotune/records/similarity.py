@@ -3,8 +3,7 @@
 import math
 from itertools import chain
 
-from autotune.ops.convolution import Conv2d
-from autotune.ops.convolution_nd import Convolution
+from autotune.ops.convolution import Conv2d, Convolution
 from autotune.ops.cost_volume import Correlation
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.elementwise import Elementwise

@@ -13,8 +13,7 @@ from autotune.bench.timing import Contender, on_host
 from autotune.bench.zoo import Network
 from autotune.devices import Device, DeviceInfo
 from autotune.errors import DeviceError, Error
-from autotune.ops.convolution import Conv2d
-from autotune.ops.convolution_nd import Convolution, Transposed
+from autotune.ops.convolution import Convolution, Transposed
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.epilogue import Fusable
 from autotune.ops.products import BatchMatmul, Dense
@@ -150,14 +149,11 @@ def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
         workload != workload.without_epilogue() or not isinstance(workload, Dense)
     ):
         return []
-    if isinstance(workload, Conv2d | Convolution):
+    if isinstance(workload, Convolution):
         data, rank, is_last = "data", len(workload.data) - 2, workload.channel_axis == -1
-        spelled = (
-            workload.spelled if isinstance(workload, Convolution) else vars(workload).__getitem__
-        )
-        steps = {key: spelled(name) for key, name in _STEPS.items()}
+        steps = {key: workload.spelled(name) for key, name in _STEPS.items()}
         if is_transposed := isinstance(workload, Transposed):
-            steps["output_padding"] = spelled("output_padding")
+            steps["output_padding"] = workload.spelled("output_padding")
         elif is_last:
             constants["weight"] = np.moveaxis(constants["weight"], (-1, -2), (0, 1))
         if is_last:

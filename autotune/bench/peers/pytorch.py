@@ -13,8 +13,7 @@ from autotune.bench.timing import Contender, on_host
 from autotune.bench.zoo import Network
 from autotune.devices import Device, DeviceInfo
 from autotune.errors import DeviceError
-from autotune.ops.convolution import Conv2d
-from autotune.ops.convolution_nd import Convolution
+from autotune.ops.convolution import Conv2d, Convolution
 from autotune.ops.cost_volume import Correlation
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.epilogue import Fusable

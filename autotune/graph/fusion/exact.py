@@ -8,8 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from autotune.graph.network import Call, Network
-from autotune.ops.convolution import Conv2d
-from autotune.ops.convolution_nd import Convolution
+from autotune.ops.convolution import Convolution
 from autotune.ops.elementwise import Elementwise
 from autotune.ops.epilogue import Fusable
 from autotune.ops.functions import ACTIVATIONS, Operation
@@ -108,7 +107,7 @@ def _make_exact(calls: Sequence[Call], target: Target) -> None:
 
 def made_exact(workload: Workload, target: Target) -> Workload:
     """A workload that has only exact kernels anyway keeps its key, and so its records."""
-    if not isinstance(workload, Conv2d | Convolution) or workload.precision is not None:
+    if not isinstance(workload, Convolution) or workload.precision is not None:
         return workload
     exact = replace(workload, precision="exact")
     return workload if _choices(exact, target) == _choices(workload, target) else exact

@@ -1,4 +1,4 @@
-"""Convolutions: ordinary, deformable and transposed."""
+"""This module lowers ONNX's ordinary, deformable and transposed convolutions."""
 
 from typing import Any
 
@@ -8,8 +8,7 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import describes, lowers, shapes
 from autotune.graph.nodes.windows import window_steps
-from autotune.ops.convolution import Conv2d
-from autotune.ops.convolution_nd import Convolution
+from autotune.ops.convolution import Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.tensor import Shape
 from autotune.view import View
@@ -18,10 +17,8 @@ CHANNELS_LAST = (0, 2, 3, 1)
 _TRANSPOSED = {1: ops.conv1d_transpose, 2: ops.conv2d_transpose, 3: ops.conv3d_transpose}
 
 
-def convolution(
-    node: Node, *, is_channels_last: bool = False, bias: bool = False
-) -> Conv2d | Convolution:
-    """A signal is taken as an image of one row."""
+def convolution(node: Node, *, is_channels_last: bool = False, bias: bool = False) -> Convolution:
+    """Return the node's workload. A signal is taken as an image of one row."""
     (data, dtype), (weight, _) = node.tensor(0), node.tensor(1)
     if (rank := len(data) - 2) not in (1, 2, 3):
         raise Error(f"it is {rank}-dimensional; kernels exist for 1 to 3 dimensions")
@@ -64,35 +61,29 @@ def deformable(node: Node, *, bias: bool = False) -> DeformableConv2d:
 def _deform_conv(b: Builder, node: Node, x: View, weight: View, offset: View, *rest: View) -> View:
     bias, mask = (*rest, None, None)[:2]
     result = b.call(deformable(node), x, offset, weight, *filter(None, [mask]))
-    return b.apply("add", result, b.reshape(bias, (bias.size, 1, 1))) if bias else result
+    return _biased(b, result, bias)
 
 
 @lowers("Conv")
 def _conv(b: Builder, node: Node, x: View, weight: View, bias: View | None = None) -> View:
     # A GPU has Winograd and AutoTVM's records only for NCHW, and tensor cores only for NHWC.
     is_last = b.target.is_cpu or x.dtype == "float16"
-    if isinstance(conv := convolution(node, is_channels_last=is_last), Convolution):
-        return convolved(b, conv, x, weight, bias)
-    x, weight = (
-        b.reshape(v, (*v.shape[:2], *[1] * (4 - v.rank), *v.shape[2:])) for v in (x, weight)
-    )
-    s = conv.sizes
-    if conv.layout == "NCHW":
-        result = b.call(conv, x, weight)
-    elif (*weight.shape[2:], *conv.stride, conv.groups) == (1,) * 5 and not any(conv.padding):
-        product = ops.dense((x.size // s.channels, s.channels), weight.shape[:2], dtype=x.dtype)
-        result = b.call(product, x.permuted(CHANNELS_LAST), weight)
+    conv = convolution(node, is_channels_last=is_last)
+    if x.rank == 3:
+        x, weight = (b.reshape(v, (*v.shape[:2], 1, v.shape[2])) for v in (x, weight))
+    is_pointwise = {*weight.shape[2:], *conv.stride, conv.groups} == {1} and not any(conv.padding)
+    if is_last and x.rank == 4 and is_pointwise:
+        channels = x.shape[1]
+        gemm = ops.dense((x.size // channels, channels), weight.shape[:2], dtype=x.dtype)
+        result = b.call(gemm, x.permuted(CHANNELS_LAST), weight)
         result = b.reshape(result, conv.output.shape).unpermuted(CHANNELS_LAST)
     else:
-        result = b.call(conv, x.permuted(CHANNELS_LAST), weight.permuted((2, 3, 1, 0)))
-        result = result.unpermuted(CHANNELS_LAST)
-    if bias:
-        result = b.apply("add", result, b.reshape(bias, (s.filters, 1, 1)))
-    return b.reshape(result, node.result().shape)
+        result = _convolved(b, conv, x, weight)
+    return b.reshape(_biased(b, result, bias), node.result().shape)
 
 
 @describes("Conv", "ConvInteger", "ConvTranspose", "DeformConv")
-def _layer(node: Node) -> Conv2d | Convolution | DeformableConv2d:
+def _layer(node: Node) -> Convolution | DeformableConv2d:
     if node.kind == "ConvInteger":
         return convolution(node)
     if node.kind == "DeformConv":
@@ -162,15 +153,18 @@ def _conv_transpose(
     b: Builder, node: Node, x: View, weight: View, bias: View | None = None
 ) -> View:
     is_last = b.target.is_cpu or x.dtype == "float16"
-    return convolved(b, transposed(node, is_channels_last=is_last), x, weight, bias)
+    return _biased(b, _convolved(b, transposed(node, is_channels_last=is_last), x, weight), bias)
 
 
-def convolved(b: Builder, conv: Convolution, x: View, weight: View, bias: View | None) -> View:
+def _convolved(b: Builder, conv: Convolution, x: View, weight: View) -> View:
     """The operands and the result are in ONNX's order, whatever the workload's layout."""
     image = range(2, x.rank)
-    order = (0, *image, 1) if conv.layout else range(x.rank)
+    order = (0, *image, 1) if conv.is_channels_last else range(x.rank)
     weight = weight.permuted((*image, 1, 0)) if conv.geometry.has_filters_last else weight
-    result = b.call(conv, x.permuted(order), weight).unpermuted(order)
-    return (
-        b.apply("add", result, b.reshape(bias, (bias.size, *[1] * len(image)))) if bias else result
-    )
+    return b.call(conv, x.permuted(order), weight).unpermuted(order)
+
+
+def _biased(b: Builder, result: View, bias: View | None) -> View:
+    if bias is None:
+        return result
+    return b.apply("add", result, b.reshape(bias, (bias.size, *[1] * (result.rank - 2))))

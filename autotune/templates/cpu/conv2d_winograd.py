@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from autotune.ops.convolution import Conv2d, conv2d
-from autotune.ops.convolution_nd import Conv3d
+from autotune.ops.convolution import Conv2d, Conv3d, conv2d
 from autotune.plan import Plan
 from autotune.space import Config
 from autotune.templates.cpu.gemm import BlockedGemm, Blocking, F, Runs

@@ -1,6 +1,6 @@
 """Depthwise convolutions on a CPU that have a `Geometry`. Vectors lie along the channels."""
 
-from autotune.ops.convolution_nd import Convolution
+from autotune.ops.convolution import Conv2d, Convolution
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.prelude import launch_tasks
@@ -15,6 +15,8 @@ class CpuDepthwiseNd(Template[Convolution]):
     computes = Convolution
 
     def applies(self) -> bool:
+        if isinstance(self.workload, Conv2d):
+            return False
         g = self.workload.geometry
         return self.workload.dtype == "float32" and g.channels == g.filters == 1 < g.groups
 

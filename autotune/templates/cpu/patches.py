@@ -9,7 +9,7 @@ from abc import abstractmethod
 from functools import cached_property
 from typing import NamedTuple
 
-from autotune.ops.convolution_nd import Conv3d, Convolution, Transposed
+from autotune.ops.convolution import Conv3d, Convolution, Transposed
 from autotune.ops.geometry import Dimension, Geometry
 from autotune.plan import Plan
 from autotune.space import Config, Space

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
-from autotune.ops.convolution_nd import Conv3d, Convolution, Transposed
+from autotune.ops.convolution import Conv3d, Convolution, Transposed
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.geometry import Geometry
 from autotune.ops.workload import Workload

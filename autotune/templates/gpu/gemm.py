@@ -13,8 +13,7 @@ from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from autotune.errors import InvalidConfig
-from autotune.ops.convolution import Conv2d
-from autotune.ops.convolution_nd import Convolution
+from autotune.ops.convolution import Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Product
 from autotune.plan import Launch, Plan
@@ -23,7 +22,7 @@ from autotune.templates.gemm import GemmSpec, GemmTypes
 from autotune.templates.template import Template, ceil_div, require_at_most
 from autotune.tensor import Tensor
 
-W = TypeVar("W", bound=Product | Conv2d | Convolution | DeformableConv2d)
+W = TypeVar("W", bound=Product | Convolution | DeformableConv2d)
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
 _REGISTER_FILE = 65536  # of one multiprocessor
