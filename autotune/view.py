@@ -1,4 +1,8 @@
-"""A tensor as strides into a buffer, so that reshaping, transposing and slicing cost nothing."""
+"""A view describes strided access to a flat buffer.
+
+A network's tensors are views, so that reshaping, transposing and slicing cost nothing. Workloads
+that read with strides hold views too.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,29 +22,21 @@ def broadcast(*shapes: Sequence[int]) -> Shape:
     return tuple(max(each, default=1) for each in reversed(sizes))
 
 
-def merged_axes(shape: Sequence[int], strides: Sequence[int]) -> tuple[tuple[int, int], ...]:
-    """Return the fewest axes that visit the same elements in the same order."""
-    axes: list[tuple[int, int]] = []
-    for length, stride in zip(shape, strides, strict=True):
-        if axes and axes[-1][1] == length * stride:
-            axes[-1] = (axes[-1][0] * length, stride)
-        elif length > 1:
-            axes.append((length, stride))
-    return tuple(axes) or ((1, 0),)
-
-
 class View(NamedTuple):
-    buffer: str
+    """Strides, the offset and the buffer's size all count elements."""
+
+    buffer: str  # It is empty inside a workload, which may be called on any buffer.
     dtype: str
     shape: Shape
-    strides: Shape  # in elements
-    offset: int = 0
+    strides: Shape
+    offset: int
+    buffer_size: int
 
     @staticmethod
     def of(buffer: str, tensor: Tensor) -> "View":
-        """The whole buffer, in row-major order."""
+        """Return the view of a whole buffer, in row-major order."""
         strides = tuple(math.prod(tensor.shape[axis + 1 :]) for axis in range(len(tensor.shape)))
-        return View(buffer, tensor.dtype, tuple(tensor.shape), strides)
+        return View(buffer, tensor.dtype, tuple(tensor.shape), strides, 0, tensor.size)
 
     @property
     def tensor(self) -> Tensor:
@@ -55,52 +51,89 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def axes(self) -> list[tuple[int, int]]:
+        """Return each axis's length and stride, outermost first."""
+        return list(zip(self.shape, self.strides, strict=True))
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """Return the lowest and the highest position in the buffer that the view reads."""
+        spans = [(length - 1) * stride for length, stride in self.axes]
+        backwards, forwards = sum(min(n, 0) for n in spans), sum(max(n, 0) for n in spans)
+        return self.offset + backwards, self.offset + forwards
+
+    @property
     def is_dense(self) -> bool:
-        """Whether it starts its buffer, in row-major order."""
-        in_order = merged_axes([self.size], [1])
-        return not self.offset and merged_axes(self.shape, self.strides) == in_order
+        """Return whether the view is the start of its buffer, in row-major order."""
+        in_order = self.with_axes([(self.size, 1)])
+        return not self.offset and self.merged() == in_order.merged()
+
+    @property
+    def is_whole(self) -> bool:
+        """Return whether the view is all of its buffer, in row-major order."""
+        return self.is_dense and self.size == self.buffer_size
 
     @property
     def is_broadcast(self) -> bool:
-        return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return any(length > 1 and not stride for length, stride in self.axes)
 
     @property
     def order(self) -> list[int]:
-        """The axes as they lie in memory, outermost first. Those of length 1 keep their places."""
+        """Return the axes as they lie in memory, outermost first. Axes of length 1 stay put."""
         long = [axis for axis, length in enumerate(self.shape) if length > 1]
         lying = iter(
             long if self.is_broadcast else sorted(long, key=lambda a: -abs(self.strides[a]))
         )
         return [next(lying) if axis in long else axis for axis in range(self.rank)]
 
+    def check(self) -> None:
+        lowest, highest = self.reach
+        if lowest < 0 or highest >= self.buffer_size:
+            raise Error(f"{self} reaches outside its buffer")
+
+    def with_axes(self, axes: Sequence[tuple[int, int]]) -> Self:
+        return self._replace(shape=tuple(n for n, _ in axes), strides=tuple(n for _, n in axes))
+
+    def merged(self) -> Self:
+        """Return a view of the same elements in the same order, with the fewest axes."""
+        axes: list[tuple[int, int]] = []
+        for length, stride in self.axes:
+            if axes and axes[-1][1] == length * stride:
+                axes[-1] = (axes[-1][0] * length, stride)
+            elif length > 1:
+                axes.append((length, stride))
+        return self.with_axes(axes or [(1, 0)])
+
+    def trimmed(self) -> Self:
+        """Return the same access to the smallest buffer that can hold it."""
+        lowest, highest = self.reach
+        return self._replace(offset=self.offset - lowest, buffer_size=highest - lowest + 1)
+
     def permuted(self, order: Sequence[int]) -> Self:
-        shape, strides = (
-            tuple(each[axis] for axis in order) for each in (self.shape, self.strides)
-        )
-        return self._replace(shape=shape, strides=strides)
+        axes = self.axes
+        return self.with_axes([axes[axis] for axis in order])
 
     def unpermuted(self, order: Sequence[int]) -> Self:
         return self.permuted(np.argsort(order).tolist())
 
     def transposed(self) -> Self:
-        """With its last two axes exchanged."""
+        """Exchange the last two axes."""
         return self.permuted([*range(self.rank - 2), -1, -2])
 
     def expanded(self, shape: Sequence[int]) -> Self:
         if broadcast(self.shape, shape) != tuple(shape):
             raise Error(f"the shape {self.shape} does not broadcast to {tuple(shape)}")
-        own = [stride if n > 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)]
+        own = [stride if length > 1 else 0 for length, stride in self.axes]
         return self._replace(shape=tuple(shape), strides=(*[0] * (len(shape) - self.rank), *own))
 
     def sliced(self, axis: int, places: range) -> Self:
-        shape, strides = list(self.shape), list(self.strides)
-        offset = self.offset + places.start * strides[axis]
-        shape[axis], strides[axis] = len(places), strides[axis] * places.step
-        return self._replace(shape=tuple(shape), strides=tuple(strides), offset=offset)
+        axes, stride = self.axes, self.strides[axis]
+        axes[axis] = len(places), stride * places.step
+        return self.with_axes(axes)._replace(offset=self.offset + places.start * stride)
 
     def reshaped(self, shape: Sequence[int]) -> Self | None:
-        """None if that takes a copy."""
-        axes, strides = list(merged_axes(self.shape, self.strides)), list[int]()
+        """Return None if strides cannot describe the new shape, so that it needs a copy."""
+        axes, strides = self.merged().axes, list[int]()
         length, stride = 1, 1
         for wanted in reversed(shape):
             if length == 1 and wanted > 1:
@@ -112,7 +145,7 @@ class View(NamedTuple):
         return self._replace(shape=tuple(shape), strides=tuple(strides))
 
     def read(self, buffer: Array) -> Array:
-        """Its elements, as a NumPy view of what its buffer holds."""
-        flat = buffer.reshape(-1)[self.offset :]
+        """Return the elements as a read-only NumPy view of what the buffer holds."""
+        flat = buffer.ravel()[self.offset :]
         strides = [stride * flat.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(flat, self.shape, strides, writeable=False)

@@ -16,6 +16,7 @@ from autotune.graph.network import Call, Network
 from autotune.ops import arguments, functions, movement
 from autotune.ops.elementwise import Elementwise, elementwise
 from autotune.ops.epilogue import is_number
+from autotune.ops.functions import Operation
 from autotune.ops.workload import Workload
 from autotune.target import Target
 from autotune.templates import templates_for
@@ -64,8 +65,7 @@ class Builder:
         return result
 
     def copy(self, view: View, *, is_new: bool = False) -> View:
-        workload = elementwise([self._operand(view)])
-        result = self.call_on(workload, [view.buffer], is_new=is_new)
+        result = self.call_on(elementwise([view]), [view.buffer], is_new=is_new)
         return View.of(result.buffer, view.tensor)
 
     def dense(self, view: View) -> View:
@@ -99,8 +99,7 @@ class Builder:
             else:
                 read += [laid] if (laid := each.expanded(shape).permuted(order)) not in read else []
                 names.append(f"a{read.index(laid)}")
-        step = function, names, dtype or views[-1].dtype
-        workload = elementwise([self._operand(view) for view in read], [step])
+        workload = elementwise(read, [Operation(function, tuple(names), dtype or views[-1].dtype)])
         buffers = [view.buffer for view in read]
         if all(name in self.network.weights for name in buffers) and self._affords(workload.output):
             with self.budget.timing():
@@ -161,10 +160,6 @@ class Builder:
                 result[done : done + first.size] = functions.evaluate(workload.steps, named, "a0")
             done += first.size
         return result
-
-    def _operand(self, view: View) -> tuple[object, ...]:
-        axes = list(zip(view.shape, view.strides, strict=True)) or [(1, 0)]
-        return view.dtype, self.network.buffers[view.buffer].size, view.offset, axes
 
 
 def _is_literal(number: float) -> bool:

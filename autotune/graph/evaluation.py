@@ -130,9 +130,9 @@ def _by_lowering(node: Node, inputs: list[Known | None], budget: Budget) -> list
     views = [None if each is None else b.constant(np.asarray(each)) for each in inputs]
     results: list[Known] = []
     for view in lowered(b, node, views, [value for value in node.outputs if value.name]).values():
-        array = view.read(buffer := b.network.weights[view.buffer])
+        array = view.read(b.network.weights[view.buffer])
         # A slice would keep the whole of its buffer alive.
-        results.append(array if view.is_dense and view.size == buffer.size else array.copy())
+        results.append(array if view.is_whole else array.copy())
     return results
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from autotune.ops.elementwise import Elementwise, Operand
+from autotune.ops.elementwise import Elementwise
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
 from autotune.view import View
@@ -15,6 +15,12 @@ class Call:
     arguments: list[str]  # a buffer for each of the workload's inputs
     output: str
     nodes: list[str]  # the ONNX nodes that it computes
+
+    def reads_in_order(self, buffer: str) -> bool:
+        """Return whether element i of an elementwise call's result reads element i of `buffer`."""
+        assert isinstance(self.workload, Elementwise)
+        operands = zip(self.arguments, self.workload.operands, strict=True)
+        return all(operand.is_whole for name, operand in operands if name == buffer)
 
 
 @dataclass
@@ -36,13 +42,6 @@ class Network:
             for buffer in call.arguments:
                 readers[buffer].add(call)  # type: ignore[arg-type]
         return readers  # type: ignore[return-value]
-
-    def reads_in_order(self, call: Call, buffer: str) -> bool:
-        """Whether an elementwise call makes each output of that same element of the buffer."""
-        assert isinstance(call.workload, Elementwise)
-        whole = Operand.whole(self.buffers[buffer])
-        operands = zip(call.arguments, call.workload.operands, strict=True)
-        return all(operand == whole for name, operand in operands if name == buffer)
 
     def prune(self) -> None:
         """Drop the calls and the weights that no output depends on."""

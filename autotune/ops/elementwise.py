@@ -1,9 +1,8 @@
 """An elementwise workload applies steps to strided operands. With no steps, it is a copy."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from autotune.ops.epilogue import is_number
 from autotune.ops.functions import FUNCTIONS, Operation
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
-from autotune.view import merged_axes
+from autotune.view import View
 
 _WANT_POSITIVE = {"div", "pow", "log", "log1p", "sqrt"}
 # These cost the same whatever number they are given, unlike `pow`.
@@ -21,39 +20,8 @@ _ANY_LITERAL = {"add", "sub", "mul", "div", "where"}
 _CANONICAL_LITERAL = 0.75  # A compiler would simplify arithmetic with 0, 1 or a power of two.
 
 
-class Operand(NamedTuple):
-    """An operand says where in a flat buffer the element for each output lies."""
-
-    dtype: str
-    size: int  # of the buffer
-    offset: int
-    axes: tuple[tuple[int, int], ...]  # lengths and strides, outermost first
-
-    @staticmethod
-    def whole(tensor: Tensor) -> "Operand":
-        """Return the operand that reads each element of a tensor in turn."""
-        return Operand(tensor.dtype, tensor.size, 0, merged_axes([tensor.size], [1]))
-
-    @property
-    def reach(self) -> tuple[int, int]:
-        """Return the lowest and the highest position that it reads, relative to `offset`."""
-        spans = [(length - 1) * stride for length, stride in self.axes]
-        return sum(min(n, 0) for n in spans), sum(max(n, 0) for n in spans)
-
-    def check(self) -> None:
-        lowest, highest = self.reach
-        if self.offset + lowest < 0 or self.offset + highest >= self.size:
-            raise Error(f"{self} reaches outside its buffer")
-
-    def trimmed(self) -> "Operand":
-        """Return the same access to the smallest buffer that can hold it."""
-        lowest, highest = self.reach
-        return self._replace(size=highest - lowest + 1, offset=-lowest)
-
-    def read(self, buffer: Array) -> Array:
-        shape, strides = zip(*self.axes, strict=True)
-        flat = np.ascontiguousarray(buffer).reshape(-1)[self.offset :]
-        return np.lib.stride_tricks.as_strided(flat, shape, np.multiply(strides, flat.itemsize))
+def _operands_as_json(operands: Sequence[View]) -> list[Any]:
+    return [(each.dtype, each.buffer_size, each.offset, each.axes) for each in operands]
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,17 +30,22 @@ class Elementwise(Workload):
 
     op = "elementwise"
 
-    operands: tuple[Operand, ...]
+    operands: tuple[View, ...] = field(metadata={"json": _operands_as_json})
     steps: tuple[Operation, ...] = ()
+
+    @staticmethod
+    def of(views: Iterable[View], steps: Iterable[Operation] = ()) -> "Elementwise":
+        """Merge the views' axes and drop their buffers' names, so that like calls are equal."""
+        return Elementwise(tuple(each.merged()._replace(buffer="") for each in views), tuple(steps))
 
     @property
     def inputs(self) -> dict[str, Tensor]:
-        return {f"a{n}": Tensor((each.size,), each.dtype) for n, each in enumerate(self.operands)}
+        numbered = enumerate(self.operands)
+        return {f"a{n}": Tensor((each.buffer_size,), each.dtype) for n, each in numbered}
 
     @property
     def output(self) -> Tensor:
-        size = math.prod(length for length, _ in self.operands[0].axes)
-        return Tensor((size,), (self.steps or self.operands[:1])[-1].dtype)
+        return Tensor((self.operands[0].size,), (self.steps or self.operands[:1])[-1].dtype)
 
     @property
     def dtypes(self) -> set[str]:
@@ -92,7 +65,7 @@ class Elementwise(Workload):
         return functions.evaluate(self.steps, dict(zip(self.inputs, read, strict=True)), "a0")
 
     def make_inputs(self, random: np.random.Generator) -> list[Array]:
-        """Whole numbers are mostly masks, which get scaled by the largest of floats."""
+        """Integers are drawn as 0 or 1, since most are masks that get scaled by a huge float."""
         wants_positive = any(step.function in _WANT_POSITIVE for step in self.steps)
         floats = (abs(a) + 1 if wants_positive else a for a in super().make_inputs(random))
         if any(step.function == "quantize" for step in self.steps):
@@ -116,10 +89,15 @@ def _with_canonical_literals(step: Operation) -> Operation:
 
 
 def elementwise(operands: Sequence[Any], steps: Sequence[Any] = ()) -> Elementwise:
-    checked = tuple(_operand(*each) for each in operands)
-    if len({math.prod(length for length, _ in each.axes) for each in checked}) != 1:
+    """Each operand is a `View`, or (dtype, buffer size, offset, axes) as a log has it."""
+    views = [each if isinstance(each, View) else _view(*each) for each in operands]
+    for view in views:
+        arguments.shape("an operand", view.shape)
+        arguments.dtype(view.dtype, arguments.MOVABLE)
+        view.check()
+    if len({view.size for view in views}) != 1:
         raise Error("elementwise takes operands of one size")
-    names, chain = {f"a{number}" for number in range(len(checked))}, list[Operation]()
+    names, chain = {f"a{number}" for number in range(len(views))}, list[Operation]()
     for function, given, dtype in steps:
         wanted = functions.arity(arguments.one_of("function", function, FUNCTIONS))
         if len(given) != wanted or not all(each in names or is_number(each) for each in given):
@@ -127,13 +105,10 @@ def elementwise(operands: Sequence[Any], steps: Sequence[Any] = ()) -> Elementwi
         names.add(f"v{len(chain)}")
         given = tuple(each if isinstance(each, str) else float(each) for each in given)
         chain.append(Operation(function, given, arguments.dtype(dtype, arguments.MOVABLE)))
-    return Elementwise(checked, tuple(chain))
+    return Elementwise.of(views, chain)
 
 
-def _operand(dtype: str, size: int, offset: int, axes: Sequence[Sequence[int]]) -> Operand:
-    lengths, strides = zip(*(arguments.integers("an axis", axis) for axis in axes), strict=True)
+def _view(dtype: str, size: int, offset: int, axes: Sequence[Sequence[int]]) -> View:
+    shape, strides = zip(*(arguments.integers("an axis", axis) for axis in axes), strict=True)
     size, offset = arguments.integers("an operand", (size, offset), minimum=0)
-    axes = merged_axes(arguments.shape("an operand", lengths), strides)
-    operand = Operand(arguments.dtype(dtype, arguments.MOVABLE), size, offset, axes)
-    operand.check()
-    return operand
+    return View("", arguments.dtype(dtype, arguments.MOVABLE), shape, strides, offset, size)

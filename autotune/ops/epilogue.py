@@ -1,4 +1,9 @@
-"""An epilogue is a chain of elementwise steps between a workload's main sum and its store."""
+"""An epilogue is a chain of elementwise steps between a workload's main sum and its store.
+
+A caller spells it with `bias`, `activation` and the links of `epilogue`, and logs keep that
+spelling. Whatever evaluates, renders or analyses an epilogue reads `Fusable.steps` instead, which
+has the same form as an elementwise workload's steps.
+"""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -63,9 +68,7 @@ class Fusable(Workload):
         dtype = self.accumulator
 
         def append(function: str, *others: str | float) -> None:
-            steps.append(
-                Operation(function, (f"v{len(steps) - 1}" if steps else "x", *others), dtype)
-            )
+            steps.append(Operation(function, (functions.result_name(steps, "x"), *others), dtype))
 
         for function, *given in links:
             if dtype == "int32" and (function not in _EXACT or any(map(is_number, given))):
@@ -74,7 +77,7 @@ class Fusable(Workload):
             dtype = "int8" if function == "quantize" else dtype
             others = [next(names) if isinstance(each, str) else each for each in given]
             if (function, dtype) == ("relu", "int32"):
-                append("max", 0.0)
+                append("max", 0)
             elif function != "cast":
                 append(function, *(others or FUNCTIONS[function].defaults))
         return steps
@@ -117,6 +120,13 @@ class Fusable(Workload):
             tensors[name] = array.reshape(along_channels) if kind == PER_CHANNEL else array
         return functions.evaluate(self.steps, tensors)
 
+    def followed_by(self, function: str, *operands: str | float) -> Self | None:
+        """Return the workload with one more link, or None if its epilogue cannot take that."""
+        is_full = len(self.epilogue) == MOST_STEPS or self.activation or self.output.dtype == "int8"
+        if is_full or function not in _offered(self.accumulator):
+            return None
+        return replace(self, epilogue=(*self.epilogue, (function, *operands)))
+
     def without_epilogue(self) -> Self:
         return replace(self, bias=False, activation=None, epilogue=())
 
@@ -141,9 +151,13 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and abs(float(value)) <= _LARGEST
 
 
+def _offered(accumulator: str) -> dict[str, functions.Function]:
+    return ARITHMETIC | RESCALING if accumulator == "int32" else ARITHMETIC
+
+
 def _link(given: Any, dtype: str) -> tuple[Any, ...]:
     function, *operands = given if isinstance(given, list | tuple) and given else [given]
-    offered = ARITHMETIC | RESCALING if dtype == "int8" else ARITHMETIC
+    offered = _offered(ACCUMULATORS[dtype])
     wanted = functions.arity(arguments.one_of("epilogue step", function, offered)) - 1
     is_whole = len(operands) == wanted or (not operands and offered[function].defaults)
     kinds = (PER_TENSOR, PER_CHANNEL, PER_ELEMENT)

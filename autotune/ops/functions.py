@@ -127,18 +127,22 @@ def arity(function: str) -> int:
     return len(set(VARIABLES.findall(FUNCTIONS[function].c)))
 
 
+def result_name(steps: Sequence[Operation], first: str) -> str:
+    """Return the name of the last step's result, or `first` if there are no steps."""
+    return f"v{len(steps) - 1}" if steps else first
+
+
 def evaluate(steps: Sequence[Operation], tensors: Mapping[str, Array], first: str = "x") -> Array:
     """Return the last step's result, or with no steps the tensor `first`. Floats are in float64."""
     values = {name: _widened(array) for name, array in tensors.items()}
-    result = values[first]
     with np.errstate(all="ignore"):
         for number, (function, operands, dtype) in enumerate(steps):
             given = [values[each] if isinstance(each, str) else each for each in operands]
             # Kernels hold every float in 32 bits, so that is where a step overflows.
             held = "float32" if dtype.startswith("float") else dtype
-            result = _widened(np.asarray(FUNCTIONS[function].numpy(*given)).astype(held))
-            values[f"v{number}"] = result
-    return result
+            result = np.asarray(FUNCTIONS[function].numpy(*given))
+            values[f"v{number}"] = _widened(result.astype(held))
+    return values[result_name(steps, first)]
 
 
 def _widened(array: Array) -> Array:

@@ -8,17 +8,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from autotune.errors import Error
 from autotune.ops import arguments
-from autotune.ops.elementwise import Operand
 from autotune.ops.epilogue import ChainLike, Fusable, checked, is_number
 from autotune.tensor import Array, Shape, Tensor
+from autotune.view import View
 
 _SCORES_AT_ONCE = 1 << 22  # in the reference
+_INPUTS = ("query", "key", "value", "mask")
 
 
 class AttentionSizes(NamedTuple):
@@ -30,14 +31,8 @@ class AttentionSizes(NamedTuple):
     value_size: int
 
 
-class Rows(NamedTuple):
-    """These strides locate an operand's rows in a flat buffer. Each row is contiguous."""
-
-    buffer_size: int
-    offset: int
-    batch_stride: int
-    head_stride: int
-    row_stride: int
+def _views_as_json(views: Sequence[View]) -> list[Any]:
+    return [(each.buffer_size, each.offset, *each.strides[:3]) for each in views]
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +45,9 @@ class StridedAttention(Fusable):
     op = "strided_attention"
 
     sizes: AttentionSizes
-    rows: tuple[Rows, ...]  # of the query, the key, the value and, if there is one, the mask
+    # These are of the query, the key, the value and any mask. Each has the axes (batch, heads,
+    # rows, columns), and contiguous rows.
+    input_views: tuple[View, ...] = field(metadata={"keyword": "rows", "json": _views_as_json})
     scale: float = 1.0
     zeroes_nan: bool = False  # a query's weights are zeros wherever the softmax gives NaN
     causal: bool = False  # query i sees the keys up to i
@@ -62,30 +59,24 @@ class StridedAttention(Fusable):
     @property
     def is_aligned(self) -> bool:
         """Return whether each row of the query, key and value starts at a multiple of 8."""
-        return not any(n % 8 for rows in self.rows[:3] for n in rows[1:])
+        starts = (n for view in self.input_views[:3] for n in (view.offset, *view.strides[:3]))
+        return not any(n % 8 for n in starts)
 
     def canonical(self) -> Fusable:
         """Return the public operator of these sizes, so that the two share their records."""
-        s = self.sizes
         if self.output.itemsize == 2 and not self.is_aligned:
             # Tensor cores cannot load such rows, so here the strides decide the template.
             layer = self.without_epilogue()
-            return replace(layer, scale=s.size**-0.5, zeroes_nan=False, zeroes_masked=True)
-        mask = None
-        if len(self.rows) == 4:
-            axes = zip((s.batch, s.heads, s.queries), self.rows[3][2:], strict=True)
-            mask = (*(length if stride else 1 for length, stride in axes), s.keys)
-        query, keys = (
-            (s.batch, s.heads, s.queries, s.size),
-            (s.batch, s.heads // self.group, s.keys),
-        )
-        key, value = (*keys, s.size), (*keys, s.value_size)
-        return Attention(query, key, value, self.causal, mask, dtype=self.dtype)
+            return replace(layer, scale=self.sizes.size**-0.5, zeroes_nan=False, zeroes_masked=True)
+        query, key, value = (view.shape for view in self.input_views[:3])
+        mask = self.views.get("mask")
+        stored = mask and tuple(length if stride else 1 for length, stride in mask.axes)
+        return Attention(query, key, value, self.causal, stored, dtype=self.dtype)
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
-        named = zip(("query", "key", "value", "mask"), self.rows, strict=False)
-        return {name: Tensor((rows.buffer_size,), self.dtype) for name, rows in named}
+        named = zip(_INPUTS, self.input_views, strict=False)
+        return {name: Tensor((view.buffer_size,), self.dtype) for name, view in named}
 
     @property
     def output(self) -> Tensor:
@@ -94,10 +85,14 @@ class StridedAttention(Fusable):
         return Tensor((s.batch, *middle, s.value_size), self.dtype)
 
     @property
-    def out_rows(self) -> Rows:
-        s, size = self.sizes, self.output.size
-        strides = (s.queries, 1) if self.heads_first else (1, s.heads)
-        return Rows(size, 0, size // s.batch, *(n * s.value_size for n in strides))
+    def views(self) -> dict[str, View]:
+        """Return the view of each main input and of "out", all with the same order of axes."""
+        out = View.of("", self.output).permuted((0, 1, 2, 3) if self.heads_first else (0, 2, 1, 3))
+        return dict(zip(_INPUTS, self.input_views, strict=False)) | {"out": out}
+
+    @property
+    def row_strides(self) -> dict[str, int]:
+        return {name: view.strides[2] for name, view in self.views.items()}
 
     @property
     def flops(self) -> int:
@@ -105,21 +100,13 @@ class StridedAttention(Fusable):
         hidden = diagonal * s.keys - math.comb(diagonal + 1, 2) if self.causal else 0
         return 2 * s.batch * s.heads * (s.queries * s.keys - hidden) * (s.size + s.value_size)
 
-    @property
-    def windows(self) -> list[Operand]:
-        """Return each input as (batch, groups, heads of a group, rows, columns)."""
-        s, windows = self.sizes, []
-        shapes = (s.queries, s.size), (s.keys, s.size), (s.keys, s.value_size), (s.queries, s.keys)
-        for name, rows, shape in zip(self.main_inputs, self.rows, shapes, strict=False):
-            heads = (1, 0) if name in ("key", "value") else (self.group, 1)
-            strides = rows.batch_stride, *(n * rows.head_stride for n in heads), rows.row_stride, 1
-            axes = zip((s.batch, s.heads // self.group, self.group, *shape), strides, strict=True)
-            windows.append(Operand(self.dtype, rows.buffer_size, rows.offset, tuple(axes)))
-        return windows
-
     def main_reference(self, *arrays: Array) -> Array:
-        query, key, value, *mask = map(Operand.read, self.windows, arrays)
         s, pieces = self.sizes, []
+        # The heads are split into (groups, heads of a group), so that keys and values broadcast.
+        query, key, value, *mask = (
+            view.read(array).reshape(s.batch, s.heads // self.group, -1, *view.shape[2:])
+            for view, array in zip(self.input_views, arrays, strict=True)
+        )
         step = max(_SCORES_AT_ONCE // (s.batch * s.heads * s.keys), 1)
         for first in range(0, s.queries, step):
             rows = slice(first, first + step)
@@ -136,10 +123,15 @@ class StridedAttention(Fusable):
         return result if self.heads_first else result.transpose(0, 2, 1, 3)
 
     def __repr__(self) -> str:
-        s, kind = self.sizes, ", masked" if len(self.rows) == 4 else ""
+        s, kind = self.sizes, ", masked" if "mask" in self.views else ""
         if self.causal:
             kind += ", causal"
         return f"attention({s.batch}×{s.heads} heads of {s.size}; {s.queries}×{s.keys}{kind})"
+
+
+def rows_of(views: Sequence[View]) -> list[Any]:
+    """Return the `rows` of `strided_attention`. Axes that are missing or of length 1 broadcast."""
+    return _views_as_json([view.expanded((1, 1, 1, *view.shape)[-4:]) for view in views])
 
 
 def strided_attention(
@@ -156,25 +148,31 @@ def strided_attention(
     epilogue: ChainLike = (),
     dtype: str = "float32",
 ) -> StridedAttention:
+    """`rows` has each operand's buffer size and offset, and its batch, head and row strides."""
     if not is_number(scale) or len(rows) not in (3, 4):
         raise Error("attention takes three or four operands, and a finite scale")
-    workload = StridedAttention(
-        AttentionSizes(*arguments.integers("sizes", sizes, minimum=1)),
-        tuple(Rows(*arguments.integers("rows", each)) for each in rows),
+    s = AttentionSizes(*arguments.integers("sizes", sizes, minimum=1))
+    if s.heads % (group := arguments.integer("group", group, minimum=1)):
+        raise Error(f"{s.heads} heads do not divide into groups of {group}")
+    queries, keys = (s.batch, s.heads, s.queries), (s.batch, s.heads // group, s.keys)
+    shapes = (*queries, s.size), (*keys, s.size), (*keys, s.value_size), (*queries, s.keys)
+    dtype, views = arguments.dtype(dtype, arguments.FACTORS), []
+    for shape, given in zip(shapes, rows, strict=False):
+        buffer_size, offset, batch, head, row = arguments.integers("rows", given)
+        views.append(View("", dtype, shape, (batch, head, row, 1), offset, buffer_size))
+        views[-1].check()
+    return StridedAttention(
+        s,
+        tuple(views),
         float(scale),
         arguments.flag("zeroes_nan", zeroes_nan),
         arguments.flag("causal", causal),
-        arguments.integer("group", group, minimum=1),
+        group,
         arguments.flag("heads_first", heads_first),
-        arguments.dtype(dtype, arguments.FACTORS),
+        dtype,
         arguments.flag("zeroes_masked", zeroes_masked),
         **checked(activation=activation, epilogue=epilogue),
     )
-    if workload.sizes.heads % workload.group:
-        raise Error(f"{workload.sizes.heads} heads do not divide into groups of {group}")
-    for window in workload.windows:
-        window.check()
-    return workload
 
 
 @dataclass(frozen=True, repr=False)
@@ -191,13 +189,8 @@ class Attention(Fusable):
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
-        shapes = {
-            "query": self.query,
-            "key": self.key_shape,
-            "value": self.value,
-            "mask": self.mask,
-        }
-        return {name: Tensor(shape, self.dtype) for name, shape in shapes.items() if shape}
+        shapes = zip(_INPUTS, (self.query, self.key_shape, self.value, self.mask), strict=True)
+        return {name: Tensor(shape, self.dtype) for name, shape in shapes if shape}
 
     @cached_property
     def computed_as(self) -> StridedAttention:
@@ -205,7 +198,7 @@ class Attention(Fusable):
         _, key_heads, keys, value_size = self.value
         return strided_attention(
             (*self.query[:3], keys, size, value_size),
-            [_rows(tensor.shape) for tensor in self.main_inputs.values()],
+            rows_of([View.of("", tensor) for tensor in self.main_inputs.values()]),
             scale=size**-0.5 if self.scale is None else self.scale,
             causal=self.causal,
             group=self.query[1] // key_heads,
@@ -274,10 +267,3 @@ def attention(
     ):
         raise Error(f"mask {mask} must end in {key[2]} and broadcast to the scores {scores}")
     return workload
-
-
-def _rows(shape: Shape) -> Rows:
-    """An axis of length 1 is broadcast."""
-    shape = (1, 1, 1, *shape)[-4:]
-    strides = (math.prod(shape[axis + 1 :]) if shape[axis] > 1 else 0 for axis in range(3))
-    return Rows(math.prod(shape), 0, *strides)

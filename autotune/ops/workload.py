@@ -109,11 +109,14 @@ class Workload(ABC):
         return []
 
     def _described(self, even_if_default: Collection[str]) -> dict[str, Any]:
-        arguments = {
-            field.metadata.get("keyword", field.name): getattr(self, field.name)
-            for field in fields(self)
-            if field.name in even_if_default or getattr(self, field.name) != field.default
-        }
+        """A field's metadata may give its `keyword`, and a function that spells it for `json`."""
+        arguments = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name in even_if_default or value != field.default:
+                spell = field.metadata.get("json")
+                keyword = field.metadata.get("keyword", field.name)
+                arguments[keyword] = spell(value) if spell else value
         return {"operator": self.op, **json.loads(json.dumps(arguments))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -37,7 +37,7 @@ def family(workload: Workload | Opaque) -> str:
         case Pool() | LayerNorm():
             return workload.op
         case Elementwise():
-            gathers = any(each.axes[-1][1] not in (0, 1) for each in workload.operands)
+            gathers = any(each.strides[-1] not in (0, 1) for each in workload.operands)
             return f"elementwise {gathers}"
         case Attention(computed_as=StridedAttention(sizes=s)) | StridedAttention(sizes=s):
             return f"attention {s.queries < _FEW_QUERIES}"
@@ -82,7 +82,7 @@ def position(workload: Workload | Opaque) -> list[float]:
         case LayerNorm(data=(rows, length)):
             sizes = [rows, length**2]
         case Elementwise(operands=operands):
-            row = min(each.axes[-1][0] for each in operands)
+            row = min(each.shape[-1] for each in operands)
             sizes = [workload.output.size**2, row, len(operands), 1 + len(workload.steps)]
         case Custom(outline=outline) | Opaque(outline=outline) if outline:
             shapes = (each.shape for each in outline.arrays)

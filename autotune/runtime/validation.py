@@ -42,8 +42,7 @@ def _misfits(schedule: "Schedule") -> Iterator[str]:
 
 
 def _is_inside(view: View, tensor: Tensor) -> bool:
-    reach = [(length - 1) * stride for length, stride in zip(view.shape, view.strides, strict=True)]
-    lowest, highest = (view.offset + sum(end(n, 0) for n in reach) for end in (min, max))
+    lowest, highest = view.reach
     return view.dtype == tensor.dtype and lowest >= 0 and highest < tensor.size
 
 

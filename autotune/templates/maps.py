@@ -18,15 +18,20 @@ from autotune.space import Config, Space
 from autotune.templates.cpu.prelude import lanes_within
 from autotune.templates.template import Template, ceil_div
 from autotune.tensor import Tensor
-from autotune.view import merged_axes
 
 W = TypeVar("W", bound=Workload)
 
 _SMALLEST_TASK = 2048  # outputs; another core would take longer to fetch fewer than to make them
-_C_TYPES = {
-    **{"float32": "float", "float16": "element", "bool": "unsigned char"},
-    **{"uint8": "unsigned char", "int8": "signed char", "int32": "int", "int64": "int64"},
+_INTEGERS = {
+    "bool": "unsigned char",
+    "uint8": "unsigned char",
+    "int8": "signed char",
+    "int32": "int",
+    "int64": "int64",
 }
+# These are the C types of each dtype, as it lies in memory and as a variable holds it.
+_STORED = _INTEGERS | {"float32": "float", "float16": "element"}
+_HELD = _INTEGERS | {"float32": "vector", "float16": "vector"}
 
 
 class Matrix(NamedTuple):
@@ -51,9 +56,17 @@ class Map(Template[W]):
     def assemble(self, grid: int, block: int, frame: str, **variables: Any) -> Plan:
         workload, matrix = self.workload, self.matrix
         segments = list(zip(accumulate(matrix.widths, initial=0), matrix.widths, strict=False))
-        shared = {"workload": workload, "frame": frame, "c_types": _C_TYPES, "segments": segments}
-        shared |= {"columns": sum(matrix.widths), "strides": matrix.strides}
-        shared |= {"temporaries": self.temporaries, "passed": [*workload.inputs, *self.temporaries]}
+        shared = {
+            "workload": workload,
+            "frame": frame,
+            "c_types": _STORED,
+            "held": _HELD,
+            "segments": segments,
+            "columns": sum(matrix.widths),
+            "strides": matrix.strides,
+            "temporaries": self.temporaries,
+            "passed": [*workload.inputs, *self.temporaries],
+        }
         launch = Launch(
             workload.op, (*workload.inputs, *self.temporaries, "out"), (grid, 1, 1), (block, 1, 1)
         )
@@ -116,12 +129,12 @@ class ElementwiseMap(Map[Elementwise]):
     def matrix(self) -> Matrix:
         """A row is as long as every operand keeps one stride."""
         operands = self.workload.operands
-        columns = math.gcd(*(operand.axes[-1][0] for operand in operands))
+        columns = math.gcd(*(operand.shape[-1] for operand in operands))
         strides, row_axes = {}, {}
         for name, operand in zip(self.workload.inputs, operands, strict=True):
             *outer, (length, strides[name]) = operand.axes
             axes = [*outer, (length // columns, strides[name] * columns)]
-            row_axes[name] = merged_axes(*zip(*axes, strict=True))
+            row_axes[name] = operand.with_axes(axes).merged().axes
         return Matrix((columns,), strides, self.workload.dtypes, {"row_axes": row_axes})
 
 

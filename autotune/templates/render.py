@@ -1,7 +1,7 @@
 """A plan's source text, from its file under kernels/."""
 
 import marshal
-import re
+from collections.abc import Mapping, Sequence
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import jinja2
 from jinja2.bccache import Bucket
 
 from autotune import disk_cache
-from autotune.ops.functions import FUNCTIONS, VARIABLES, Operation
+from autotune.ops.functions import FUNCTIONS, VARIABLES, Operation, result_name
 from autotune.paths import KERNELS
 from autotune.plan import Plan
 from autotune.target import Target
@@ -23,16 +23,30 @@ def render(plan: Plan, target: Target) -> str:
     return file.render(plan.variables, target=target, dialect=target.kind.attribute("dialect"))
 
 
-def _in_c(step: Operation, float_type: str) -> str:
-    """Write a step as an expression in C. A tensor NAME has been loaded into NAME_value."""
+def _in_c(steps: Sequence[Operation], first: str, types: Mapping[str, str], cast: str = "") -> str:
+    """Write steps as the statements of a C function, which returns the last one's result.
+
+    The sum is in the variable x, and a tensor NAME in NAME_value. `types` has the C type that holds
+    each dtype, and `cast` names the function that converts a vector of integers to floats.
+    """
 
     def spelled(operand: str | float) -> str:
-        if not isinstance(operand, str):
-            return f"({float_type})({operand!r}f)"
-        return operand if re.fullmatch(r"x|v\d+", operand) else f"{operand}_value"
+        if isinstance(operand, str):
+            return operand if operand in ("x", *results) else f"{operand}_value"
+        if isinstance(operand, int):
+            return f"({types['int32']})({operand})"
+        return f"({types['float32']})({operand!r}f)"
 
-    operands = dict(zip("xyz", map(spelled, step.operands), strict=False))
-    return VARIABLES.sub(lambda name: operands[name[0]], FUNCTIONS[step.function].c)
+    def statement(name: str, step: Operation) -> str:
+        operands = dict(zip("xyz", map(spelled, step.operands), strict=False))
+        value = VARIABLES.sub(lambda found: operands[found[0]], FUNCTIONS[step.function].c)
+        if cast and step.function == "cast":
+            value = f"{cast}({value})"
+        return f"const {types[step.dtype]} {name} = {value};"
+
+    results = [f"v{number}" for number in range(len(steps))]
+    last = f"return {spelled(result_name(steps, first))};"
+    return "\n    ".join([*map(statement, results, steps), last])
 
 
 class _BytecodeCache(jinja2.BytecodeCache):

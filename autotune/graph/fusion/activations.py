@@ -9,8 +9,9 @@ from contextlib import suppress
 
 from autotune.graph.fusion.formulas import Formula, NoNormalForm, X, applied, call
 from autotune.graph.network import Call, Network
-from autotune.ops.elementwise import Elementwise, Operand
+from autotune.ops.elementwise import Elementwise
 from autotune.ops.functions import ACTIVATIONS, Operation
+from autotune.view import View
 
 _LONGEST = 12  # calls of one activation
 
@@ -35,7 +36,7 @@ _Derivations = dict[str, tuple[Formula, list[Call]]]
 def recognise_activations(network: Network) -> None:
     derivations: dict[str, _Derivations] = {}
     for last in network.calls:
-        if not _is_plain(last, network):
+        if not _is_plain(last):
             continue
         given: list[_Derivations] = [
             {name: (X, [])} | derivations.get(name, {}) for name in last.arguments
@@ -43,19 +44,20 @@ def recognise_activations(network: Network) -> None:
         derivations[last.output] = _derivations(last, given)
         for source, (formula, path) in reversed(derivations[last.output].items()):
             if len(path) > 1 and (step := _activation(formula, last.workload.output.dtype)):
-                last.workload = Elementwise((Operand.whole(network.buffers[source]),), (step,))
+                last.workload = Elementwise.of([View.of(source, network.buffers[source])], [step])
                 last.arguments = [source]
                 last.nodes = list(dict.fromkeys(name for each in path for name in each.nodes))
                 break
 
 
-def _is_plain(last: Call, network: Network) -> bool:
+def _is_plain(last: Call) -> bool:
+    """Return whether a call is one step on whole float buffers of one size and dtype."""
     tensors = {(t.size, t.dtype) for t in (*last.workload.inputs.values(), last.workload.output)}
     return (
         isinstance(last.workload, Elementwise)
         and len(last.workload.steps) == len(tensors) == 1
         and last.workload.output.is_float
-        and all(network.reads_in_order(last, buffer) for buffer in last.arguments)
+        and all(operand.is_whole for operand in last.workload.operands)
     )
 
 

@@ -4,9 +4,10 @@ One that makes a single number is merged into every elementwise call that reads 
 """
 
 from autotune.graph.network import Call, Network
-from autotune.ops.elementwise import Elementwise, Operand
+from autotune.ops.elementwise import Elementwise
 from autotune.ops.epilogue import MOST_STEPS
-from autotune.ops.functions import Operation
+from autotune.ops.functions import Operation, result_name
+from autotune.view import View
 
 _MOST_OPERANDS = 12
 
@@ -22,7 +23,7 @@ def fuse_elementwise(network: Network) -> None:
         pair = [_elementwise(each) for each in (call, producers[buffer])]
         is_small = sum(len(each.operands) for each in pair) <= _MOST_OPERANDS
         is_short = sum(len(each.steps) for each in pair) <= MOST_STEPS
-        if readers[buffer] == {call} and network.reads_in_order(call, buffer):
+        if readers[buffer] == {call} and call.reads_in_order(buffer):
             return is_small and is_short
         # A CPU takes whole vectors only where all is float32.
         keeps_vectors = pair[1].dtypes == {"float32"} or pair[0].dtypes != {"float32"}
@@ -44,7 +45,7 @@ def fuse_elementwise(network: Network) -> None:
 
 
 def _merge(producer: Call, call: Call) -> None:
-    operands: dict[tuple[str, Operand], str] = {}
+    operands: dict[tuple[str, View], str] = {}
     steps: list[Operation] = []
     size = call.workload.output.size
 
@@ -53,7 +54,7 @@ def _merge(producer: Call, call: Call) -> None:
         workload = _elementwise(source)
         own = workload.operands
         if workload.output.size < size:
-            own = tuple(each._replace(axes=((size, 0),)) for each in own)
+            own = tuple(each.expanded([size]) for each in own)
         names = {
             name: known.get(buffer) or operands.setdefault((buffer, operand), f"a{len(operands)}")
             for name, buffer, operand in zip(workload.inputs, source.arguments, own, strict=True)
@@ -62,7 +63,7 @@ def _merge(producer: Call, call: Call) -> None:
             given = tuple(names[each] if isinstance(each, str) else each for each in step.operands)
             names[f"v{number}"] = f"v{len(steps)}"
             steps.append(step._replace(operands=given))
-        return names[f"v{len(workload.steps) - 1}" if workload.steps else "a0"]
+        return names[result_name(workload.steps, "a0")]
 
     append(call, {producer.output: append(producer, {})})
     call.workload = Elementwise(tuple(operand for _, operand in operands), tuple(steps))

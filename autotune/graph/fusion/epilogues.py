@@ -1,14 +1,11 @@
 """Moves elementwise steps into the epilogue of the call that makes their operand."""
 
 import math
-from dataclasses import replace
 
 from autotune.graph.network import Call, Network
-from autotune.ops.elementwise import Elementwise, Operand
-from autotune.ops.epilogue import MOST_STEPS, PER_CHANNEL, PER_ELEMENT, PER_TENSOR, Fusable
-from autotune.ops.functions import ARITHMETIC, RESCALING
-from autotune.tensor import Tensor
-from autotune.view import merged_axes
+from autotune.ops.elementwise import Elementwise
+from autotune.ops.epilogue import PER_CHANNEL, PER_ELEMENT, PER_TENSOR, Fusable
+from autotune.view import View
 
 _COMMUTATIVE = ("add", "mul", "max", "min")
 
@@ -21,13 +18,9 @@ def fuse_epilogues(network: Network) -> None:
         if isinstance(call.workload, Elementwise) and len(call.workload.steps) == 1:
             for buffer in call.arguments:
                 is_ours = buffer in producers and readers[buffer] == {call}
-                if (
-                    is_ours
-                    and network.reads_in_order(call, buffer)
-                    and _fuse(producers[buffer], call)
-                ):
+                if is_ours and call.reads_in_order(buffer) and _fuse(producers[buffer], call):
                     break
-        if isinstance(call.workload, Fusable) and len(call.workload.epilogue) < MOST_STEPS:
+        if isinstance(call.workload, Fusable):
             producers[call.output] = call
 
 
@@ -42,10 +35,8 @@ def _fuse(producer: Call, call: Call) -> bool:
     read = [buffers.get(str(each)) for each in given]
     kinds = [_kind(operands[each], main) if isinstance(each, str) else each for each in given[1:]]
     is_chain = read[0] == producer.output and producer.output not in read[1:]
-    is_offered = function in ARITHMETIC or (main.accumulator == "int32" and function in RESCALING)
-    if not is_chain or not is_offered or None in kinds or main.output.dtype == "int8":
+    if not is_chain or "" in kinds or not (fused := main.followed_by(function, *kinds)):
         return False
-    fused = replace(main, epilogue=(*main.epilogue, (function, *kinds)))
     taken = [tensor.dtype for tensor in fused.inputs.values()][len(producer.arguments) :]
     dtypes = [operands[each].dtype for each in given[1:] if isinstance(each, str)]
     if (fused.output.dtype, taken) != (dtype, dtypes):
@@ -56,12 +47,13 @@ def _fuse(producer: Call, call: Call) -> bool:
     return True
 
 
-def _kind(operand: Operand, main: Fusable) -> str | None:
-    shape, dtype = main.output.shape, operand.dtype
+def _kind(operand: View, main: Fusable) -> str:
+    """Return the kind of epilogue operand that reads the same elements, or "" if none does."""
+    shape = main.output.shape
     before, (channels, *after) = shape[: main.channel_axis], shape[main.channel_axis :]
-    by_channel = merged_axes([math.prod(before), channels, math.prod(after)], [0, 1, 0])
-    if operand == Operand(dtype, channels, 0, by_channel):
+    axes = [(math.prod(before), 0), (channels, 1), (math.prod(after), 0)]
+    if operand.buffer_size == channels and operand == operand.with_axes(axes).merged():
         return PER_CHANNEL
-    if operand.size == 1:
+    if operand.buffer_size == 1:
         return PER_TENSOR
-    return PER_ELEMENT if operand == Operand.whole(Tensor(shape, dtype)) else None
+    return PER_ELEMENT if operand.is_whole else ""

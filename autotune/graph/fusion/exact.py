@@ -11,7 +11,7 @@ from autotune.graph.network import Call, Network
 from autotune.ops.convolution import Convolution
 from autotune.ops.elementwise import Elementwise
 from autotune.ops.epilogue import Fusable
-from autotune.ops.functions import ACTIVATIONS, Operation
+from autotune.ops.functions import ACTIVATIONS, Operation, result_name
 from autotune.ops.movement import Take
 from autotune.ops.normalization import LayerNorm
 from autotune.ops.products import Product
@@ -63,7 +63,7 @@ def protect(network: Network, target: Target, buffers: Collection[str]) -> None:
 
 def _sensitive_names(steps: Sequence[Operation], first: str, *, is_sensitive: bool) -> set[str]:
     """Return the values whose errors a step magnifies, or that a sensitive result is made of."""
-    names = {f"v{len(steps) - 1}" if steps else first} if is_sensitive else set()
+    names = {result_name(steps, first)} if is_sensitive else set()
     for number, step in reversed(list(enumerate(steps))):
         operands = step.operands if f"v{number}" in names else _magnified(step)
         names.update(each for each in operands if isinstance(each, str))

@@ -12,7 +12,7 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
 from autotune.graph.nodes.products import product
-from autotune.ops.scaled_attention import strided_attention
+from autotune.ops.scaled_attention import rows_of, strided_attention
 from autotune.view import View
 
 
@@ -143,11 +143,9 @@ def _attended(
     views = [view if view.strides[-1] == 1 else b.copy(view) for view in views]
     batch, heads, queries, size = (1, *query.shape)[-4:]
     sizes = (batch, heads, queries, value.shape[-2], size, value.shape[-1])
-    views = [view.expanded((1, 1, 1, *view.shape)[-4:]) for view in views]
-    rows = [(b.network.buffers[v.buffer].size, v.offset, *v.strides[:3]) for v in views]
     options |= {"group": heads // key.shape[-3], "dtype": query.dtype}
-    result = b.call_on(strided_attention(sizes, rows, **options), [view.buffer for view in views])
-    return result.permuted((0, 2, 1, 3))
+    workload = strided_attention(sizes, rows_of(views), **options)
+    return b.call_on(workload, [view.buffer for view in views]).permuted((0, 2, 1, 3))
 
 
 @lowers("RotaryEmbedding")
