@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from random import Random
 from typing import Any
 
 from autotune.errors import InvalidConfig, unknown
@@ -82,8 +81,8 @@ class Space:
 
     def check(self, config: Mapping[str, Any]) -> None:
         """Raise unless `config` gives every knob, and no other, one of its values."""
-        for name in config.keys() - self.knobs.keys():
-            raise InvalidConfig(str(unknown("knob", name, self.knobs)))
+        if extra := config.keys() - self.knobs.keys():
+            raise InvalidConfig(str(unknown("knob", min(extra, key=str), self.knobs)))
         for name, knob in self.knobs.items():
             if name not in config:
                 raise InvalidConfig(f"the config lacks the knob {name}")
@@ -108,9 +107,6 @@ class Space:
             index, digit = divmod(index, len(knob.values))
             config[name] = knob.values[digit]
         return config
-
-    def sample(self, random: Random) -> Config:
-        return self.at(random.randrange(self.size))
 
     def neighbours(self, config: Config) -> Iterator[Config]:
         """The configs that differ from this one by one move of one knob."""

@@ -16,11 +16,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+from common import add_repeat_flags
+
 from autotune import disk_cache
 from autotune.bench import zoo
-from autotune.bench.repeats import RUNS
-from autotune.bench.timing import ROUNDS
 from autotune.cli.output import duration, show_table, tell
+from autotune.measure.turns import time_in_turns
 
 MOST_SLOWDOWN = 0.03
 
@@ -64,6 +65,11 @@ def answer(process):
     return process.stdout.readline() or sys.exit("error: a timer has stopped")
 
 
+def sample(process):
+    print(file=process.stdin, flush=True)
+    return float(answer(process))
+
+
 def one_run(checkouts, network, flags):
     """Return each checkout's time."""
     with ExitStack() as stack:
@@ -73,12 +79,8 @@ def one_run(checkouts, network, flags):
         ]
         for process in processes:
             answer(process)
-        samples = {process: [] for process in processes}
-        for number in range(flags.rounds):
-            for process in processes if number % 2 else reversed(processes):
-                print(file=process.stdin, flush=True)
-                samples[process].append(float(answer(process)))
-    return [median(each) for each in samples.values()]
+        samples = time_in_turns(processes, sample, flags.rounds)
+    return [median(each) for each in samples]
 
 
 def main():
@@ -87,8 +89,7 @@ def main():
     parser.add_argument("other", type=Path, help="a checkout of autotune")
     parser.add_argument("--target", default="llvm")
     parser.add_argument("--network", action="append", choices=names, help="by default, all")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of each run")
-    parser.add_argument("--runs", type=int, default=RUNS, help="of which the median is taken")
+    add_repeat_flags(parser)
     flags = parser.parse_args()
     if not (flags.other / "autotune/__init__.py").is_file():
         parser.error(f"{flags.other} is not a checkout of autotune")

@@ -48,15 +48,15 @@ def night(options: argparse.Namespace, *more: object) -> list[str]:
 def slow_log(options: argparse.Namespace, benchmark: suite.Benchmark) -> Path:
     """A log with one real record: the mildest of some random configs that is slow enough."""
     results = [run.results[0] for run in history.read(options.folder / "history").runs]
-    usual = sorted(result.seconds for result in results)[len(results) // 2]
+    median = sorted(result.seconds for result in results)[len(results) // 2]
     search, slow = options.folder / "search.log", options.folder / "slow.log"
     for trials in range(TRIALS, 5 * TRIALS, TRIALS):
         autotune.tune(benchmark.workload, options.target, trials=trials, tuner="random", log=search)
         records = [record for record in autotune.read_log(search) if not record.error]
-        if worse := [record for record in records if record.seconds > options.factor * usual]:
+        if worse := [record for record in records if record.seconds > options.factor * median]:
             chosen = min(worse, key=lambda record: record.seconds)
             slow.write_text(chosen.text + "\n", "utf-8")
-            print(f"slowing {benchmark.name} about {chosen.seconds / usual:.1f} times", flush=True)
+            print(f"slowing {benchmark.name} about {chosen.seconds / median:.1f} times", flush=True)
             return slow
     sys.exit(f"no config of {benchmark.name} was {options.factor} times slower; lower --factor")
 

@@ -10,15 +10,15 @@ as Python, and classify.cpp gives each photograph its class and ONNX Runtime's t
 
 import argparse
 import json
+import operator
 import statistics
 import subprocess
 import sys
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from common import photograph
 
 import autotune
 from autotune.bench import timing, zoo
@@ -27,12 +27,12 @@ from autotune.bench.whole_network import random_inputs
 from autotune.cli.output import duration, show
 from autotune.devices.llvm import clang
 from autotune.measure.mismatch import disagreement
+from autotune.measure.turns import time_in_turns
 
 GOAL = 1.05  # the library's time over Python's, at most
 NETWORKS = {network.name: network for network in zoo.NETWORKS.values()}
 # scikit-image's photographs, and the ImageNet classes that are right for each.
 PHOTOGRAPHS = {"chelsea.png": ("a cat", range(281, 286)), "coffee.png": ("espresso", [967])}
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 CLASSIFY = f"""
 add_executable(classify "{Path(__file__).resolve().with_name("classify.cpp")}")
 target_link_libraries(classify tuned_model)
@@ -70,10 +70,8 @@ def agrees(network, folder, manifest, inputs):
 
 
 def classifies(network, folder, name):
-    path = Path(find_spec("skimage").origin).parent / "data" / name
-    pixels = np.asarray(ImageOps.fit(Image.open(path).convert("RGB"), (224, 224)))
+    pixels, image = photograph(name)
     top = list(map(int, output_of(folder / "build/classify", input=pixels.tobytes()).split()))
-    image = ((pixels / 255 - MEAN) / DEVIATION).astype(np.float32).transpose(2, 0, 1)[None]
     [[scores]] = reference_outputs(network, {"image": image}).values()
     wanted, (subject, classes) = np.argsort(-scores)[:5].tolist(), PHOTOGRAPHS[name]
     verdict = subject if top[0] in classes else f"NOT {subject}"
@@ -85,13 +83,16 @@ def keeps_up(network, folder, inputs, rounds):
     """Both are timed from inputs to outputs in host memory, and take turns."""
     model = autotune.compile(network.file(), "llvm", shapes=dict(network.shapes))
     timer = timing.on_host("", lambda: model(**inputs), None).time
-    in_python, in_c = [], []
-    for _ in range(rounds):
-        in_python.append(timing.sample(timer, timing.NETWORK_SAMPLING))
+
+    def in_python():
+        return timing.sample(timer, timing.NETWORK_SAMPLING)
+
+    def in_c():
         timing.wait_until_idle()
         whole_call = output_of(folder / "build/sample", folder).splitlines()[-1]
-        in_c.append(float(whole_call.split()[0]) / 1e3)
-    ours, python = statistics.median(in_c), statistics.median(in_python)
+        return float(whole_call.split()[0]) / 1e3
+
+    python, ours = map(statistics.median, time_in_turns([in_python, in_c], operator.call, rounds))
     verdict = "met" if ours / python <= GOAL else "MISSED"
     times = f"C {duration(ours)}, Python {duration(python)}"
     show(f"{network.name}: {times}, ratio {ours / python:.3f} (at most {GOAL}: {verdict})")

@@ -70,7 +70,7 @@ class ReplayedRunner:
     def measure(self, batch: Batch, case: Case) -> Iterator[tuple[int, Outcome]]:
         for position, program in enumerate(batch.programs):
             trial = self._trials[frozenset(re.findall(r"#define (\w+) (.*)", program.source))]
-            time.sleep(0 if batch.alternate else trial.cost)  # finalists are off the clock
+            time.sleep(0 if batch.alternate else trial.cost)  # Re-measurement is not counted.
             error = ErrorNumber.RUNTIME if trial.seconds == math.inf else ErrorNumber.NONE
             yield position, Outcome(trial.seconds, error, spent=trial.cost)
 

@@ -36,7 +36,7 @@ def run(pytestconfig):
     """The run that each benchmark adds its result to."""
     target, info = devices.require_device(pytestconfig.option.target, pytestconfig.option.device)
     pytestconfig.stash[RUN] = run = empty_run(target, info)
-    run.peaks = measure_peaks(devices.open_device(info))
+    run.peaks = measure_peaks(info)
     return run
 
 

@@ -30,7 +30,7 @@ from pydantic import BaseModel, ValidationError
 
 from autotune import Error, devices, ops
 from autotune.bench import suite, wording
-from autotune.bench.compare import compare, unmeasured
+from autotune.bench.compare import compare_in, unmeasured
 from autotune.bench.isolation import Isolated
 from autotune.bench.peaks import measure_peaks
 from autotune.bench.results import Peaks, Result, group_means
@@ -42,7 +42,7 @@ from autotune.dispatch import log_sources
 from autotune.errors import unknown
 from autotune.graph.tuning import tune_model
 from autotune.measure.local import LocalPool
-from autotune.measure.runner import turn_on
+from autotune.measure.runner import exclusive_use
 from autotune.search.settings import Settings
 from autotune.search.task_scheduler import TaskScheduler
 from autotune.target.target import as_written
@@ -123,8 +123,8 @@ class Acceptance:
         """(place, name, target, device), those of the main device first."""
         known = [*gpu_checks.BACKEND, *template_classes()]
         chosen = self.options.check or known
-        for name in set(chosen) - set(known):
-            raise unknown("check", name, known)
+        if extra := set(chosen) - set(known):
+            raise unknown("check", min(extra), known)
         checks = [
             (f"{target.kind.name} on {info.id} ({info.name})", name, target, info)
             for target, info in ((self._with_libraries(*each), each[1]) for each in self._places())
@@ -205,7 +205,7 @@ class Acceptance:
                 if self.has_module_api and not findings.clocks:
                     findings.clocks = process.call(gpu_checks.clocks, self.info)
                 if findings.peaks is None and not self.options.no_peaks:
-                    findings.peaks = process.call(peaks_of, self.info)
+                    findings.peaks = process.call(measure_peaks, self.info)
         except Error as error:
             self.notes.append(f"The device could not be measured: {error}")
 
@@ -251,14 +251,10 @@ class Acceptance:
     def _compare(self, process, entry, error):
         target = self.with_libraries if entry.group == "libraries" else self.target
         sources, result = log_sources(self.log, store=False), unmeasured(entry, error)
-        try:
-            if not error:
-                with turn_on(self.info):
-                    result = process.call(compare, entry, target, self.info.id, sources, ROUNDS)
-        except Error as failure:
-            result = unmeasured(entry, str(failure))
-        # A stray write or a dead context must not reach the next comparison.
-        if result.error or self.info.is_exclusive:
+        if not error:
+            with exclusive_use(self.info):
+                result = compare_in(process, entry, target, self.info.id, sources, ROUNDS)
+        if self.info.is_exclusive:
             process.close()
         self.findings.results[entry.name] = result
         self.save()
@@ -334,10 +330,6 @@ def outcome(tuning):
     records = [record for task in tuning.tasks.values() for record in task.trials]
     broken = [record for record in records if record.error.name in ("WRONG_ANSWER", "RUNTIME")]
     return tuning.trials, "".join(f"{r.template} {r.config}: {r.message}" for r in broken[:1])
-
-
-def peaks_of(info):
-    return measure_peaks(devices.open_device(info))
 
 
 def interleaved(entries):

@@ -16,26 +16,26 @@ import subprocess
 import sys
 import tempfile
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import onnx
+from common import add_repeat_flags, photograph, tell_result
 from onnx import numpy_helper
 
 from autotune import Error, devices
 from autotune.bench import suite, wording, zoo
 from autotune.bench.comparison import EAGER
 from autotune.bench.isolation import Isolated
-from autotune.bench.repeats import RUNS, median_results
+from autotune.bench.repeats import median_results
 from autotune.bench.runner import empty_run
-from autotune.bench.timing import ROUNDS
 from autotune.bench.whole_network import random_inputs
-from autotune.cli.output import duration, show, show_table, tell
+from autotune.cli.output import duration, show, show_table
 from autotune.dispatch import log_sources
 from autotune.graph.compiling import Compiler, compile_from
 from autotune.graph.linking import Linker
 from autotune.graph.source import Source
+from autotune.measure.turns import time_in_turns
 
 TARGETS = {"llvm": "llvm", "opencl": "opencl -device=cpu"}
 PEERS = ["ONNX Runtime", "OpenVINO"]
@@ -50,7 +50,6 @@ SPEED_GOALS = {
 MEMORY_GOAL, LOAD_GOAL, ARENA_GOAL = 1.5, 2.0, 1.5  # ours over the other's, at most
 PASSES_GOAL = 13  # times as long, for ten times the nodes
 PHOTOGRAPHS = ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"]
-IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TIMEOUT_SECONDS = 1800
 
 # Something for every pass. Each # stands for the block's number, and @ for the next one's.
@@ -135,16 +134,11 @@ def profile_table(results):
 
 
 def timed(benchmarks, flags):
-    def progress(result):
-        tell(f"{result.name}: {result.error or wording.rounded_ratio(result.ratio)}")
-        for peer, error in result.peer_errors.items():
-            tell(f"warning: {peer} is left out: {error}")
-
     results = {}
     for name in flags.target:
         show(wording.machine(empty_run(*devices.require_device(TARGETS[name])).device))
         medians = median_results(
-            benchmarks, TARGETS[name], flags.sources, flags.rounds, flags.runs, progress
+            benchmarks, TARGETS[name], flags.sources, flags.rounds, flags.runs, tell_result
         )
         results |= {(b, name): result for b, result in zip(benchmarks, medians, strict=True)}
     return results
@@ -179,16 +173,18 @@ def most_alive(graph, stored):
 
 def in_fresh_processes(network, inputs, target, flags):
     """The median of each figure: ours, and ONNX Runtime's. The two take turns."""
-    samples = {"autotune": [], "onnxruntime": []}
+
+    def in_fresh_process(runtime):
+        words = [runtime, network.file(), folder, TARGETS[target], flags.store, *flags.logs]
+        return json.loads(subprocess.check_output([sys.executable, "-c", FRESH, *map(str, words)]))
+
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "inputs.npz"), **inputs)
-        for runtime in [*samples] * (flags.runs if flags.load else 1):  # one does for memory
-            words = [runtime, network.file(), folder, TARGETS[target], flags.store, *flags.logs]
-            printed = subprocess.check_output([sys.executable, "-c", FRESH, *map(str, words)])
-            samples[runtime].append(json.loads(printed))
+        turns = flags.runs if flags.load else 1  # One sample is enough for memory.
+        samples = time_in_turns(["autotune", "onnxruntime"], in_fresh_process, turns)
     return [
         {name: statistics.median(figures[name] for figures in each) for name in each[0]}
-        for each in samples.values()
+        for each in samples
     ]
 
 
@@ -244,18 +240,13 @@ def passes_seconds(blocks, target, sources):
 
 
 def photographs_table(flags):
-    """scikit-image ships the photographs."""
-    from PIL import Image, ImageOps
-
     from autotune.bench.peers.onnx_runtime import reference_outputs
 
-    network, folder, rows = zoo.NETWORKS["ResNet-18"], Path(find_spec("skimage").origin).parent, []
+    network, rows = zoo.NETWORKS["ResNet-18"], []
     for target in flags.target:
         model = compile_from(network.file(), TARGETS[target], None, flags.sources)
         for name in PHOTOGRAPHS:
-            fitted = ImageOps.fit(Image.open(folder / "data" / name).convert("RGB"), (224, 224))
-            pixels = (np.asarray(fitted) / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
-            image = pixels.transpose(2, 0, 1)[None].astype(np.float32)
+            _, image = photograph(name)
             both = model(image), reference_outputs(network, {"image": image})["output"]
             ours, theirs = (str(np.argsort(-logits[0])[:5].tolist()) for logits in both)
             rows.append([name, target, ours, theirs, verdict(ours == theirs)])
@@ -273,8 +264,7 @@ def main():
     parser.add_argument("--target", action="append", choices=TARGETS, help="by default, both")
     parser.add_argument("--logs", action="append", default=[], help="a log or a folder of logs")
     parser.add_argument("--store", action="store_true", help="read the per-user store too")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of each run")
-    parser.add_argument("--runs", type=int, default=RUNS, help="of which the median is taken")
+    add_repeat_flags(parser)
     measures = {
         "speed": "our time and each peer's; with --memory, the default",
         "profile": "speed, and our time by kind of layer",
@@ -297,7 +287,9 @@ def main():
     tables = []
     if flags.speed or flags.profile:
         results = timed(benchmarks, flags)
-        tables += [speed_table(results), *[profile_table(results)] * flags.profile]
+        tables.append(speed_table(results))
+        if flags.profile:
+            tables.append(profile_table(results))
     if flags.memory or flags.load or flags.arena:
         tables += resource_tables(benchmarks, flags)
     if flags.passes:

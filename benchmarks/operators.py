@@ -14,22 +14,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+from common import add_repeat_flags, tell_result
 from huggingface_hub import hf_hub_download
 
 from autotune.bench import suite, wording
-from autotune.bench.repeats import RUNS, median_results
+from autotune.bench.repeats import median_results
 from autotune.bench.results import group_means
-from autotune.bench.timing import ROUNDS
-from autotune.cli.output import duration, show_table, tell
+from autotune.cli.output import duration, show_table
 from autotune.dispatch import log_sources
 
 MINILM = {"minilm-int8.onnx": "onnx/model_quantized.onnx", "minilm-float32.onnx": "onnx/model.onnx"}
-
-
-def progress(result):
-    tell(f"{result.name}: {result.error or wording.rounded_ratio(result.ratio)}")
-    for peer, error in result.peer_errors.items():
-        tell(f"warning: {peer} is left out: {error}")
 
 
 def minilm(folder):
@@ -43,8 +37,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--target", default="llvm")
     parser.add_argument("--suite", action="append", choices=[*suite.SUITES, "minilm"])
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of each run")
-    parser.add_argument("--runs", type=int, default=RUNS, help="of which the median is taken")
+    add_repeat_flags(parser)
     flags, sources = parser.parse_args(), log_sources(store=False)
     suites = flags.suite or ["all"]
     with tempfile.TemporaryDirectory() as folder:
@@ -52,7 +45,7 @@ def main():
         if "minilm" in suites:
             benchmarks += minilm(Path(folder))
         results = median_results(
-            benchmarks, flags.target, sources, flags.rounds, flags.runs, progress
+            benchmarks, flags.target, sources, flags.rounds, flags.runs, tell_result
         )
     rows = [
         [

@@ -15,10 +15,11 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
+from common import add_repeat_flags, tell_result
+
 from autotune import Error, devices, disk_cache
 from autotune.bench import suite, wording
-from autotune.bench.repeats import RUNS, median_results
-from autotune.bench.timing import ROUNDS
+from autotune.bench.repeats import median_results
 from autotune.cli.output import duration, show, show_table, tell
 from autotune.dispatch import log_sources
 
@@ -119,15 +120,8 @@ def exported(folder, pattern):
 
 def measured(files, target, rounds, runs):
     """With no rounds, a network is only compiled and checked."""
-
-    def progress(result):
-        outcome = wording.rounded_ratio(result.ratio) if rounds else "agrees"
-        tell(f"{result.name}: {result.error or outcome}")
-        for peer, error in result.peer_errors.items():
-            tell(f"warning: {peer} is left out: {error}")
-
     benchmarks, sources = suite.load(map(str, files)), log_sources(store=False)
-    return median_results(benchmarks, target, sources, rounds, runs, progress)
+    return median_results(benchmarks, target, sources, rounds, runs, tell_result)
 
 
 def reaches_goals(results):
@@ -159,8 +153,7 @@ def main():
     parser.add_argument("--only", default="*", metavar="PATTERN", help="such as '*-dynamo'")
     parser.add_argument("--agreement", action="store_true", help="check, but do not time")
     parser.add_argument("--export", type=Path, metavar="FOLDER", help="only write the files here")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of each run")
-    parser.add_argument("--runs", type=int, default=RUNS, help="of which the median is taken")
+    add_repeat_flags(parser)
     flags = parser.parse_args()
     if flags.folder:
         files = [f for f in sorted(flags.folder.glob("*.onnx")) if fnmatchcase(f.stem, flags.only)]

@@ -128,7 +128,7 @@ def retime_log(log: Path, target: str) -> None:
 
 
 def measured_again(record: Record, pool: Pool) -> Record:
-    """Checked and timed as a finalist of `tune` is."""
+    """Check and time the record's config, as `tune` re-measures its fastest ones."""
     if not isinstance(record.workload, Workload):
         raise Error("its workload cannot be rebuilt from a log")
     with tempfile.TemporaryDirectory() as folder:

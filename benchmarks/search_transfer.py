@@ -5,8 +5,8 @@
 ResNet-18's first four distinct layers are tuned. Each later convolution is then tuned twice: cold,
 and with those four as its only history. Shipped logs and the per-user store are left out of both.
 
-One timing is too noisy for a 5% margin. So every config that led either search or was among its
-finalists is timed again, in turns with the others. The fastest is the best known, and a search's
+One timing is too noisy for a 5% margin. So every config that led either search or was re-measured
+by it is timed again, in turns with the others. The fastest is the best known, and a search's
 figure is its first trial within 5% of that. FOLDER is left with the logs.
 """
 
@@ -25,7 +25,7 @@ from autotune.graph.builtin import NETWORKS
 from autotune.measure.batch import Batch
 from autotune.measure.case import Case
 from autotune.measure.local import LocalPool
-from autotune.measure.timing import steadied
+from autotune.measure.turns import paired_medians
 from autotune.ops.workload import Workload
 from autotune.records import ErrorNumber, Record
 from autotune.templates import templates_for
@@ -39,7 +39,7 @@ def trials_of(records: list[Record]) -> list[Record]:
 
 
 def contenders(records: list[Record]) -> list[Record]:
-    """Those that were the best so far, and the finalists."""
+    """Return the records that were the best so far, and those that were re-measured."""
     best, found = math.inf, []
     for record in records:
         if record.seconds < best or (record.is_retiming and not record.error):
@@ -60,7 +60,7 @@ def timed_in_turns(layer: Workload, records: list[Record], target: str) -> dict[
             for _, position, outcome in (pool.next_outcome() for _ in programs):
                 samples[position].append(outcome.seconds)
     keys = [record.config_key for record in distinct]
-    return dict(zip(keys, steadied(samples), strict=True))
+    return dict(zip(keys, paired_medians(samples), strict=True))
 
 
 def trials_needed(records: list[Record], seconds: dict[str, float]) -> int | None:
@@ -111,8 +111,8 @@ def main() -> int:
             way: tune(layer, options.trials, folder / f"{way}-{number}.log", logs)
             for way, logs in (("cold", []), ("warm", [history]))
         }
-        finalists = [record for records in runs.values() for record in contenders(records)]
-        seconds = timed_in_turns(layer, finalists, options.target)
+        shortlist = [record for records in runs.values() for record in contenders(records)]
+        seconds = timed_in_turns(layer, shortlist, options.target)
         best = min(seconds.values())
         rows.append([str(layer).removeprefix("ops."), duration(best)])
         for way, records in runs.items():

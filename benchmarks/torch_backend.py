@@ -20,16 +20,17 @@ from functools import partial
 from importlib.util import find_spec
 
 import torch
+from common import add_repeat_flags
 from other_networks import ARCHITECTURES, vision
 
 import autotune.torch
 from autotune import Error
 from autotune.bench import wording
 from autotune.bench.isolation import Isolated
-from autotune.bench.repeats import RUNS
-from autotune.bench.timing import NETWORK_SAMPLING, ROUNDS, on_host, one_round
+from autotune.bench.timing import NETWORK_SAMPLING, on_host, sample
 from autotune.bench.zoo import NETWORKS
 from autotune.cli.output import duration, show, show_table, tell
+from autotune.measure.turns import time_in_turns
 
 GOAL, TOLERANCE = 1.2, 1e-3
 OPTIMIZE_GOAL = 1.1  # times the backend's time
@@ -99,9 +100,9 @@ def measure(name, target, with_inductor, rounds):
         found = autotune.torch.explain(ours, *inputs)
         if "tuned" in found.origins:
             raise Error("some steps are tuned; set AUTOTUNE_HOME to an empty folder")
-        contenders = {label: on_host("", call, call) for label, call in calls.items()}
-        samples = [one_round(contenders, number, NETWORK_SAMPLING) for number in range(rounds)]
-    seconds = {label: statistics.median(each[label] for each in samples) for label in models}
+        timers = [on_host("", call, call).time for call in calls.values()]
+        samples = time_in_turns(timers, partial(sample, sampling=NETWORK_SAMPLING), rounds)
+    seconds = dict(zip(calls, map(statistics.median, samples), strict=True))
     return seconds, first, found
 
 
@@ -134,8 +135,7 @@ def main():
     parser.add_argument("--only", nargs="+", default=DEFAULT, metavar="PATTERN", help=choices)
     parser.add_argument("--no-inductor", action="store_true", help="whose compiles are slow")
     parser.add_argument("--target", help="by default, the backend's choice")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="of each run")
-    parser.add_argument("--runs", type=int, default=RUNS, help="of which the median is taken")
+    add_repeat_flags(parser)
     flags = parser.parse_args()
     names = [name for name in MODELS if any(fnmatchcase(name, each) for each in flags.only)]
     if not names or min(flags.rounds, flags.runs) < 1:

@@ -4,7 +4,7 @@
 
 Each tuner compiles, checks and times every config of the same OpenCL kernel, with its own default
 settings, in a new process with empty caches. The clock covers the whole call, so ours includes
-starting the workers, fitting the model and timing the finalists again.
+starting the workers, fitting the model and re-measuring the fastest configs.
 
 Ours runs three ways: as it comes, with PoCL's whole header as Kernel Tuner has it, and on llvm.
 A work-group has one item there, so `block_size_x` makes a new program but the same launch.
@@ -25,6 +25,7 @@ import numpy as np
 
 from autotune.cli.output import show, show_table
 from autotune.devices import pocl
+from autotune.measure.turns import time_in_turns
 
 SIZE, MUST_REACH = 256, 1.3
 SOURCE = """
@@ -144,10 +145,9 @@ def main() -> int:
     if not importlib.util.find_spec("kernel_tuner"):
         parser.error("the peer is missing: pip install kernel_tuner")
 
-    rounds = [
-        [seconds_taken(name, options.values) for name in TUNERS] for _ in range(options.rounds)
-    ]
-    seconds = dict(zip(TUNERS, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    timer = partial(seconds_taken, values=options.values)
+    samples = time_in_turns(list(TUNERS), timer, options.rounds)
+    seconds = dict(zip(TUNERS, map(statistics.median, samples), strict=True))
     trials, peer = options.values**3, seconds["Kernel Tuner"]
     rows = [
         [name, trials, f"{taken:.1f}", f"{trials / taken:.2f}", f"{peer / taken:.2f}×"]

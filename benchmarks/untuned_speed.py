@@ -13,10 +13,11 @@ import autotune
 from autotune import ops
 from autotune.bench.compare import contender
 from autotune.bench.suite import label
-from autotune.bench.timing import one_round
+from autotune.bench.timing import sample
 from autotune.dispatch import build_from, log_sources
 from autotune.graph.builtin import convolution, product
 from autotune.measure.case import Case
+from autotune.measure.turns import paired_medians, time_in_turns
 
 SHAPES = [
     convolution(96, 35, 96, 3),
@@ -53,18 +54,12 @@ def main(
         untuned = build_from(workload, target, None, log_sources(store=False))
         assert untuned.origin in ("adapted", "default"), f"{workload} is in a log"
         autotune.tune(workload, target, trials=trials, log=log)
-        kernels = {
-            "untuned": untuned,
-            "default": build_from(workload, target, None, []),
-            "tuned": autotune.build(workload, target, logs=log, require="tuned"),
-        }
+        default = build_from(workload, target, None, [])
+        tuned = autotune.build(workload, target, logs=log, require="tuned")
         case = Case.of(workload)
-        contenders = {name: contender(kernel, case) for name, kernel in kernels.items()}
-        samples = [one_round(contenders, number) for number in range(rounds)]
-        share, default_share = (
-            statistics.median(each["tuned"] / each[name] for each in samples)
-            for name in ("untuned", "default")
-        )
+        timers = [contender(kernel, case).time for kernel in (tuned, untuned, default)]
+        best, *others = paired_medians(time_in_turns(timers, sample, rounds))
+        share, default_share = (best / seconds for seconds in others)
         shares.append(share)
         row = f"{label(workload):48} {untuned.origin:8} {share:.2f}  (default {default_share:.2f})"
         print(row, flush=True)

@@ -59,7 +59,7 @@ def _templates(random, target):
 
 
 def _config(template, random):
-    samples = (template.space.sample(random) for _ in range(2000))
+    samples = (template.space.at(random.randrange(template.space.size)) for _ in range(2000))
     return next(filter(template.is_valid, samples), template.default)
 
 

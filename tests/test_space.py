@@ -22,7 +22,7 @@ def test_index_and_at_are_inverses_with_the_first_knob_least_significant():
 def test_a_vast_space_is_sampled_and_walked_without_being_listed():
     space = Space(**{f"axis{n}": Split(5040, 4) for n in range(6)})
     assert space.size > 10**20
-    for neighbour in space.neighbours(space.sample(Random(0))):
+    for neighbour in space.neighbours(space.at(Random(0).randrange(space.size))):
         assert all(math.prod(factors) == 5040 for factors in neighbour.values())
 
 

@@ -104,7 +104,7 @@ def _mobilenet_v2() -> nn.Module:
     return model.append(_relu6_layer(channels, 1280, 1)).extend(nn.Sequential(*head))
 
 
-def seeded(make: Callable[[], nn.Module], image: tuple[int, ...] = (3, 224, 224)) -> nn.Module:
+def seeded(make: Callable[[], nn.Module]) -> nn.Module:
     """A network with seeded random weights, whose batch norms keep activations of order one.
 
     With untrained statistics the signal fades from layer to layer, until the output is the last
@@ -120,7 +120,7 @@ def seeded(make: Callable[[], nn.Module], image: tuple[int, ...] = (3, 224, 224)
             norm.weight.uniform_(0.5, 1.0)
             norm.bias.uniform_(0.0, 1.0)
         if norms:
-            model(torch.randn(4, *image))
+            model(torch.randn(4, 3, 224, 224))
     return model.eval()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from autotune.bench import peers, requantized
 from autotune.bench.comparison import Comparison
+from autotune.bench.isolation import Isolated
 from autotune.bench.own_kernel import own_comparison, series_of
 from autotune.bench.results import Result
 from autotune.bench.suite import Benchmark
@@ -47,6 +48,17 @@ def compare(
             comparison.run_round()
     except Error as error:
         result.samples, result.error = [], str(error)
+    return result
+
+
+def compare_in(process: Isolated, benchmark: Benchmark, *arguments: object) -> Result:
+    """Run `compare` in a child process, so that a crash or a hang is only the result's error."""
+    try:
+        result = process.call(compare, benchmark, *arguments)
+    except Error as error:
+        result = unmeasured(benchmark, str(error))
+    if result.error:
+        process.close()  # A stray write or a dead context must not reach the next benchmark.
     return result
 
 

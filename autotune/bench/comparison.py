@@ -1,10 +1,12 @@
 """Ours beside its peers: results are checked, then the contenders take turns."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from autotune.bench.results import PeerResult, Result
-from autotune.bench.timing import KERNEL_SAMPLING, Contender, Sampling, one_round
+from autotune.bench.timing import KERNEL_SAMPLING, Contender, Sampling, sample
+from autotune.measure.turns import one_turn
 
 Mismatch = Callable[[Any], str | None]
 
@@ -54,8 +56,9 @@ class Comparison:
 
     def run_round(self) -> float:
         """Returns our sample."""
-        result = self.result
-        samples = one_round(self._contenders, len(result.samples), self._sampling)
+        result, timers = self.result, [each.time for each in self._contenders.values()]
+        turn = one_turn(timers, partial(sample, sampling=self._sampling), len(result.samples))
+        samples = dict(zip(self._contenders, turn, strict=True))
         result.samples.append(samples.pop(_OURS))
         for name, seconds in samples.items():
             listed = result.unranked if name == EAGER else result.peers

@@ -7,7 +7,7 @@ import numpy as np
 
 from autotune.bench.results import Peaks
 from autotune.bench.timing import sample
-from autotune.devices import Device
+from autotune.devices import DeviceInfo, open_device
 from autotune.plan import Launch, Plan
 from autotune.target import Target
 from autotune.templates.render import render
@@ -18,12 +18,12 @@ _CACHED_BYTES = [1 << power for power in (18, 20, 22, 24, 25, 26)]
 _ATTEMPTS = 3
 
 
-def measure_peaks(device: Device) -> Peaks:
+def measure_peaks(info: DeviceInfo) -> Peaks:
     """Bandwidth is that of reading on a CPU, and of copying, counted both ways, on a GPU."""
-    target = device.info.target
+    device, target = open_device(info), info.target
     threads = 1 if target.is_cpu else min(256, 1 << target.max_threads.bit_length() - 1)
     lanes, steps = (target.vector_width, 1 << 15) if target.is_cpu else (1, 1 << 12)
-    data = np.full(min(_STREAM_BYTES, device.info.max_buffer_bytes // 2) // 4, 0.5, np.float32)
+    data = np.full(min(_STREAM_BYTES, info.max_buffer_bytes // 2) // 4, 0.5, np.float32)
     sizes = [*(size for size in _CACHED_BYTES if size < data.nbytes), data.nbytes]
     streams = [_stream(size, data.nbytes, target, threads) for size in sizes]
 

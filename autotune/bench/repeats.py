@@ -5,12 +5,11 @@ The rounds of one run share its memory layout and its minute, so they agree bett
 
 from collections.abc import Callable, Sequence
 
-from autotune.bench.compare import compare, unmeasured
+from autotune.bench.compare import compare_in
 from autotune.bench.isolation import Isolated
 from autotune.bench.results import PeerResult, Result
 from autotune.bench.suite import Benchmark
 from autotune.dispatch import Sources
-from autotune.errors import Error
 
 RUNS = 3
 _TIMEOUT_SECONDS = 1800  # for one benchmark
@@ -29,12 +28,7 @@ def median_results(
     for _ in range(runs):
         with Isolated(_TIMEOUT_SECONDS) as process:
             for benchmark, earlier in zip(benchmarks, results, strict=True):
-                try:
-                    result = process.call(compare, benchmark, target, None, sources, rounds)
-                except Error as error:
-                    result = unmeasured(benchmark, str(error))
-                if result.error:
-                    process.close()  # a stray write must not reach the next one
+                result = compare_in(process, benchmark, target, None, sources, rounds)
                 earlier.append(result)
                 on_result(result)
     return [combined(each) for each in results]

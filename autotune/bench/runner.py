@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 from autotune import devices
-from autotune.bench.compare import compare, unmeasured
+from autotune.bench.compare import compare_in
 from autotune.bench.isolation import Isolated
 from autotune.bench.peaks import measure_peaks
-from autotune.bench.results import FORMAT, Machine, Peaks, Result, Run
+from autotune.bench.results import FORMAT, Machine, Result, Run
 from autotune.bench.suite import Benchmark
 from autotune.bench.timing import CPU_METHOD, GPU_METHOD
 from autotune.dispatch import Sources
@@ -25,22 +25,17 @@ def run_suite(
     sources: Sources,
     rounds: int,
     timeout: float,
-    on_result: Callable[[int, Result], object] = lambda number, result: None,
+    on_result: Callable[[int, Result], object],
 ) -> Run:
     """A workload that fails, crashes or outlasts `timeout` is recorded, and the rest go on."""
     run = empty_run(target, info)
     with Isolated(timeout) as process:
         try:
-            run.peaks = process.call(_peaks, info)
+            run.peaks = process.call(measure_peaks, info)
         except Error as error:
             warnings.warn(f"the device's peaks could not be measured: {error}", stacklevel=1)
         for benchmark in benchmarks:
-            try:
-                result = process.call(compare, benchmark, target, info.id, sources, rounds)
-            except Error as error:
-                result = unmeasured(benchmark, str(error))
-            if result.error:
-                process.close()  # a stray write or a dead context must not reach the next one
+            result = compare_in(process, benchmark, target, info.id, sources, rounds)
             run.results.append(result)
             on_result(len(run.results), result)
     return run
@@ -66,10 +61,6 @@ def empty_run(target: Target, info: devices.DeviceInfo) -> Run:
         target=str(target),
         results=[],
     )
-
-
-def _peaks(info: devices.DeviceInfo) -> Peaks:
-    return measure_peaks(devices.open_device(info))
 
 
 def _commit() -> str | None:

@@ -152,20 +152,19 @@ def label(workload: Workload) -> str:
         has_taps_first = workload.channel_axis == -1 and not isinstance(workload, Transposed)
         taps = workload.weight[:rank] if has_taps_first else workload.weight[2:]
         words += [f"f{filters}", f"k{_once(taps)}"]
-        for option, default in (
-            ("stride", 1),
-            ("padding", 0),
-            ("output_padding", 0),
-            ("dilation", 1),
-        ):
+        defaults = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1}
+        for option, default in defaults.items():
             if (value := _once(given.get(option, [default]))) != str(default):
                 words.append(option[0] + value)
         words += [f"g{workload.groups}"] if workload.groups > 1 else []
     if isinstance(workload, DeformableConv2d):
         words += [f"f{workload.weight[0]}", f"k{_once(workload.weight[2:])}"]
-        words += [f"og{workload.offset_groups}"] * (workload.offset_groups > 1)
+        if workload.offset_groups > 1:
+            words.append(f"og{workload.offset_groups}")
     if isinstance(workload, Correlation):
-        words += [f"d{workload.max_displacement}", *["difference"] * (not workload.multiply)]
+        words.append(f"d{workload.max_displacement}")
+        if not workload.multiply:
+            words.append("difference")
     if isinstance(workload, Attention):
         words[1:] = [_joined(workload.query), f"k{_joined(workload.key_shape[1:3])}"]
     if given.get("axis") not in (None, -1):

@@ -1,7 +1,7 @@
 """Timing contenders in turn, so that none gains from its place in the order."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,15 +40,6 @@ class Contender(NamedTuple):
 def on_host(version: str, call: Callable[[], object], result: Callable[[], Any]) -> Contender:
     """A contender whose `call` returns when the work is done."""
     return Contender(version, result, partial(wall_time, call))
-
-
-def one_round(
-    contenders: Mapping[str, Contender], number: int, sampling: Sampling = KERNEL_SAMPLING
-) -> dict[str, float]:
-    """One sample of each. Each round starts with the next contender."""
-    names = list(contenders)
-    first = number % len(names)
-    return {name: sample(contenders[name].time, sampling) for name in names[first:] + names[:first]}
 
 
 def sample(timer: Callable[[int], float], sampling: Sampling = KERNEL_SAMPLING) -> float:

@@ -63,7 +63,7 @@ def random_inputs(network: Network, described: dict[str, Any]) -> dict[str, Arra
     random, inputs = np.random.default_rng(0), {}
     for name, (shape, dtype) in described.items():
         if not all(isinstance(size, int) for size in shape):
-            raise Error(f"{name} has the open shape {shape}; fix it with --input-shape {name}=…")
+            raise Error(f"{name} has a dynamic shape {shape}; fix it with --input-shape {name}=…")
         if "mask" in name:
             inputs[name] = np.ones(shape, dtype)
         elif np.dtype(dtype).kind == "f":

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from autotune import devices
 from autotune.bench.isolation import Isolated
 from autotune.cli.output import duration, tell
 from autotune.devices import DeviceInfo
@@ -50,12 +49,14 @@ class ComparisonReport:
 
 def compare_best(best: Record, info: DeviceInfo) -> ComparisonReport | None:
     """What cannot be measured is left out with a warning, since the tuning stands without it."""
+    from autotune.bench.peaks import measure_peaks
+
     result = peaks = None
     tell("Comparing with the device's peak and the installed libraries")
     with Isolated(_TIMEOUT_SECONDS) as process:
         try:
             result = process.call(_beside_libraries, best, info)
-            peaks = process.call(_peaks, info)
+            peaks = process.call(measure_peaks, info)
         except (Error, OSError, KeyboardInterrupt) as error:
             what = "the device's peak" if result else "the comparison"
             tell(f"warning: {what} is left out: {str(error) or 'interrupted'}")
@@ -78,9 +79,3 @@ def _beside_libraries(best: Record, info: DeviceInfo) -> "Result":
     for _ in range(_ROUNDS):
         comparison.run_round()
     return comparison.result
-
-
-def _peaks(info: DeviceInfo) -> "Peaks":
-    from autotune.bench.peaks import measure_peaks
-
-    return measure_peaks(devices.open_device(info))

@@ -11,6 +11,7 @@ from autotune.catalogue import user_file
 from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption, ModelOption, one_shape_set, shape_sets
+from autotune.cli.model_inputs import ModelArgument
 from autotune.cli.output import AsJson, show, show_json, show_table, tell
 from autotune.dispatch import log_sources
 from autotune.errors import Error
@@ -81,7 +82,7 @@ def export(
 
 @app.command("compile")
 def compile_(
-    model: Annotated[str, typer.Argument(metavar="MODEL.onnx", help="The network.")],
+    model: ModelArgument,
     out: OutOption = None,
     input_shape: InputShapeOption = None,
     name: NameOption = "tuned",

@@ -1,7 +1,6 @@
 """`autotune run`."""
 
 import statistics
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +11,7 @@ from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption
 from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_inputs, files_read
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
+from autotune.devices.device import wall_time
 from autotune.dispatch import log_sources
 from autotune.errors import Error
 from autotune.tensor import Array
@@ -73,9 +73,7 @@ def run(
 def _seconds(model: "Model", inputs: dict[str, Array]) -> float:
     times: list[float] = []
     while len(times) < 3 or (sum(times) < _TIMED_SECONDS and len(times) < 200):
-        start = time.perf_counter()
-        model(**inputs)
-        times.append(time.perf_counter() - start)
+        times.append(wall_time(lambda: model(**inputs), 1))
     return statistics.median(times)
 
 

@@ -37,7 +37,7 @@ def tune(
     model: Annotated[str | None, _flag("An ONNX file or a built-in network.")] = None,
     input_shape: Annotated[list[str] | None, _flag("For --model: NAME=1,3,224,224.")] = None,
     layers: Annotated[bool, _flag("For --model: tune what `export` writes.", "--layers")] = False,
-    custom: Annotated[str | None, _flag("Your own workload: FILE.py:NAME.")] = None,
+    custom: options.CustomOption = None,
     target: options.TargetOption = None,
     device: Annotated[str | None, _flag("One of several, as in cuda:1; or all.")] = None,
     scheduler: options.SchedulerOption = None,

@@ -67,9 +67,9 @@ def history_chart(series: Series, events: list[Event], numbers: dict[int, int]) 
     peers = {n: [each[n].seconds if n in each else None for each in others] for n in names}
 
     highest = max(filter(None, ours), default=1)
-    usual = {name: statistics.median(filter(None, times)) for name, times in peers.items()}
-    drawn = [name for name in peers if usual[name] <= _SLOWEST_PEER_DRAWN * highest]
-    tops = (min(max(filter(None, peers[name])), _PEER_SPIKE * usual[name]) for name in drawn)
+    medians = {name: statistics.median(filter(None, times)) for name, times in peers.items()}
+    drawn = [name for name in peers if medians[name] <= _SLOWEST_PEER_DRAWN * highest]
+    tops = (min(max(filter(None, peers[name])), _PEER_SPIKE * medians[name]) for name in drawn)
     axis = Axis.up_to(1.02 * max([highest, *tops]))
 
     def places(times: Iterable[float | None]) -> list[Place | None]:

@@ -52,7 +52,7 @@ def from_history(history: History) -> list[Device]:
     devices: list[Device] = []
     for machine, runs in by_machine.items():
         twins = [each for each in devices if _setup(each.machine) == _setup(machine)]
-        if updated := next((each for each in twins if not _take_turns(each.runs, runs)), None):
+        if updated := next((each for each in twins if not _alternate(each.runs, runs)), None):
             updated.runs = sorted(updated.runs + runs, key=lambda run: run.started)
         else:
             earlier = twins[0].inherited + twins[0].runs if twins else []
@@ -84,7 +84,7 @@ def _setup(machine: Machine) -> tuple[object, ...]:
     return hardware(machine), machine.compute_units, machine.is_cpu, machine.method
 
 
-def _take_turns(some: list[Run], others: list[Run]) -> bool:
+def _alternate(some: list[Run], others: list[Run]) -> bool:
     """If so they are two machines, and in one series the sound one would hide the other's fault."""
     order = sorted((run.started, side) for side, runs in enumerate((some, others)) for run in runs)
     return sum(a != b for (_, a), (_, b) in pairwise(order)) > _MOST_SWITCHES

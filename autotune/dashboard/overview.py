@@ -142,9 +142,10 @@ class Overview:
             ],
         }
         for title, items in sections.items():
-            more = [f"and {len(items) - _MOST_LISTED} more"] * (len(items) > _MOST_LISTED)
             if items:
-                lines += ["", f"### {title}", "", *(f"- {e}" for e in items[:_MOST_LISTED] + more)]
+                lines += ["", f"### {title}", "", *(f"- {item}" for item in items[:_MOST_LISTED])]
+            if len(items) > _MOST_LISTED:
+                lines.append(f"- and {len(items) - _MOST_LISTED} more")
         for device in (each for each in self.devices if not each.retirement):
             machine = _code(wording.machine(device.machine))
             lines += ["", f"### Ratio to the best peer on {machine}", ""]

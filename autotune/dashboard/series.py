@@ -50,7 +50,7 @@ class Series:
     points: list[Point]  # oldest first
     acceptances: list[Acceptance] = field(default_factory=list)  # oldest first
     # What only the other series can tell:
-    usual_noise: tuple[float, float] = (0, 0)  # on this device, in each view of the trend
+    device_noise: tuple[float, float] = (0, 0)  # on this device, in each view of the trend
     worked_elsewhere: bool = False  # before this series, with other cores or another method
     is_retired: bool = False
 
@@ -92,7 +92,7 @@ class Series:
 
     @cached_property
     def trend(self) -> Trend:
-        return self.own_trend.pooled_with(*self.usual_noise)
+        return self.own_trend.pooled_with(*self.device_noise)
 
     @cached_property
     def start(self) -> int:
@@ -164,10 +164,10 @@ def from_devices(devices: list[Device]) -> list[Series]:
     everything = [series for device in devices for series in _series_on(device)]
     first_worked: dict[object, datetime] = {}
     for series in sorted((s for s in everything if s.timed), key=lambda s: s.timed[0].run.started):
-        first_worked.setdefault(_kinship(series), series.timed[0].run.started)
+        first_worked.setdefault(_hardware_and_workload(series), series.timed[0].run.started)
     for series in everything:
         began, ended = series.points[0].run.started, series.points[-1].run.started
-        series.worked_elsewhere = first_worked.get(_kinship(series), began) < began
+        series.worked_elsewhere = first_worked.get(_hardware_and_workload(series), began) < began
         is_dropped = devices[0].runs[-1].started - ended > RETIREMENT
         series.is_retired = is_dropped or bool(series.device.retirement)
     return sorted(everything, key=lambda series: list(Status).index(series.status))
@@ -189,11 +189,11 @@ def _series_on(device: Device) -> list[Series]:
         relative = statistics.median(trend.relative.noise for trend in judged)
         fastest = statistics.median(trend.fastest.noise for trend in judged)
         for series in found.values():
-            series.usual_noise = relative, fastest
+            series.device_noise = relative, fastest
     return list(found.values())
 
 
-def _kinship(series: Series) -> object:
+def _hardware_and_workload(series: Series) -> object:
     return hardware(series.device.machine), _key(series.latest.workload)
 
 

@@ -37,10 +37,10 @@ class View(NamedTuple):
         noise = np.minimum(jumps, 3 * np.median(jumps)).mean() if jumps.size else 0
         return View(times, float(noise))
 
-    def pooled_with(self, usual_noise: float) -> "View":
+    def pooled_with(self, device_noise: float) -> "View":
         """A few runs may agree by luck, so a short series heeds the device's other workloads."""
         weights = [min(len(self.times), _NOISE_RUNS), _PRIOR_RUNS]
-        blended = math.sqrt(np.average([self.noise**2, usual_noise**2], weights=weights))
+        blended = math.sqrt(np.average([self.noise**2, device_noise**2], weights=weights))
         return View(self.times, max(self.noise, blended))
 
     @property

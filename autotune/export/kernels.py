@@ -87,7 +87,7 @@ class EntryPoint:
         """The inputs, and then the outputs that are not inputs."""
         inputs, outputs = self.workload.inputs, self.workload.outputs
         # A user's name may be a keyword of C++, or one of the library's own.
-        suffix, scalars = "_" * isinstance(self.workload, Custom), self.workload.scalars
+        suffix, scalars = "_" if isinstance(self.workload, Custom) else "", self.workload.scalars
         return [
             Parameter(name, name + suffix, tensor, name in inputs, name in outputs, name in scalars)
             for name, tensor in (inputs | outputs).items()

@@ -30,8 +30,8 @@ def export_model(
     device: str | None,
     sources: Sources,
     shapes: Mapping[str, Shape],
-    name: str = "tuned",
-    require: str | None = None,
+    name: str,
+    require: str | None,
 ) -> dict[str, Any]:
     """Returns the manifest. Nothing is compiled here, so no device is needed."""
     source, placed = Source(model), placement(target, device)

@@ -35,9 +35,8 @@ def placement(target: TargetLike | None, device: str | None) -> devices.Placemen
     placed = devices.place(target, device)
     if placed.info and not device and placed.info.target.is_cpu != placed.target.is_cpu:
         placed = devices.Placement(target or placed.target, None)
-    return replace(
-        placed, target=without(placed.target, "texture_spatial_limit")
-    )  # it has no images
+    # A C library stores nothing in images.
+    return replace(placed, target=without(placed.target, "texture_spatial_limit"))
 
 
 class Project:

@@ -1,12 +1,13 @@
 """Timing configs against each other inside a running network."""
 
-import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from autotune.measure.timing import steadied
+from autotune.devices.device import wall_time
+from autotune.measure.turns import paired_medians, time_in_turns
 from autotune.runtime.executor import Executor
 from autotune.search.search_space import Candidate
 from autotune.tensor import Array
@@ -51,37 +52,26 @@ class Assignment:
         seconds = {}
         for number, (executor, inputs) in enumerate(self._runs):
             executor.run(inputs)  # the last assignment's weights are in the caches
-            start = time.perf_counter()
-            executor.run(inputs)
-            seconds[number] = time.perf_counter() - start
+            seconds[number] = wall_time(partial(executor.run, inputs), 1)
         return seconds
 
 
-def time_in_turns(
+def time_assignments(
     assignments: Sequence[Assignment],
     measure: Callable[[Assignment], dict[Any, float]],
     seconds: float,
 ) -> list[Timings]:
-    """Each turn starts with the next assignment, so that none gains from its place."""
+    """Time them in turns for about `seconds`, and return the timings of each."""
     deadline = time.monotonic() + min(seconds, _SECONDS_EACH * len(assignments))
-    timings: list[Timings] = [defaultdict(list) for _ in assignments]
-    for turn in range(_MOST_TURNS):
-        if turn >= _FEWEST_TURNS and time.monotonic() > deadline:
-            break
-        for place in range(len(assignments)):
-            number = (turn + place) % len(assignments)
-            for name, sample in measure(assignments[number]).items():
-                timings[number][name].append(sample)
-    return timings
+
+    def is_done(samples: list[list[dict[Any, float]]]) -> bool:
+        return len(samples[0]) >= _FEWEST_TURNS and time.monotonic() > deadline
+
+    samples = time_in_turns(assignments, measure, _MOST_TURNS, is_done)
+    return [{name: [turn[name] for turn in turns] for name in turns[0]} for turns in samples]
 
 
 def estimates(timings: Sequence[Timings]) -> list[dict[Any, float]]:
     """Return each assignment's seconds for each thing that was timed."""
-    columns = {name: steadied([each[name] for each in timings]) for name in timings[0]}
+    columns = {name: paired_medians([each[name] for each in timings]) for name in timings[0]}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def is_faster(new: Sequence[float], old: Sequence[float], margin: float, deviations: float) -> bool:
-    """A sign test: whether it gained `margin` in more turns than chance gives one of two equals."""
-    wins = sum(ours < theirs * (1 - margin) for ours, theirs in zip(new, old, strict=True))
-    return wins >= (len(new) + deviations * math.sqrt(len(new))) / 2

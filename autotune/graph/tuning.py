@@ -22,14 +22,15 @@ from autotune.graph.checking import ModelCheck
 from autotune.graph.compiling import Compiler
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
-from autotune.graph.remeasurement import Assignment, Timings, estimates, is_faster, time_in_turns
+from autotune.graph.remeasurement import Assignment, Timings, estimates, time_assignments
 from autotune.graph.scheduling import make_schedule
 from autotune.graph.source import Source
 from autotune.graph.workloads import ShapeSets, layers_of, source_of
 from autotune.measure.batch import Pool
 from autotune.measure.local import LocalPool
 from autotune.measure.mismatch import disagreement
-from autotune.measure.runner import turn_on
+from autotune.measure.runner import exclusive_use
+from autotune.measure.turns import is_faster
 from autotune.ops.epilogue import Fusable
 from autotune.ops.workload import Workload
 from autotune.paths import PathLike
@@ -269,8 +270,8 @@ class ModelTuner:
         measure: Callable[[Assignment], dict[Any, float]],
         seconds: float,
     ) -> list[Timings]:
-        with turn_on(self._pool.info):
-            return time_in_turns(assignments, measure, seconds)
+        with exclusive_use(self._pool.info):
+            return time_assignments(assignments, measure, seconds)
 
     def _log(self, assignment: Assignment, seconds: dict[str, float]) -> None:
         target, info, now, lines = self._pool.target, self._pool.info, time.time(), []

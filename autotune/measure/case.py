@@ -46,8 +46,8 @@ class Case:
         return answers + sum(array.nbytes for array in self.inputs.values())
 
     @staticmethod
-    def of(workload: Workload, seed: int = 0) -> "Case":
-        return Case.with_inputs(workload, workload.make_inputs(np.random.default_rng(seed)))
+    def of(workload: Workload) -> "Case":
+        return Case.with_inputs(workload, workload.make_inputs(np.random.default_rng(0)))
 
     @staticmethod
     def of_layer(workload: Workload) -> "Case":

@@ -17,7 +17,7 @@ from autotune.cores import usable_cores
 from autotune.devices import DeviceInfo
 from autotune.measure.batch import Batch, Outcome
 from autotune.measure.case import Case
-from autotune.measure.timing import is_decided, steadied
+from autotune.measure.turns import is_decided, paired_medians, time_in_turns
 from autotune.measure.worker import Worker
 
 _MAX_WORKERS = 4
@@ -40,9 +40,9 @@ class Runner:
         workers = self._workers[: max(1, room)]
         if not self.info.target.is_cpu:  # This needs only the host, so others may have the GPU.
             workers[0].precompile(batch)
-        with turn_on(self.info):
+        with exclusive_use(self.info):
             prepared = _prepare(batch, case, workers)
-            yield from (_time_in_turns if batch.alternate else _time_each)(batch, case, prepared)
+            yield from (_remeasure if batch.alternate else _time_each)(batch, case, prepared)
 
     def close(self) -> None:
         for worker in self._workers:
@@ -69,24 +69,26 @@ def _time_each(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[i
         yield slot, outcome
 
 
-def _time_in_turns(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[int, Outcome]]:
+def _remeasure(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[int, Outcome]]:
     outcomes = [checked for _, checked in prepared]
-    samples: dict[int, list[float]] = {slot: [] for slot, o in enumerate(outcomes) if not o.error}
-    for _turn in range(_TURNS):
-        for slot in list(samples):
+
+    def sample(slot: int) -> float:
+        if not outcomes[slot].error:  # A program that has failed gets no further turn.
             outcomes[slot] = prepared[slot][0].time(batch, case, slot, _TURN_SECONDS, batch.best)
-            samples[slot].append(outcomes[slot].seconds)
-            if outcomes[slot].error:
-                del samples[slot]
-        if is_decided(list(samples.values())):
-            break
-    for slot, seconds in zip(samples, steadied(list(samples.values())), strict=True):
+        return outcomes[slot].seconds
+
+    def working(samples: list[list[float]]) -> list[list[float]]:
+        return [each for each, outcome in zip(samples, outcomes, strict=True) if not outcome.error]
+
+    samples = time_in_turns(range(len(prepared)), sample, _TURNS, lambda s: is_decided(working(s)))
+    slots = [slot for slot, outcome in enumerate(outcomes) if not outcome.error]
+    for slot, seconds in zip(slots, paired_medians(working(samples)), strict=True):
         outcomes[slot] = replace(outcomes[slot], seconds=seconds)
     yield from enumerate(outcomes)
 
 
 @contextmanager
-def turn_on(info: DeviceInfo) -> Iterator[None]:
+def exclusive_use(info: DeviceInfo) -> Iterator[None]:
     """Keep this user's other tuners off the device. All CPU devices are the same cores."""
     # Not by number, which CUDA_VISIBLE_DEVICES and its like change from process to process.
     name = (

@@ -1,16 +1,14 @@
 """How long to time for: until the answer is precise, or plainly does not matter."""
 
 import math
-import operator
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from time import monotonic
 
 _MAX_CALLS = 200
 _RESTORING_SECONDS = 0.1  # a copy to a GPU can take a hundred times as long as the kernel
 # Times the best so far. The first margin is wide, since a kernel's first calls are its slowest.
 _HOPELESS, _BEHIND = 2.0, 1.3
-_CLEAR_LEAD = 6  # turns; one of two equals wins so many in a row once in 64 times
 
 
 def timed(median_of: Callable[[int], float], duration: float, best: float) -> float:
@@ -51,18 +49,3 @@ def restoring(
         return statistics.median(times)
 
     return median
-
-
-def is_decided(samples: Sequence[Sequence[float]]) -> bool:
-    """Whether one of the programs, timed in turns, has been the fastest in every turn."""
-    winners = [turn.index(min(turn)) for turn in zip(*samples, strict=True)]
-    return len(winners) >= _CLEAR_LEAD and len(set(winners)) == 1
-
-
-def steadied(samples: Sequence[Sequence[float]]) -> list[float]:
-    """Return each program's median, with the machine's drift from turn to turn divided out."""
-    levels = [statistics.median(turn) for turn in zip(*samples, strict=True)]
-    return [
-        statistics.median(levels) * statistics.median(map(operator.truediv, each, levels))
-        for each in samples
-    ]

@@ -21,7 +21,7 @@ from autotune.tensor import Array
 
 _ROW = np.dtype(
     [
-        *((name, "u8") for name in ("workload", "family", "contest", "config", "offset")),
+        *((name, "u8") for name in ("workload", "family", "group", "config", "offset")),
         *(("line", "u4"), ("retiming", "?"), ("seconds", "f8"), ("timestamp", "f8")),
         ("position", "f2", similarity.DIMENSIONS),
     ]
@@ -72,11 +72,11 @@ class LogIndex:
         """Return enough records to rank the best few configs of each template on each device."""
         rows = self._rows[self._rows["workload"] == _number(key)]
         kept = [rows[:0]]
-        for contest in set(rows["contest"].tolist()):
-            own = np.sort(rows[rows["contest"] == contest], order=["timestamp", "line"])[::-1]
+        for group in set(rows["group"].tolist()):
+            own = np.sort(rows[rows["group"] == group], order=["timestamp", "line"])[::-1]
             fastest = own[np.argsort(own["seconds"], kind="stable")[:_LEADERS]]
-            finalists = own[own["retiming"]][:_LEADERS]
-            for config in {*fastest["config"].tolist(), *finalists["config"].tolist()}:
+            retimed = own[own["retiming"]][:_LEADERS]
+            for config in {*fastest["config"].tolist(), *retimed["config"].tolist()}:
                 kept.append(own[own["config"] == config][:3])  # what may supersede them
             kept.append(fastest)
         return self._parsed(np.concatenate(kept), key)
@@ -167,8 +167,8 @@ def _rows_of(line: Line) -> list[tuple[object, ...]]:
     rows: list[tuple[object, ...]] = []
     for record in line.records:
         workload, family, position = _described(record.workload, record.target.is_cpu)
-        contest = _number(f"{record.device_key} {record.template}")
-        keys = workload, family, contest, _number(record.config_key)
+        group = _number(f"{record.device_key} {record.template}")
+        keys = workload, family, group, _number(record.config_key)
         times = record.is_retiming, record.seconds, record.timestamp
         rows.append((*keys, line.offset, line.number, *times, position))
     return rows

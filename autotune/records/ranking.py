@@ -27,20 +27,18 @@ def standings(records: Iterable[Record]) -> list[Record]:
 
 def _by_time(ordered: list[Record]) -> list[Record]:
     standing: dict[str, Record] = {}
-    finalists: list[tuple[float, float]] = []  # the time each had before, and when it was re-timed
+    retimed: list[tuple[float, float]] = []  # the time each had before, and when it was re-timed
     for record in ordered:
         held = standing.get(record.config_key)
         if held and record.is_retiming and not record.error and held.digest == record.digest:
-            finalists.append((held.seconds, record.timestamp))
+            retimed.append((held.seconds, record.timestamp))
         if not held or _supersedes(record, held):
             standing[record.config_key] = record
 
     def rank(record: Record) -> tuple[bool, bool, float]:
         # Re-timing takes a finalist's luck away. That must not hand the win to a config that
         # lost to it and has kept its own.
-        lost = any(
-            before <= record.seconds and when > record.timestamp for before, when in finalists
-        )
+        lost = any(before <= record.seconds and when > record.timestamp for before, when in retimed)
         return bool(record.error), lost, record.seconds
 
     return sorted(standing.values(), key=rank)

@@ -47,9 +47,8 @@ class CostModel:
         self._prior_weight = 0.5 ** (len(rows) / _HALF_LIFE)
         all_scores = scores(seconds)
         kept = subsample(all_scores, _MOST_TRIALS)
-        residuals = all_scores[kept] / (all_scores[kept].std() + 1e-6) - self._prior_mean(
-            rows[kept]
-        )
+        standardized = all_scores[kept] / (all_scores[kept].std() + 1e-6)
+        residuals = standardized - self._prior_mean(rows[kept])
         residuals -= residuals.mean()
         self._trees = fit_trees(rows[kept], residuals, seed=len(rows))
         self._process.fit(self._points(rows[kept]), residuals)

@@ -56,8 +56,8 @@ def register_kind(
     for option, option_type in schema.items():
         if not _is_option_type(option_type):
             raise Error(f"the option {option} needs a type such as int, str or list[str]")
-    for option in (defaults or {}).keys() - schema.keys():
-        raise unknown(f"{name} option", option, schema)
+    if extra := (defaults or {}).keys() - schema.keys():
+        raise unknown(f"{name} option", min(extra, key=str), schema)
     KINDS[name] = Kind(name, device_type, tuple(keys), schema, dict(defaults or {}))
     return KINDS[name]
 

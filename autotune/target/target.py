@@ -87,10 +87,10 @@ class Target:
     @cached_property
     def max_total_shared_bytes(self) -> int:
         """With what a launch adds dynamically."""
-        usual = 262144 if self.is_cpu else self.kind.attribute("shared_bytes", 0)
+        default = 262144 if self.is_cpu else self.kind.attribute("shared_bytes", 0)
         if self.kind.attribute("dialect") == "cuda":
-            usual = 1024 * gpus.SHARED_KIB.get(self.compute_capability, 48)
-        return int(self.options.get("max_shared_memory_per_block", usual))
+            default = 1024 * gpus.SHARED_KIB.get(self.compute_capability, 48)
+        return int(self.options.get("max_shared_memory_per_block", default))
 
     @property
     def shared_bytes_per_unit(self) -> int:
@@ -113,8 +113,8 @@ class Target:
     @property
     def compute_units(self) -> int:
         """Cores or multiprocessors; a typical number where neither target nor model says."""
-        usual = self.gpu.compute_units if self.gpu else 4 if self.is_cpu else 64
-        return int(self.options.get("compute_units", usual))
+        default = self.gpu.compute_units if self.gpu else 4 if self.is_cpu else 64
+        return int(self.options.get("compute_units", default))
 
     @cached_property
     def gpu(self) -> gpus.Gpu | None:

@@ -5,6 +5,9 @@ import pytest
 
 from autotune import devices, ops
 from autotune.bench import peers, requantized, timing
+from autotune.bench.compare import unmeasured
+from autotune.bench.comparison import Comparison
+from autotune.bench.suite import Benchmark
 from autotune.measure.case import Case
 from autotune.measure.mismatch import mismatch
 from tests.support import CPU, require
@@ -92,11 +95,14 @@ def test_contenders_take_turns_and_each_warms_up_in_its_own():
             time.sleep(0.02)
             return 9.0 if is_cold else 1.0
 
-        return timing.Contender("", None, timer)
+        return timing.Contender("", lambda: None, timer)
 
-    contenders = {name: contender(name) for name in "abc"}
-    for number in range(3):
-        assert timing.one_round(contenders, number) == {"a": 1.0, "b": 1.0, "c": 1.0}
+    result = unmeasured(Benchmark("softmax", "", ops.softmax((2, 2))))
+    comparison = Comparison(result, contender("a"), lambda output: None)
+    comparison.add_peers("library", lambda: {name: contender(name) for name in "bc"})
+    for _ in range(3):
+        comparison.run_round()
+    assert [each.samples for each in (result, *result.peers.values())] == [[1.0] * 3] * 3
     assert "".join(turns) == "abc" + "bca" + "cab"
 
 

@@ -92,7 +92,7 @@ def test_failures_of_every_kind_are_recorded_and_the_rest_go_on(monkeypatch):
         negation("typo", "out[i] = y;"),
         negation("right"),
     ]
-    run = runner.run_suite(benchmarks, *devices.require_device(CPU), log_sources(), 1, 300)
+    run = runner.run_suite(benchmarks, *devices.require_device(CPU), log_sources(), 1, 300, print)
     hang, crash, typo, right = run.results
     assert hang.error == "it was stopped after 3 s"
     assert crash.error.startswith("the process died")

@@ -19,7 +19,7 @@ from autotune.devices import cuda, warm_up
 from autotune.devices.device import Command
 from autotune.errors import CompileError, DeviceError, InvalidConfig
 from autotune.measure.mismatch import mismatch
-from autotune.measure.runner import turn_on
+from autotune.measure.runner import exclusive_use
 from autotune.plan import Launch
 from autotune.tensor import Tensor
 from tests import cuda_standin
@@ -91,7 +91,7 @@ def test_a_short_name_is_completed_by_its_device_and_kept(monkeypatch):
 
 def test_tuners_take_turns_by_the_gpu_and_not_by_its_number(monkeypatch):
     def lock_of(info):
-        with turn_on(info):
+        with exclusive_use(info):
             (path,) = Path(tempfile.gettempdir()).glob("*.lock")
         path.unlink()
         return path

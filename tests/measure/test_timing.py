@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from autotune.measure.timing import is_decided, steadied, timed
+from autotune.measure.timing import timed
 
 DURATION = 0.04
 
@@ -46,25 +46,3 @@ def test_a_contender_is_not_judged_by_its_first_calls(first):
 
 def test_a_clock_too_coarse_for_the_kernel_still_gives_a_time():
     assert timed(Kernel(0.0), DURATION, math.inf) > 0
-
-
-@pytest.mark.parametrize(
-    ("samples", "expected"),
-    [
-        ([[1, 3] * 3, [2, 4] * 3], True),  # however the machine's speed drifts
-        ([[1] * 5, [2] * 5], False),
-        ([[1] * 9, [2] * 8 + [0.9]], False),
-        ([[1] * 6], True),
-        ([], False),
-    ],
-)
-def test_turns_end_once_one_program_has_won_them_all(samples, expected):
-    assert is_decided(samples) == expected
-
-
-def test_a_change_of_the_machines_speed_within_a_turn_favours_no_program():
-    # It slows down just after the first program's third turn: plain medians would crown that one.
-    samples = [[1.1, 1.1, 1.1, 2.2, 2.2], [1, 1, 2, 2, 2], [1.2, 1.2, 2.4, 2.4, 2.4]]
-    assert steadied(samples) == pytest.approx([2, 2 / 1.1, 2.4 / 1.1])
-    assert steadied([[3, 1, 2]]) == [2]
-    assert steadied([]) == []

@@ -172,7 +172,7 @@ def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
             add(_ACTIVATIONS[workload.activation], out)
     elif workload.accumulator == "int32":
         constants["weight"] = constants["weight"].T
-        zeros = ["zero"] * (1 + (constants["weight"].dtype == np.uint8))
+        zeros = ["zero", "zero"] if constants["weight"].dtype == np.uint8 else ["zero"]
         add("MatMulInteger", "data", "weight", *zeros)
     elif isinstance(workload, Dense):
         out = add("Gemm", *workload.inputs, transB=1)
