@@ -16,9 +16,9 @@ _POCL_PREFIX = re.compile(r"^(pthread|cpu)-([a-z0-9_]+-)*")  # it changes with P
 
 @dataclass(eq=False)
 class Device:
-    runs: list[Run]  # oldest first
+    runs: list[Run]  # The oldest comes first.
     inherited: list[Run] = field(default_factory=list)  # its twin's, from before it first ran
-    acceptances: list[Acceptance] = field(default_factory=list)  # oldest first
+    acceptances: list[Acceptance] = field(default_factory=list)  # The oldest comes first.
     label: str = ""  # enough to tell it from the history's other devices
 
     @property

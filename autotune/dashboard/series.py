@@ -47,8 +47,8 @@ class Change(NamedTuple):
 @dataclass(eq=False)
 class Series:
     device: Device
-    points: list[Point]  # oldest first
-    acceptances: list[Acceptance] = field(default_factory=list)  # oldest first
+    points: list[Point]  # The oldest comes first.
+    acceptances: list[Acceptance] = field(default_factory=list)  # The oldest comes first.
     # What only the other series can tell:
     device_noise: tuple[float, float] = (0, 0)  # on this device, in each view of the trend
     worked_elsewhere: bool = False  # before this series, with other cores or another method

@@ -1,1 +1,1 @@
-"""Measuring candidates on a device, in processes that may crash or hang."""
+"""This package measures configs on a device, in processes that may crash or hang."""

@@ -1,4 +1,4 @@
-"""What is sent to a device to be measured, and what comes back."""
+"""A search sends a batch of programs to a pool of devices, and gets an outcome for each."""
 
 import math
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from autotune.target import Target
 
 @dataclass(frozen=True)
 class Batch:
-    """Programs for one workload."""
+    """A batch holds programs for one workload, which one device measures together."""
 
     target: Target
     programs: list[Program]
-    timeout: float  # for one run of one program
-    best: float = math.inf  # the time to beat, so that hopeless programs are cut short
-    alternate: bool = False  # time them in turns, for a fair comparison
+    timeout: float  # This is the limit in seconds for one run of one program.
+    best: float = math.inf  # A program that is far slower than this is timed only briefly.
+    alternate: bool = False  # If this is set, the programs are timed in turns.
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,20 @@ class Outcome:
     seconds: float = math.inf
     error: ErrorNumber = ErrorNumber.NONE
     message: str = ""
-    spent: float = 0.0  # compiling, checking and timing
+    spent: float = 0.0  # These seconds went into compiling and checking the program.
 
 
 class Pool(Protocol):
-    """Devices of one model, each measuring one batch at a time."""
+    """A pool holds devices of one model. Each measures one batch at a time."""
 
     target: Target
-    info: DeviceInfo  # of any one of them
+    info: DeviceInfo  # This describes any one of the devices.
 
     def has_idle_device(self) -> bool: ...
 
     def submit(self, batch: Batch, case: Case) -> None: ...
 
     def next_outcome(self) -> tuple[Batch, int, Outcome]:
-        """Wait for any program that was submitted: its batch, its position there, its outcome."""
+        """Wait for any submitted program, and return its batch, its position and its outcome."""
 
     def close(self) -> None: ...

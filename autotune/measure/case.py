@@ -1,4 +1,4 @@
-"""A workload's inputs with their right answer."""
+"""A test case holds a workload's inputs and the outputs that NumPy computes from them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Expected(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """Inputs with their right answer: all that a worker learns of a workload."""
+    """A case is all that a worker learns of a workload."""
 
     inputs: dict[str, Array]
     outputs: dict[str, Expected]
@@ -25,7 +25,7 @@ class Case:
 
     @property
     def expected(self) -> Array:
-        """Of the first output, which is most often the only one. So are the next two."""
+        """This and the next two properties describe the first output, often the only one."""
         return next(iter(self.outputs.values())).values
 
     @property
@@ -51,8 +51,11 @@ class Case:
 
     @staticmethod
     def of_layer(workload: Workload) -> "Case":
-        """With sums near 1, as a network has them. An activation that levels off would otherwise
-        keep a large sum's rounding, but not the magnitude that the tolerance goes by."""
+        """Make a case whose weights are scaled so that sums are near 1, as in a network.
+
+        The tolerance is relative to the largest output. An activation that saturates would shrink
+        that output, but keep the rounding error of a large sum.
+        """
         made = workload.make_inputs(np.random.default_rng(0))
         arrays = dict(zip(workload.inputs, made, strict=True))
         if "weight" in arrays and workload.accumulator == "float32":

@@ -1,4 +1,4 @@
-"""Running a program so that a wrong result, a stray write or a missed output shows."""
+"""The checker runs a program so that a wrong result, a stray write or a missed output shows."""
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from autotune.tensor import Array, Tensor
 
 GUARD_BYTES = 4096
 OVERRUN = "it wrote outside"
-# Each is NaN as a float of any width, so a stray read spoils the result. They differ, so that a
-# stray read which is then written astray does not restore the very pattern it overwrites.
+# Each pattern is NaN as a float of any width, so a stray read spoils the result. They differ, so
+# that copying one guard zone over another is noticed too.
 _INPUT_GUARD, _SCRATCH_GUARD, _OUTPUT_GUARD, _POISON = 0x7FF9, 0x7FFA, 0x7FFB, 0x7FFC
-_UNWRITTEN = 0x7FFD  # no arithmetic makes this NaN anew
+_UNWRITTEN = 0x7FFD  # No arithmetic produces this NaN.
 
 
 class Checker:
-    """A case's buffers on a device, each between two guard zones."""
+    """The checker holds a case's buffers on a device, each between two guard zones."""
 
     def __init__(self, device: Device, case: Case) -> None:
         self._device, self.case = device, case
@@ -35,17 +35,17 @@ class Checker:
         }
 
     def restore(self) -> None:
-        """Undo what a run has done in place."""
+        """Restore the inputs that a run has changed in place."""
         for name in self.case.in_place:
             self._outputs[name].restore()
 
     def check(self, executable: Executable) -> tuple[dict[str, Buffer], str | None]:
-        """Run once. Returns the buffers for further runs, and what was wrong, if anything."""
+        """Run the program once. Return the buffers for further runs, and any fault."""
         scratch, textures = {}, {}
         for name, tensor in executable.program.scratch.items():
             if tensor.scope == "global":
                 scratch[name] = _Guarded(self._device, _poison(tensor), _SCRATCH_GUARD)
-            else:  # an image has no neighbours to guard
+            else:  # An image has no neighbouring memory to guard.
                 textures[name] = self._device.allocate_for(tensor)
                 self._device.write(textures[name], _poison(tensor))
         guarded = {**self._inputs, **scratch, **self._outputs}
@@ -75,7 +75,7 @@ class _Guarded:
         nbytes, tail = contents.nbytes, contents.nbytes % GUARD_BYTES
         whole = device.allocate(GUARD_BYTES + nbytes + GUARD_BYTES)
         self.buffer = device.slice(whole, GUARD_BYTES, nbytes)
-        # A slice must start on a boundary, so the rear one takes in the tail of the contents.
+        # A slice must be aligned, so the rear zone also covers the tail of the contents.
         rear = device.slice(whole, GUARD_BYTES + nbytes - tail, tail + GUARD_BYTES)
         self._zones = [
             (device.slice(whole, 0, GUARD_BYTES), _filled(GUARD_BYTES, guard)),
@@ -119,7 +119,7 @@ def _poison(tensor: Tensor) -> Array:
 
 
 def _unlike(expected: Expected) -> Array:
-    """An output in which every value is wrong until the kernel has written it."""
+    """Return the initial contents of an output, in which every value is wrong."""
     values, tensor, _ = expected
     if not tensor.is_float:
         return np.asarray(~values.astype(tensor.dtype))

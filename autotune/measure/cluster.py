@@ -1,4 +1,4 @@
-"""The devices of a Dask cluster as a pool: the side that searches."""
+"""The searching process uses the devices of a Dask cluster as a pool."""
 
 import queue
 import time
@@ -16,13 +16,13 @@ from autotune.measure.case import Case
 from autotune.measure.dask_worker import distributed
 from autotune.target import TargetLike
 
-REPLY_SECONDS = 15  # for the scheduler to answer
-PATIENCE_SECONDS = 20  # for a matching device to join
+REPLY_SECONDS = 15  # The scheduler has this long to answer.
+PATIENCE_SECONDS = 20  # A matching device has this long to join.
 _POLL_SECONDS = 1
 
 
 def worker_devices(scheduler: str) -> dict[str, DeviceInfo]:
-    """By the address of the worker."""
+    """Return the device of each worker, by the worker's address."""
     with closing(_Connection(scheduler)) as connection:
         return connection.devices()
 
@@ -34,11 +34,11 @@ class ClusterPool:
         self._connection = _Connection(scheduler)
         self._chosen: DeviceInfo | None = None
         self._workers: list[str] = []
-        self._broken: dict[str, str] = {}  # workers whose device failed, and how
+        self._broken: dict[str, str] = {}  # This maps each failed worker to the reason.
         self._polled = 0.0
         self._waiting: deque[tuple[Batch, Case]] = deque()
-        self._running: dict[str, tuple[Batch, Case, Any]] = {}  # by worker, with the future
-        self._sent: dict[tuple[str, int], Any] = {}  # the cases that each worker has
+        self._running: dict[str, tuple[Batch, Case, Any]] = {}  # The key is the worker.
+        self._sent: dict[tuple[str, int], Any] = {}  # These are the cases that each worker holds.
         self._finished: queue.Queue[Any] = queue.Queue()
         self._outcomes: deque[tuple[Batch, int, Outcome]] = deque()
         try:
@@ -76,7 +76,7 @@ class ClusterPool:
                 if (worker, id(case)) not in self._sent:
                     try:
                         self._sent[worker, id(case)] = self._connection.send(case, worker)
-                    except Exception:  # Dask passes on whatever the scheduler met
+                    except Exception:  # Dask passes on any error of the scheduler.
                         self._give_up_on(worker, "the scheduler cannot reach it; check its --host")
                         continue
                 sent = self._sent[worker, id(case)]
@@ -91,7 +91,7 @@ class ClusterPool:
             if running is future:
                 try:
                     outcomes = self._connection.result(future)
-                except Exception as error:  # whatever befell it, the configs are not to blame
+                except Exception as error:  # The configs are not to blame for this.
                     if future.status == "error":
                         self._give_up_on(worker, str(error))
                     self._take_back(worker)
@@ -110,7 +110,7 @@ class ClusterPool:
         self._workers = [each for each in self._workers if each != worker]
 
     def _wait_for_a_device(self) -> DeviceInfo:
-        """Learn who has joined and who has gone."""
+        """Refresh the list of workers, and wait until one of them offers a suitable device."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             announced, self._polled = self._connection.devices(), time.monotonic()
@@ -150,7 +150,7 @@ def _rank(info: DeviceInfo) -> tuple[bool, int, str, str]:
 
 
 class _Connection:
-    """A Dask client whose every wait is bounded."""
+    """This wraps a Dask client so that every wait has a time limit."""
 
     def __init__(self, address: str) -> None:
         self.address = address = dask_worker.full_address(address)
@@ -166,7 +166,7 @@ class _Connection:
     def devices(self) -> dict[str, DeviceInfo]:
         try:
             identity = self._wait(self.client.scheduler.identity, n_workers=-1)
-        except (OSError, RuntimeError, AttributeError, CancelledError):  # as it closes, it varies
+        except (OSError, RuntimeError, AttributeError, CancelledError):  # The error varies.
             raise DeviceError(
                 f"the scheduler at {self.address} has gone; the same command resumes later"
             ) from None

@@ -1,4 +1,4 @@
-"""The key that lets its user into a cluster. Dask runs the code of whoever gets in."""
+"""A key lets its user into a cluster. It is needed because Dask runs any client's code."""
 
 import os
 import tempfile
@@ -25,7 +25,7 @@ def key_file() -> Path:
 
 
 def is_configured_in_dask() -> bool:
-    """An authority in Dask's own settings takes the place of the user's key."""
+    """Return whether Dask's own settings name a certificate authority, which replaces our key."""
     return bool(dask.config.get("distributed.comm.tls.ca-file", None))
 
 
@@ -52,14 +52,14 @@ def security() -> Any:
 
 
 def hint() -> str:
-    """Say what most often keeps a connection over TLS from being made."""
+    """Return advice on the most common reason why a TLS connection fails."""
     if is_configured_in_dask():
         return "check Dask's TLS settings"
     return f"if it runs elsewhere, copy its key to {key_file()}"
 
 
 def _create(path: Path) -> None:
-    """The file is private from the start, and of two processes that race only one makes it."""
+    """Create the key file, private from the start. If two processes race, only one succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
         draft.write(_new_key())

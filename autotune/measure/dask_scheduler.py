@@ -1,4 +1,4 @@
-"""A Dask scheduler that lets in only those who have its user's key."""
+"""This module runs a Dask scheduler that admits only those who have its user's key."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from autotune.measure.dask_worker import cluster_keys, distributed
 
 
 def serve(host: str, port: int, on_ready: Callable[[str], None]) -> None:
-    """Be the scheduler until a signal ends it."""
+    """Run the scheduler until a signal ends it."""
     dask_worker.check_host(host)
     with dask_worker.private_settings():
         asyncio.run(_serve(host, port, on_ready))

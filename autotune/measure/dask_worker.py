@@ -1,4 +1,4 @@
-"""A device as a worker of a Dask cluster: the side that measures."""
+"""This module offers a local device to a Dask cluster, and measures batches on it."""
 
 import asyncio
 import re
@@ -16,7 +16,7 @@ from autotune.measure.case import Case
 from autotune.measure.runner import Runner
 from autotune.target import Target
 
-try:  # the cluster's other modules take these from here, with this error
+try:  # The cluster's other modules import these from here, and so share this error.
     import dask
     import distributed as distributed
 
@@ -35,7 +35,7 @@ _ADDRESS = re.compile(r"(\w+://)?[^\s/]+:\d{1,5}")
 def serve(
     scheduler: str, runner: Runner, host: str, insecure: bool, on_ready: Callable[[str], None]
 ) -> None:
-    """Be a Dask worker for one device, until the scheduler goes or a signal ends it."""
+    """Run a Dask worker for one device, until the scheduler goes away or a signal arrives."""
     try:
         address = full_address(scheduler, "tcp" if insecure else "tls")
         check_host(host)
@@ -51,7 +51,7 @@ def serve(
 
 
 def full_address(scheduler: str, protocol: str = "tls") -> str:
-    """Add the protocol if it is missing. Dask would also guess at a missing host or port."""
+    """Check the address and add a missing protocol. Dask would guess a missing host or port."""
     if not isinstance(scheduler, str) or not _ADDRESS.fullmatch(scheduler):
         raise Error(f"a scheduler's address is like tls://127.0.0.1:8786, not {scheduler!r}")
     return scheduler if "://" in scheduler else f"{protocol}://{scheduler}"
@@ -73,7 +73,7 @@ def explained(address: str, error: Exception) -> str:
 
 
 def check_host(host: str) -> None:
-    if not host or "://" in host:  # to Dask, these mean every interface and another protocol
+    if not host or "://" in host:  # Dask would take every interface, or another protocol.
         raise Error("--host takes the address by which the others reach this machine")
 
 
@@ -81,8 +81,8 @@ def check_host(host: str) -> None:
 def private_settings() -> Iterator[None]:
     """Close the ways into a Dask server that ask for no key.
 
-    Its HTTP server gets no pages. The folder that it imports from gets a private place, since the
-    usual one has a name that another user can take first.
+    Its HTTP server gets no pages. The folder that it imports from is made private, since the
+    default one has a name that another user can take first.
     """
     routes: dict[str, Any] = {f"distributed.{role}.http.routes": [] for role in _SERVERS}
     with (
@@ -95,7 +95,7 @@ def private_settings() -> Iterator[None]:
 async def until_closed(
     server: Any, close: Callable[[], Awaitable[object]], on_ready: Callable[[str], None]
 ) -> None:
-    """Announce a Dask server's address, and wait for its end, which a signal brings about."""
+    """Announce a Dask server's address, and wait until it ends. A signal closes it."""
     ended = [asyncio.ensure_future(server.finished())]
 
     def leave() -> None:
@@ -108,13 +108,13 @@ async def until_closed(
 
 
 def announced_device(worker: dict[str, Any]) -> DeviceInfo | None:
-    """The device that a worker announced, from the scheduler's account of that worker."""
+    """Return the device that a worker announced, given the scheduler's entry for that worker."""
     fields = worker.get(_TOPIC)
     return DeviceInfo(**{**fields, "target": Target(fields["target"])}) if fields else None
 
 
 def measure(batch: Batch, case: Case) -> list[tuple[int, Outcome]]:
-    """The task. Kernels run in the runner's own processes, so a crash stays there."""
+    """Dask runs this as a task. Kernels run in the runner's processes, which contain a crash."""
     runner: Runner = distributed.get_worker().extensions[_TOPIC]
     return list(runner.measure(batch, case))
 
@@ -130,8 +130,8 @@ async def _serve(
             protocol=scheduler.partition("://")[0],
             security=security_for(scheduler),
             dashboard_address=HTTP_ADDRESS,
-            nthreads=1,  # one batch at a time
-            memory_limit=0,  # no spilling: a case must stay the object that the runner knows
+            nthreads=1,  # A device measures one batch at a time.
+            memory_limit=0,  # Dask must not spill a case, which the runner knows by identity.
             death_timeout=_CONNECT_SECONDS,
             startup_information={_TOPIC: lambda worker: announcement},
         )

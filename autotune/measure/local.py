@@ -1,4 +1,4 @@
-"""The devices of this machine as a pool."""
+"""A local pool measures on the devices of this machine."""
 
 import queue
 import threading
@@ -12,7 +12,7 @@ from autotune.target import TargetLike
 
 
 class LocalPool:
-    """One device or, with `device="all"`, every one of its model."""
+    """The pool holds one device or, with `device="all"`, every device of that model."""
 
     def __init__(self, target: TargetLike | None, device: str | None) -> None:
         self.target, self.info = devices.require_device(target, None if device == "all" else device)
@@ -23,7 +23,7 @@ class LocalPool:
         twins = [info for info in present if info.is_like(self.info)]
         self._runners = [Runner(info) for info in (twins if device == "all" else [self.info])]
         self._idle = list(self._runners)
-        self._busy: dict[Runner, int] = {}  # with the outcomes that each has yet to give
+        self._busy: dict[Runner, int] = {}  # This counts the outcomes that each runner owes.
         self._events: queue.Queue[tuple[Runner, Batch, int, Outcome] | Exception] = queue.Queue()
 
     def has_idle_device(self) -> bool:

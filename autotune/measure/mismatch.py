@@ -1,4 +1,4 @@
-"""Comparing a result with the right one, and saying where it is wrong."""
+"""These functions compare a result with the right one, and say where it is wrong."""
 
 from typing import Any
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from autotune.tensor import Array, is_float
 
-_MODEL_TOLERANCE, _HALF_MODEL_TOLERANCE = 1e-3, 2e-2  # of each output's largest magnitude
+_MODEL_TOLERANCE, _HALF_MODEL_TOLERANCE = 1e-3, 2e-2  # These are relative to the largest magnitude.
 
 
 def mismatch(
     actual: Array, expected: Array, tolerance: float, name: str = "out", before: Array | None = None
 ) -> str | None:
-    """Where `actual` is wrong, in words; None if it is right. `before` is what the array held."""
+    """Describe the first wrong value, or return None. `before` is the array before the run."""
     stored = actual
     if actual.dtype == "bfloat16":
         actual = actual.astype(np.float32)
@@ -29,14 +29,14 @@ def mismatch(
     first = tuple(int(i) for i in np.unravel_index(np.argmin(right), actual.shape))
     count = f"{actual.size - np.count_nonzero(right)} of {actual.size} values are wrong"
     if before is not None and stored[first].tobytes() == before[first].tobytes():
-        # On a CPU, a sum keeps the very bits of a NaN that goes into it.
+        # On a CPU, a sum keeps the exact bits of a NaN that is added to it.
         adds = ", or was added to without being an input" if np.isnan(actual[first]) else ""
         return f"{count}: {name}{list(first)} was never written{adds}"
     return f"{count}: {name}{list(first)} is {actual[first]:.7g}, not {expected[first]:.7g}"
 
 
 def disagreement(expected: dict[str, Array], outputs: Any) -> str | None:
-    """Where a model's output is wrong, in words. `outputs` is one array, or several."""
+    """Describe a model's first wrong output, or return None. `outputs` is one array or several."""
     arrays = [outputs] if isinstance(outputs, np.ndarray) else outputs
     if len(arrays) != len(expected):
         return f"there are {len(arrays)} outputs, not {len(expected)}"
@@ -46,7 +46,7 @@ def disagreement(expected: dict[str, Array], outputs: Any) -> str | None:
 
 
 def tensor_fault(name: str, actual: Array, expected: Array, is_half: bool = False) -> str | None:
-    """Where a model's tensor is wrong, in words. `is_half` says that 16-bit floats made it."""
+    """Describe a model's wrong tensor, or return None. `is_half` means 16-bit floats made it."""
     if fault := misfit(name, actual, expected):
         return fault
     is_half = is_half or expected.itemsize == 2
@@ -56,7 +56,7 @@ def tensor_fault(name: str, actual: Array, expected: Array, is_half: bool = Fals
 
 
 def misfit(name: str, actual: Array, expected: Array) -> str | None:
-    """How a tensor's shape or dtype is wrong, in words."""
+    """Describe a wrong shape or dtype, or return None."""
     if (actual.shape, actual.dtype) == (expected.shape, expected.dtype):
         return None
     return f"{name} is {actual.dtype} {actual.shape}, not {expected.dtype} {expected.shape}"

@@ -1,4 +1,4 @@
-"""One device and its workers. They compile side by side, then time one at a time.
+"""A runner drives one device through workers, which compile in parallel and time one at a time.
 
 A GPU has one worker, which compiles on several threads: each process's context would take hundreds
 of megabytes, and in exclusive-process mode only one can exist.
@@ -21,10 +21,10 @@ from autotune.measure.turns import is_decided, paired_medians, time_in_turns
 from autotune.measure.worker import Worker
 
 _MAX_WORKERS = 4
-_TRIAL_SECONDS = 0.04  # how long a candidate is timed for
-_TURNS, _TURN_SECONDS = 15, 0.02  # the limits of a re-measurement
+_TRIAL_SECONDS = 0.04  # A trial is timed for about this long.
+_TURNS, _TURN_SECONDS = 15, 0.02  # These limit a re-measurement.
 
-Prepared = list[tuple[Worker, Outcome]]  # for each program, where it is and how its check went
+Prepared = list[tuple[Worker, Outcome]]  # Each program has its worker and the result of its check.
 
 
 class Runner:
@@ -34,7 +34,7 @@ class Runner:
         self._workers = [Worker(info) for _ in range(count)]
 
     def measure(self, batch: Batch, case: Case) -> Iterator[tuple[int, Outcome]]:
-        """Each program's position and outcome, as soon as it is known."""
+        """Yield each program's position and outcome as soon as it is known."""
         # Each worker holds its own copy of the case, and a runtime of some size.
         room = self.info.memory_bytes // (4 * case.nbytes + 2**30)
         workers = self._workers[: max(1, room)]
@@ -89,8 +89,8 @@ def _remeasure(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[i
 
 @contextmanager
 def exclusive_use(info: DeviceInfo) -> Iterator[None]:
-    """Keep this user's other tuners off the device. All CPU devices are the same cores."""
-    # Not by number, which CUDA_VISIBLE_DEVICES and its like change from process to process.
+    """Keep this user's other tuners off the device. All CPU devices count as one."""
+    # The lock is not named by the GPU's number, which CUDA_VISIBLE_DEVICES can change.
     name = (
         "cpu" if info.target.is_cpu else info.uuid or info.target.model + info.id.partition(":")[2]
     )

@@ -1,4 +1,4 @@
-"""What runs inside a worker's process: the programs that it holds, and the requests about them."""
+"""This module runs inside a worker's process, where it compiles, checks and times programs."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 class Session:
-    """What the parent can ask for. Programs are held in numbered slots."""
+    """Each method is a request that the parent can make. Programs are held in numbered slots."""
 
     def __init__(self, device_id: str) -> None:
         self._device_id = device_id
@@ -44,12 +44,12 @@ class Session:
 
     def load(self, case: Case) -> Outcome:
         self._runs.clear()
-        self._checker: Checker | None = None  # frees the last case before the next takes its room
+        self._checker: Checker | None = None  # This frees the last case's buffers first.
         self._checker = Checker(self._device, case)
         return Outcome()
 
     def precompile(self, programs: list[Program], target: Target) -> Outcome:
-        """Fill the cache side by side. What fails here will fail again in `compile`."""
+        """Fill the compiler's cache in parallel. What fails here will fail again in `compile`."""
         device = self._device
 
         def compile_one(program: Program) -> None:
@@ -66,7 +66,7 @@ class Session:
         return Outcome()
 
     def check(self, slot: int, build_seconds: float, run_seconds: float) -> Outcome:
-        """The limits are kept here only for PoCL, since the parent cannot see it compile."""
+        """Run and check a program. The time limits are for PoCL, which compiles at first launch."""
         assert self._checker
         check = partial(self._checker.check, self._executables[slot])
         if self._device.info.runtime == pocl.PLATFORM:
@@ -108,7 +108,7 @@ def answer(device_id: str, request: str, *arguments: Any) -> Outcome | MachineEr
 
 
 class InThisProcess:
-    """In a `Subprocess`'s place, where only this process may use the device. Nothing times out."""
+    """This replaces `Subprocess` where no other process may use the device. It has no timeout."""
 
     def __init__(self) -> None:
         self.is_alive = True

@@ -1,4 +1,4 @@
-"""How long to time for: until the answer is precise, or plainly does not matter."""
+"""A kernel is timed until its time is precise, or until it is plainly too slow to matter."""
 
 import math
 import statistics
@@ -6,15 +6,15 @@ from collections.abc import Callable
 from time import monotonic
 
 _MAX_CALLS = 200
-_RESTORING_SECONDS = 0.1  # a copy to a GPU can take a hundred times as long as the kernel
-# Times the best so far. The first margin is wide, since a kernel's first calls are its slowest.
+_RESTORING_SECONDS = 0.1  # A copy to a GPU can take a hundred times as long as the kernel.
+# These multiply the best time. The first is wide, since a kernel's first calls are its slowest.
 _HOPELESS, _BEHIND = 2.0, 1.3
 
 
 def timed(median_of: Callable[[int], float], duration: float, best: float) -> float:
-    """Seconds a call, from about `duration` seconds of calls, or fewer if `best` is out of reach.
+    """Return the seconds per call, from about `duration` seconds of calls.
 
-    `median_of` makes so many calls and times them.
+    It stops sooner if `best` is out of reach. `median_of(n)` returns the median time of n calls.
     """
 
     def calls_in(share: float) -> int:
@@ -24,7 +24,7 @@ def timed(median_of: Callable[[int], float], duration: float, best: float) -> fl
         return max(median_of(calls), 1e-9)
 
     seconds = time(1)
-    if seconds < duration:  # short enough for cold caches to have mattered
+    if seconds < duration:  # Cold caches may have slowed so short a call.
         seconds = min(seconds, time(3 if seconds < duration / 10 else 1))
     if seconds < _HOPELESS * best and calls_in(0.25) > 3:
         seconds = time(calls_in(0.25))
@@ -38,8 +38,10 @@ def timed(median_of: Callable[[int], float], duration: float, best: float) -> fl
 def restoring(
     median_of: Callable[[int], float], restore: Callable[[], None]
 ) -> Callable[[int], float]:
-    """For a kernel that works in place. Each call starts from the same values, put back outside
-    its time, so that they cannot drift into infinities or denormals, or stay sorted."""
+    """Wrap the timer of an in-place kernel so that each call starts from the same values.
+
+    Otherwise they could drift into infinities or denormals, or stay sorted. Restoring is not timed.
+    """
 
     def median(calls: int) -> float:
         times, deadline = list[float](), monotonic() + _RESTORING_SECONDS

@@ -1,4 +1,4 @@
-"""The parent's end of one worker, whose process is replaced whenever it is lost."""
+"""The parent controls each worker's process from here, and replaces it whenever it is lost."""
 
 import tempfile
 import threading
@@ -19,18 +19,18 @@ from autotune.process import Killed, Subprocess, TimedOut
 from autotune.records import ErrorNumber
 
 _LOAD_TIMEOUT = 300
-_COMPILE_GRACE = 10  # a compiler's first use in a process is slow
-_LIBRARY_GRACE = 300  # CLBlast compiles all its kernels at the first call
+_COMPILE_GRACE = 10  # A compiler's first use in a process is slow.
+_LIBRARY_GRACE = 300  # CLBlast compiles all its kernels at the first call.
 _CHECKED_BYTES_PER_SECOND = 5e7
 _FATAL = (ErrorNumber.RUNTIME, ErrorNumber.BUILD_TIMEOUT, ErrorNumber.RUN_TIMEOUT)
-_VARIABLES = {"GOMP_SPINCOUNT": "10000"}  # or idle threads spin on into the next worker's turn
+_VARIABLES = {"GOMP_SPINCOUNT": "10000"}  # Idle threads must not spin into another's turn.
 
 
 class Worker:
     def __init__(self, info: DeviceInfo) -> None:
         self._info = info
         self._process: Subprocess | session.InThisProcess | None = None
-        # What the process holds: a case, and in each slot that program of some batch.
+        # The process holds one case, and in each slot one program of the batch named here.
         self._case: Case | None = None
         self._slots: dict[int, Batch] = {}
         self._spent: dict[int, float] = {}
@@ -38,7 +38,7 @@ class Worker:
         self._lock = threading.Lock()
 
     def precompile(self, batch: Batch) -> None:
-        """If this hangs or crashes, `prepare` finds out which program is to blame."""
+        """Compile a whole batch. If this hangs or crashes, `prepare` finds the guilty program."""
         self._start()
         timeout = batch.timeout + _COMPILE_GRACE + len(batch.programs)
         self._ask("precompile", batch.programs, batch.target, timeout=timeout)
@@ -64,7 +64,7 @@ class Worker:
 
     def _retried(self, slot: int, attempt: Callable[[], Outcome]) -> Outcome:
         outcome = attempt()
-        if outcome.error == ErrorNumber.UNKNOWN:  # killed from outside, so not the program's fault
+        if outcome.error == ErrorNumber.UNKNOWN:  # The process was killed from outside.
             outcome = attempt()
         return replace(outcome, spent=self._spent.get(slot, 0))
 
@@ -104,7 +104,7 @@ class Worker:
     def _new_process(self) -> Subprocess | session.InThisProcess:
         if devices.is_reserved_here(self._info):
             return session.InThisProcess()
-        # Trials stay out of the user's caches, and each other's: PoCL's builds collide.
+        # Each worker has its own caches, which spares the user's and keeps PoCL's builds apart.
         return Subprocess(_VARIABLES, quiet=True, own_caches=True)
 
     def _ask(self, request: str, *arguments: Any, timeout: float) -> Outcome:
