@@ -1,4 +1,4 @@
-"""A schedule autotuner for CUDA and OpenCL kernels."""
+"""autotune tunes the kernels of neural networks for CPUs and GPUs."""
 
 import importlib
 from types import ModuleType
@@ -15,6 +15,6 @@ __all__ = ["Error", "Target", "build", "compile", "ops", "read_log", "register_k
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "torch":  # slow to import, and optional
+    if name == "torch":  # PyTorch is optional, and slow to import.
         return importlib.import_module("autotune.torch")
     raise AttributeError(f"module 'autotune' has no attribute {name!r}")

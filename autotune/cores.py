@@ -1,4 +1,4 @@
-"""The cores that this process may use, and how many threads it can keep busy on them."""
+"""This module finds the cores that the process may use, and how many it can keep busy."""
 
 import ctypes
 import math
@@ -42,13 +42,13 @@ def unbound() -> Iterator[None]:
 
 
 def _openmp_places() -> set[int]:
-    """Ask each loaded runtime. It drew its places from the process's mask as it started."""
+    """Return the cores in each loaded OpenMP runtime's places, which came from the first mask."""
     cores: set[int] = set()
     if not any(map(os.environ.get, _BINDING_VARIABLES)):
         return cores
     # threadpoolctl's search takes the loader's lock, and can deadlock with a thread that compiles.
     for path in set(_RUNTIME.findall(_read(Path("/proc/self/maps")))):
-        with suppress(OSError, AttributeError):  # the file has gone, or is of some other library
+        with suppress(OSError, AttributeError):  # The file has gone, or is some other library.
             runtime = ctypes.CDLL(path, os.RTLD_NOLOAD)
             for place in range(runtime.omp_get_num_places()):
                 numbers = (ctypes.c_int * runtime.omp_get_place_num_procs(place))()
@@ -74,7 +74,7 @@ def _quotas() -> Iterator[int]:
         group = Path(path.lstrip("/"))
         for folder in group, *group.parents:
             words = " ".join(_read(root / folder / file) for file in files).split()
-            if len(words) == 2 and words[0].isdigit():  # "max" and -1 mean that there is none
+            if len(words) == 2 and words[0].isdigit():  # "max" and -1 mean that there is no quota.
                 yield math.ceil(int(words[0]) / int(words[1]))
 
 

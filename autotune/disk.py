@@ -1,4 +1,4 @@
-"""Telling a full disk from a kernel's fault. A compiler does not, and PoCL's aborts the process."""
+"""This module tells a full disk from a kernel's fault, which a compiler's error does not."""
 
 import errno
 import os
@@ -13,12 +13,12 @@ _COMPILER_BYTES = 4 << 20
 
 
 def require_room(folder: Path | str) -> None:
-    """`MachineError` unless a compiler could write its files there. It takes microseconds."""
+    """Raise `MachineError` unless a compiler could write its files there. The check is quick."""
     try:
         if shutil.disk_usage(folder).free < _COMPILER_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
-            probe.seek(_COMPILER_BYTES)  # past any limit on a file's size, yet one block of a quota
+            probe.seek(_COMPILER_BYTES)  # This tests any limit on file size, but uses one block.
             probe.write(b"\0")
     except OSError as error:
         if error.errno in NO_ROOM:

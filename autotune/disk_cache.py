@@ -1,4 +1,4 @@
-"""Bytes kept between processes. Losing them, or being unable to keep them, only costs time.
+"""The cache keeps bytes between processes. Losing them, or failing to keep them, only costs time.
 
 Entries are run as machine code and hold weights. So each is a file with a checksum, and only its
 user can reach it. `diskcache` keeps no checksum, and its SQLite index is unsafe on NFS.
@@ -22,8 +22,8 @@ class Area(NamedTuple):
     max_bytes: int
 
 
-KERNELS = Area("entries", 256 << 20)  # and other small things
-MODELS = Area("models", 4 << 30)  # apart, so that weights do not push kernels out
+KERNELS = Area("entries", 256 << 20)  # Other small entries go here too.
+MODELS = Area("models", 4 << 30)  # These are kept apart, so that weights do not evict kernels.
 
 
 def get(key: str, area: Area = KERNELS) -> bytes | None:
@@ -37,7 +37,7 @@ def get(key: str, area: Area = KERNELS) -> bytes | None:
     except OSError:
         return None
     with suppress(OSError):
-        path.touch()  # the least recently used go first
+        path.touch()  # The least recently used entries are evicted first.
     return data if checksum == _checksum(name, data) else None
 
 
@@ -71,7 +71,7 @@ def stamp(files: Iterable[Path]) -> str:
 
 
 def _open_plainly(path: str, flags: int) -> int:
-    """While a folder was open to others, they could leave a link or a pipe in it."""
+    """Open without following a link or waiting on a pipe, which another user may have left."""
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
@@ -95,7 +95,7 @@ def _name(key: str) -> str:
 
 
 def _checksum(name: str, data: bytes) -> bytes:
-    """It covers the name, so that an entry cannot stand in for another."""
+    """Return a checksum that also covers the name, so that no entry can stand in for another."""
     return zlib.crc32(data, zlib.crc32(name.encode())).to_bytes(4)
 
 

@@ -1,11 +1,11 @@
-"""The errors that a user can cause, and the wording they share."""
+"""These are the errors that a user can cause or meet."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class Error(Exception):
-    """A mistake of the caller's, or something missing on the machine. The message says which."""
+    """The caller made a mistake, or the machine lacks something. The message says which."""
 
 
 class InvalidConfig(Error):
@@ -13,11 +13,11 @@ class InvalidConfig(Error):
 
     def __init__(self, message: str, excess: float = 1.25) -> None:
         super().__init__(message)
-        self.excess = excess  # demand over limit, which guides the way to a valid config
+        self.excess = excess  # This is demand over limit. It guides the way to a valid config.
 
 
 class TooManyThreads(InvalidConfig):
-    """A compiled kernel's limit on a block, which may be below the device's, is overstepped."""
+    """A block has more threads than the compiled kernel allows, even if the device allows them."""
 
     def __init__(self, limit: int) -> None:
         super().__init__(f"as compiled, it runs at most {limit} threads per block")
@@ -45,7 +45,7 @@ class MachineError(DeviceError):
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> Error:
-    """The error for a name outside `known`, offering the nearest one."""
+    """Return the error for a name that is not in `known`. It suggests the nearest one."""
     choices = sorted(known)
     nearest = get_close_matches(str(name).lower(), choices, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"

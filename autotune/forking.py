@@ -8,7 +8,7 @@ _locks: weakref.WeakSet[threading.Lock] = weakref.WeakSet()
 
 
 def new_lock() -> threading.Lock:
-    """A lock that is free in a forked child, even if a thread of the parent held it."""
+    """Return a lock that is free in a forked child, even if a thread of the parent held it."""
     _locks.add(lock := threading.Lock())
     return lock
 

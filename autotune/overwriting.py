@@ -1,4 +1,4 @@
-"""What an output may replace: an earlier output of its kind, and never one of its own inputs.
+"""An output may replace an earlier output of its kind, but never one of its own inputs.
 
 Paths are resolved first, since `new/../model.onnx` names the model as soon as `new` is made.
 """
@@ -11,7 +11,7 @@ from autotune.errors import Error
 
 
 def require_no_input(output: Path, inputs: Iterable[Path]) -> None:
-    """`Error` if `output` is one of `inputs` under any name, be it a symbolic or a hard link."""
+    """Raise `Error` if `output` is one of `inputs`, even through a symbolic or a hard link."""
     real = real_path(output)
     if not real.is_file():
         return
@@ -21,12 +21,12 @@ def require_no_input(output: Path, inputs: Iterable[Path]) -> None:
 
 
 def require_kind(output: Path, kind: str, is_of_kind: Callable[[Path], bool]) -> None:
-    """`Error` if `output` holds something else. An empty file or a pipe has nothing to lose."""
+    """Raise `Error` if `output` holds something else. An empty file or a pipe may be replaced."""
     real = real_path(output)
     if real.is_file() and real.stat().st_size and not is_of_kind(real):
         raise Error(f"{output} is not {kind}, and would be lost; choose another place")
 
 
 def real_path(path: Path) -> Path:
-    """Unlike `Path.resolve`, this leaves a loop of links for the write to report."""
+    """Resolve links. Unlike `Path.resolve`, leave a loop of links for the write to report."""
     return Path(os.path.realpath(path))

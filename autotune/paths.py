@@ -1,4 +1,4 @@
-"""Where the shipped files and the user's own files live."""
+"""This module says where the shipped files and the user's own files are."""
 
 import os
 from pathlib import Path
@@ -15,12 +15,12 @@ REFERENCE_LOGS = _SHIPPED / "logs"
 
 
 def store() -> Path:
-    """The per-user log: what `tune` writes by default and `build` always reads."""
+    """Return the per-user log, which `tune` writes by default and `build` reads."""
     home = os.environ.get("AUTOTUNE_HOME") or platformdirs.user_data_dir("autotune")
     return Path(home).expanduser() / "tuned.log"
 
 
 def cache() -> Path:
-    """The folder for files that can be made again."""
+    """Return the folder for files that can be made again."""
     home = os.environ.get("AUTOTUNE_HOME")
     return Path(home).expanduser() / "cache" if home else platformdirs.user_cache_path("autotune")

@@ -1,4 +1,4 @@
-"""Calling functions in a child process, so that a crash or a hang costs only that process."""
+"""Functions are called in a child process, so that a crash or a hang costs only that process."""
 
 import os
 import resource
@@ -35,10 +35,10 @@ class Killed(Error):
 
 
 class Subprocess:
-    """A new interpreter, since a fork hangs once OpenCL or OpenMP has been used.
+    """The child is a new interpreter, since a fork hangs once OpenCL or OpenMP has been used.
 
-    It ends when its parent does. What it prints goes to the parent's stderr, or if it is
-    `quiet`, only into the account of a crash. With `own_caches` it shares no cached file.
+    It ends when its parent does. What it prints goes to the parent's stderr or, if it is `quiet`,
+    only into the message about a crash. With `own_caches` it shares no cached file.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class Subprocess:
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
                 env=environment,
-                process_group=0,  # so that Ctrl-C reaches the parent alone
+                process_group=0,  # Ctrl-C then reaches only the parent.
             )
 
     @property
@@ -70,7 +70,7 @@ class Subprocess:
         return self._process.returncode is None
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float) -> T:
-        """What the function returns. Any failure ends the process, and is raised as `Error`."""
+        """Call the function and return its result. A failure ends the child and raises `Error`."""
         try:
             self._connection.send((function, arguments))
             if self._connection.poll(min(timeout, 1e6)):
@@ -84,7 +84,7 @@ class Subprocess:
         except (EOFError, OSError):
             failure = self._death()
         try:
-            disk.require_room(self._folder)  # while its files still take up theirs
+            disk.require_room(self._folder)  # The child's files must still be there.
         finally:
             self.kill()
         raise failure
@@ -132,8 +132,8 @@ def _answer(connection: Connection) -> None:
 
 
 def _exit_with_parent(folder: str) -> None:
-    """Standard input ends when the parent does, however it dies and whatever a kernel is doing."""
+    """Wait for standard input to close, as it does however the parent dies, and then exit."""
     os.read(0, 1)
     shutil.rmtree(folder, ignore_errors=True)
-    # The child leads its own group, with any linker it started. Named so, no other can be hit.
+    # The child leads its own group, so this ends it and any linker that it started, and no other.
     os.killpg(os.getpid(), signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Knobs, and the spaces of configs they span. A space is sampled and walked, never listed."""
+"""Knobs span a space of configs. A space is sampled and walked, but never listed."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,27 +11,27 @@ Config = dict[str, Any]
 
 
 class Choice:
-    """A knob that takes one of the listed values."""
+    """This knob takes one of the listed values."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.values = list(dict.fromkeys(values))
 
     def __contains__(self, value: object) -> bool:
-        # By type too: 4.0 and True equal integers, but are other text in a kernel's source.
+        # The type must match too: 4.0 and True equal integers, but render differently.
         return any(value == known and type(value) is type(known) for known in self.values)
 
     def steps(self, value: Any) -> list[Any]:
-        """The values one move away."""
+        """Return the values that are one move away, which are all the others."""
         return [other for other in self.values if other != value]
 
     def distance(self, value: Any, wanted: Any) -> float:
         if isinstance(value, int | float) and isinstance(wanted, int | float):
-            return abs(math.asinh(value) - math.asinh(wanted))  # a logarithm that takes zero
+            return abs(math.asinh(value) - math.asinh(wanted))  # asinh is a log that takes 0.
         return float(value != wanted)
 
 
 class Split:
-    """A knob that cuts an axis into `parts` whole factors, outermost first."""
+    """This knob cuts an axis into `parts` whole factors, outermost first."""
 
     def __init__(self, length: int, parts: int) -> None:
         self.length, self.parts = length, parts
@@ -49,7 +49,7 @@ class Split:
         )
 
     def steps(self, value: list[int]) -> list[list[int]]:
-        """The splits reached by moving one prime from one factor to another."""
+        """Return the splits that are reached by moving one prime from one factor to another."""
         moved = []
         for source, factor in enumerate(value):
             for prime in (n for n in divisors(factor) if len(divisors(n)) == 2):
@@ -68,7 +68,7 @@ class Split:
 
 
 class Space:
-    """Every combination of some knobs. A plain sequence of values stands for a `Choice`."""
+    """A space is every combination of some knobs. A plain sequence stands for a `Choice`."""
 
     def __init__(self, /, **knobs: Split | Sequence[Any]) -> None:
         self.knobs: dict[str, Split | Choice] = {
@@ -95,7 +95,7 @@ class Space:
                 raise InvalidConfig(f"{name} must be {allowed}, not {config[name]!r}")
 
     def index(self, config: Mapping[str, Any]) -> int:
-        """AutoTVM's number for a config: mixed radix, the first knob least significant."""
+        """Return AutoTVM's number for a config. It is mixed radix, with the first knob lowest."""
         index = 0
         for name, knob in reversed(self.knobs.items()):
             index = index * len(knob.values) + knob.values.index(config[name])
@@ -109,7 +109,7 @@ class Space:
         return config
 
     def neighbours(self, config: Config) -> Iterator[Config]:
-        """The configs that differ from this one by one move of one knob."""
+        """Yield the configs that differ from this one by one move of one knob."""
         for name, knob in self.knobs.items():
             for value in knob.steps(config[name]):
                 yield {**config, name: value}
@@ -118,7 +118,7 @@ class Space:
         return sum(knob.distance(config[name], other[name]) for name, knob in self.knobs.items())
 
     def nearest(self, wanted: Mapping[str, Any]) -> Config:
-        """The config most like `wanted`, which may come from another shape or device."""
+        """Return the config nearest to `wanted`, which may come from another shape or device."""
         config = {}
         for name, knob in self.knobs.items():
             distances = [knob.distance(value, wanted[name]) for value in knob.values]
@@ -133,7 +133,7 @@ def divisors(number: int) -> list[int]:
 
 
 def _factorisations(length: int, parts: int) -> Iterator[tuple[int, ...]]:
-    """In AutoTVM's order: ascending by the innermost factor, then by the next one out."""
+    """Yield the splits in AutoTVM's order, which sorts by the innermost factor first."""
     if parts == 1:
         yield (length,)
         return

@@ -29,7 +29,7 @@ def command(*arguments: object) -> subprocess.CompletedProcess[str]:
 
 
 def night(options: argparse.Namespace, *more: object) -> list[str]:
-    """One run and one check. The names that raised the alarm."""
+    """Make one run and check it. Return the names that raised the alarm."""
     runs = options.folder / "history"
     target = ["--target", options.target] if options.target else []
     command("bench", "--suite", options.suite, "--history", runs, *target, *more)
@@ -46,7 +46,7 @@ def night(options: argparse.Namespace, *more: object) -> list[str]:
 
 
 def slow_log(options: argparse.Namespace, benchmark: suite.Benchmark) -> Path:
-    """A log with one real record: the mildest of some random configs that is slow enough."""
+    """Write a log with one real record: the fastest random config that is slow enough."""
     results = [run.results[0] for run in history.read(options.folder / "history").runs]
     median = sorted(result.seconds for result in results)[len(results) // 2]
     search, slow = options.folder / "search.log", options.folder / "slow.log"

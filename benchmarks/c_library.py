@@ -44,7 +44,7 @@ def output_of(*command, **options):
 
 
 def build(network, folder):
-    """Returns the manifest."""
+    """Export and build the library, and return its manifest."""
     shapes = [f"--input-shape={name}={','.join(map(str, sizes))}" for name, sizes in network.shapes]
     flags = ["--target", "llvm", "--out", folder, "--json", *shapes]
     manifest = output_of(sys.executable, "-m", "autotune", "compile", network.file(), *flags)
@@ -80,7 +80,7 @@ def classifies(network, folder, name):
 
 
 def keeps_up(network, folder, inputs, rounds):
-    """Both are timed from inputs to outputs in host memory, and take turns."""
+    """Time C and Python in turns, each from inputs to outputs in host memory."""
     model = autotune.compile(network.file(), "llvm", shapes=dict(network.shapes))
     timer = timing.on_host("", lambda: model(**inputs), None).time
 

@@ -94,7 +94,7 @@ def as_workload(recording: Recording) -> Workload:
 
 @contextmanager
 def started(cache: Path, workers: int, folder: Path) -> Iterator[str]:
-    """The address of a scheduler whose workers have all joined."""
+    """Start a cluster, and yield its scheduler's address once all workers have joined."""
     processes: list[subprocess.Popen[bytes]] = []
     file, said = folder / f"scheduler-{workers}.json", folder / "stderr"
     deadline = time.monotonic() + START_SECONDS
@@ -127,7 +127,7 @@ def started(cache: Path, workers: int, folder: Path) -> Iterator[str]:
 
 
 def rates(workload: Workload, address: str, trials: int, log: Path) -> tuple[float, float]:
-    """Trials per second from the first proposal to the last record, and devices busy meanwhile."""
+    """Return the trials per second, and the mean number of devices that were busy."""
     moments: dict[int, float] = {}
 
     def note(tuning: TaskScheduler) -> None:
@@ -156,7 +156,7 @@ def quality(recording: Recording, devices: int, trials: int, seed: int) -> float
 
 
 def show_scaling(cache: Path, recording: Recording, most: int, trials_each: int) -> bool:
-    """Whether it scaled as it must."""
+    """Print the rates with one worker and with many, and return whether they scale enough."""
     importlib.import_module("xgboost")  # or the first run alone would pay for that
     workload, measured = as_workload(recording), {}
     with tempfile.TemporaryDirectory() as name:

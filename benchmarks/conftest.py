@@ -33,7 +33,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def run(pytestconfig):
-    """The run that each benchmark adds its result to."""
+    """Return the run that each benchmark adds its result to."""
     target, info = devices.require_device(pytestconfig.option.target, pytestconfig.option.device)
     pytestconfig.stash[RUN] = run = empty_run(target, info)
     run.peaks = measure_peaks(info)

@@ -93,7 +93,7 @@ GOALS = [
 
 
 class Findings(BaseModel):
-    """All that has been learnt so far, as results.json holds it."""
+    """The findings are all that has been learnt so far, as results.json holds it."""
 
     device: str
     checks: dict[str, dict[str, str]] = {}  # place, check, and its fault or ""
@@ -120,7 +120,7 @@ class Acceptance:
         self.save()
 
     def _list_checks(self):
-        """(place, name, target, device), those of the main device first."""
+        """Return each check's place, name, target and device, with the main device's first."""
         known = [*gpu_checks.BACKEND, *template_classes()]
         chosen = self.options.check or known
         if extra := set(chosen) - set(known):
@@ -135,7 +135,7 @@ class Acceptance:
         return [check for check in checks if check[1] in chosen]
 
     def _with_libraries(self, target, info):
-        """Those that are missing are noted."""
+        """Return the target with every vendor library that is installed, and note the rest."""
         offered = list(target.kind.attribute("libraries", ()))
         with warnings.catch_warnings(record=True, action="always") as caught:
             target, _ = devices.require_device(as_written(target) | {"libs": offered}, info.id)
@@ -183,7 +183,7 @@ class Acceptance:
             draft.replace(self.folder / name)  # so that a cut leaves a whole file
 
     def check(self):
-        """Checks that have passed are not repeated."""
+        """Run the checks that have not passed yet."""
         known = self.findings.checks
         pending = [each for each in self.checks if known.get(each[0], {}).get(each[1]) != ""]
 
@@ -210,7 +210,7 @@ class Acceptance:
             self.notes.append(f"The device could not be measured: {error}")
 
     def tune_and_compare(self):
-        """Each entry once, those with no row yet first, in its share of the time left."""
+        """Tune and compare each entry in its share of the time, starting with the least tuned."""
         trials = self.findings.trials
         entries = sorted(interleaved(self.entries), key=lambda entry: trials.get(entry.name, 0))
         networks = list(filter(is_network, entries))
@@ -326,14 +326,14 @@ def tune_network(network, target, info, log, limits):
 
 
 def outcome(tuning):
-    """A trial that crashed or was wrong is a template's fault, though it can never win."""
+    """Return the number of trials, and the first crash or wrong answer among them."""
     records = [record for task in tuning.tasks.values() for record in task.trials]
     broken = [record for record in records if record.error.name in ("WRONG_ANSWER", "RUNTIME")]
     return tuning.trials, "".join(f"{r.template} {r.config}: {r.message}" for r in broken[:1])
 
 
 def interleaved(entries):
-    """One of each group in turn, so that a short run says something about all of them."""
+    """Take one entry of each group in turn, so that a short run covers every group."""
     turns = {entry.group: itertools.count() for entry in entries}
     return sorted(entries, key=lambda entry: next(turns[entry.group]))
 
@@ -391,7 +391,7 @@ def goals(rows, peaks):
 
 
 def against(rival, row, peaks):
-    """Our speed over the rival's at its best, if both were measured."""
+    """Return our speed over the rival's best, or None unless both were measured."""
     if rival == "copy":
         times = [row.bytes / peaks.bandwidth] if peaks else []
     else:

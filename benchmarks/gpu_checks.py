@@ -47,7 +47,7 @@ def _require_right(template, config, info):
 
 
 def known_model(target, info):
-    """The table of models says what the device does."""
+    """Check that the table of GPUs agrees with the device."""
     probed = info.target
     listed = Target({"kind": probed.kind.name, "model": probed.model})
     if not listed.gpu or "mig" in probed.model.split("-"):
@@ -59,7 +59,7 @@ def known_model(target, info):
 
 
 def uuid(target, info):
-    """OpenCL names the device as its own backend does, so tuners on the two take turns."""
+    """Check that OpenCL gives the device the same UUID, so that tuners on both share a lock."""
     found = [each.uuid for each in devices.discover("opencl")[0] if each.name == info.name]
     if not any(found):
         return "OpenCL gives no UUID for this device"
@@ -77,7 +77,7 @@ def dynamic_shared_memory(target, info):
 
 
 def replay(target, info):
-    """A recorded schedule, given other buffers while its last replay is still queued."""
+    """Check a recorded schedule that gets other buffers while its last replay is queued."""
     if not importlib.util.find_spec("pytest"):
         return "it needs pytest"
     from tests.devices import replays
@@ -86,7 +86,7 @@ def replay(target, info):
 
 
 def pytorch_graphs(target, info):
-    """A graph that PyTorch captured is still right after its kernels have been dropped."""
+    """Check that a graph that PyTorch captured is right after its kernels have been dropped."""
     if not importlib.util.find_spec("torch"):
         return "it needs PyTorch"
     import torch
@@ -124,7 +124,7 @@ BACKEND = {
 
 
 def clocks(info):
-    """One kernel's seconds, taken in three ways that should agree."""
+    """Time one kernel in three ways that should agree."""
     device, launch = devices.open_device(info), Launch("chain", ("x",), (1, 1, 1), (1, 1, 1))
     module = device.compile(CHAIN, [launch], info.target)
     enqueue = partial(device.launcher(module, launch), [device.allocate(4)])

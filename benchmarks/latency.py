@@ -44,7 +44,7 @@ def in_new_processes(home: Path) -> str:
 
 
 def fill_store(home: Path) -> None:
-    """The shipped records over and over, each time for another batch size."""
+    """Fill the store with copies of the shipped records, at varying batch sizes."""
     shipped = [r.text for log in paths.REFERENCE_LOGS.glob("*.log") for r in autotune.read_log(log)]
     convolutions = [text for text in shipped if '"operator": "conv2d"' in text]
     with (home / "tuned.log").open("w") as store:
@@ -56,7 +56,7 @@ def fill_store(home: Path) -> None:
 
 
 def seconds_of_python_in_a_call() -> float:
-    """A bound call with device arrays, less the bare launch of the same kernel."""
+    """Time a bound call with device arrays, less the launch of the same kernel alone."""
     kernel = autotune.build(ops.dense((16, 16), (16, 16)), "opencl")
     device, ones = kernel.device, np.ones((16, 16), np.float32)
     layer, data, out = kernel.bind(weight=ones), device.to_device(ones), device.to_device(ones)

@@ -16,7 +16,7 @@ MOST_SECONDS, MOST_MEGABYTES = 2, 200
 
 
 def listing(lines: list[str], count: int, *flags: str) -> tuple[float, float]:
-    """Seconds and peak megabytes of the whole command, its start included."""
+    """Return the seconds and peak megabytes of the whole command, its start included."""
     with tempfile.NamedTemporaryFile("w", suffix=".log") as log:
         log.writelines(f"{line}\n" for line in islice(cycle(lines), count))
         log.flush()

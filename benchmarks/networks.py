@@ -145,7 +145,7 @@ def timed(benchmarks, flags):
 
 
 def compiled(network, target, sources):
-    """Fills the cache. Returns inputs, the arena's bytes and the most that are alive at once."""
+    """Compile into the cache. Return inputs, the arena's bytes and the most bytes alive at once."""
     model = compile_from(network.file(), TARGETS[target], None, sources, dict(network.shapes))
     inputs = random_inputs(network, model.inputs)
     stored = {name: array.nbytes for name, array in model.trace(**inputs).items()}
@@ -153,7 +153,7 @@ def compiled(network, target, sources):
 
 
 def most_alive(graph, stored):
-    """From the file's own order of nodes, and so without trusting the planner's lifetimes."""
+    """Return the most bytes alive at once, from the file's order of nodes and not the planner."""
     held_in = {}  # for each tensor, the stored ones that it is, or is yet to be computed from
     born, last_read = {}, {}
     for moment, node in enumerate(graph.node):
@@ -172,7 +172,7 @@ def most_alive(graph, stored):
 
 
 def in_fresh_processes(network, inputs, target, flags):
-    """The median of each figure: ours, and ONNX Runtime's. The two take turns."""
+    """Run our model and ONNX Runtime's in turns, and return each one's median figures."""
 
     def in_fresh_process(runtime):
         words = [runtime, network.file(), folder, TARGETS[target], flags.store, *flags.logs]
@@ -224,7 +224,7 @@ def passes_table(flags):
 
 
 def passes_seconds(blocks, target, sources):
-    """Processor time from the ONNX graph to the schedule, the least of three."""
+    """Return the processor time from the ONNX graph to the schedule, as the least of three."""
     body = "".join(BLOCK.replace("#", str(n)).replace("@", str(n + 1)) for n in range(blocks))
     ends = f"(float[1, 8, 8, 8] x0) => (float[1, 8, 8, 8] x{blocks}) <float tiny = {{1e-5}}>"
     model = onnx.parser.parse_model(f'<opset_import: ["": 17]> chain {ends} {{ {body} }}')

@@ -27,7 +27,7 @@ MINILM = {"minilm-int8.onnx": "onnx/model_quantized.onnx", "minilm-float32.onnx"
 
 
 def minilm(folder):
-    """A benchmark is named after its file, so the files are copied."""
+    """Load both MiniLM files. They are copied, because a benchmark is named after its file."""
     for name, file in MINILM.items():
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), folder / name)
     return suite.load([str(folder / name) for name in MINILM], shapes={"": (1, 128)})

@@ -28,7 +28,7 @@ EXPORTERS = {"dynamo": True, "script": False}
 
 
 def varied(model):
-    """Untrained biases are 0 and layer scales almost 0, which would hide mistakes about them."""
+    """Randomise constant parameters, since zero biases and tiny scales would hide mistakes."""
     for parameter in model.parameters():
         if parameter.min() == parameter.max():
             parameter.uniform_(*((0.5, 1) if parameter.any() else (-0.1, 0.1)))
@@ -95,7 +95,7 @@ ARCHITECTURES = {
 
 
 def exported(folder, pattern):
-    """The files whose names match, of which only the missing ones are exported."""
+    """Yield the files whose names match, and export those that are missing."""
     import torch
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -119,7 +119,7 @@ def exported(folder, pattern):
 
 
 def measured(files, target, rounds, runs):
-    """With no rounds, a network is only compiled and checked."""
+    """Compare each file with its peers. With no rounds, it is only compiled and checked."""
     benchmarks, sources = suite.load(map(str, files)), log_sources(store=False)
     return median_results(benchmarks, target, sources, rounds, runs, tell_result)
 

@@ -87,7 +87,7 @@ def tune_each(budgets: dict[Workload, int], target: str, log: Path) -> Iterator[
 
 
 def best_fresh_records(log: Path, target: str) -> list[Record]:
-    """The best of each workload and device of that kind, among the records of today's kernels."""
+    """Return the best record that is not stale for each workload and device of that kind."""
     kind = autotune.Target(target).kind
     records = (record for record in autotune.read_log(log) if record.target.kind is kind)
     if not (winners := best_of_each(filter(is_fresh, records))):
@@ -106,7 +106,7 @@ def is_fresh(record: Record) -> bool:
 
 
 def retime_log(log: Path, target: str) -> None:
-    """A record whose config is no longer valid, or fails, keeps its line and is an error."""
+    """Time this device's records again. One that now fails keeps its line, and is an error."""
     retimed: list[Record] = []
     with closing(open_pool(target, None, None)) as pool:
         here = DeviceKey.of(pool.target, pool.info.runtime)
@@ -149,7 +149,7 @@ def place_of(record: Record) -> tuple[str, DeviceKey]:
 
 
 def update(log: Path, records: Iterable[Record]) -> None:
-    """Each record replaces the line of its workload and device, or else goes at the end."""
+    """Replace the line of each record's workload and device, or else append the record."""
     new = {place_of(record): record.text.encode() for record in records}
 
     def lines() -> list[bytes]:

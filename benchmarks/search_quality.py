@@ -37,7 +37,7 @@ read = cache(read_recording)
 
 
 def curves(path: Path, trials: int, seeds: range, way: str) -> Array:
-    """The fraction of the optimum after each trial, a row for each seed."""
+    """Return the fraction of the optimum after each trial, with a row for each seed."""
     recording, history = read(path), histories(path) if way == WARM else []
     tuner = "random" if way == RANDOM else "xgb"
     runs = [replay(recording, trials, seed=seed, strategy=tuner, history=history) for seed in seeds]
@@ -75,7 +75,7 @@ def draw(longest: dict[str, dict[str, Array]], picture: Path) -> None:
 
 
 def show_goals(reached: dict[str, dict[int, dict[str, Array]]]) -> bool:
-    """Whether every figure that must be reached was."""
+    """Print the goals, and return whether all were reached."""
 
     def mean(way: str, trials: int, spaces: list[str]) -> float:
         return float(np.mean([reached[way][trials][name] for name in spaces]))

@@ -49,7 +49,7 @@ def contenders(records: list[Record]) -> list[Record]:
 
 
 def timed_in_turns(layer: Workload, records: list[Record], target: str) -> dict[str, float]:
-    """Seconds by config key."""
+    """Time the records' configs in turns, and return their seconds by config key."""
     distinct = list({record.config_key: record for record in records}.values())
     with closing(LocalPool(target, None)) as pool:
         templates = {each.name: each for each in templates_for(layer, pool.target)}

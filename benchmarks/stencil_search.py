@@ -48,7 +48,7 @@ Times = dict[tuple[int, ...], float]  # by knob values
 
 
 class Reached(BaseException):
-    """Ends one of Kernel Tuner's searches, past any handler of its own."""
+    """This ends one of Kernel Tuner's searches. Its own handlers do not catch a BaseException."""
 
 
 def manuals_stencil(folder: Path, values: int) -> Custom:
@@ -100,7 +100,7 @@ def clock_at_each_trial(tool: str, stencil: Custom, trials: int) -> list[float]:
 
 
 def costs(tool: str, values: int) -> tuple[float, float]:
-    """Seconds for the start, and for each trial."""
+    """Return the seconds that a tool takes to start, and for each trial."""
     module = "-m", "benchmarks.stencil_search"
     clocks = json.loads(with_cold_caches(tool, *module, "--only", tool, "--values", str(values)))
     each, start = statistics.linear_regression(range(1, len(clocks) + 1), clocks)
@@ -122,7 +122,7 @@ def our_trials(stencil: Custom, times: Times, seed: int) -> int:
 
 
 def their_trials(stencil: Custom, times: Times, cache: Path, strategy: str, seed: int) -> float:
-    """A strategy that stops short is started again, and pays only for configs that are new."""
+    """Count a strategy's trials. If it stops short it starts again, and only new configs count."""
     seen, near = set(), NEAR * min(times.values())
 
     def on_trial(result: dict[str, Any]) -> None:
@@ -154,7 +154,7 @@ def write_cache(stencil: Custom, times: Times, path: Path) -> None:
 
 
 def compare(stencil: Custom, folder: Path, options: argparse.Namespace) -> float:
-    """Our time over that of Kernel Tuner's best strategy."""
+    """Return our time divided by that of Kernel Tuner's best strategy."""
     log, seeds = options.log or folder / "all.log", range(options.seeds)
     records = tune(stencil, device=DEVICE, tuner="random", trials=10_000, log=log).records
     times = {point(stencil, r.config): r.seconds for r in records if not r.is_retiming}

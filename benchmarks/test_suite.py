@@ -11,7 +11,7 @@ _samples = []  # ours, of the workload in progress
 
 
 def kernel_clock():
-    """Advances by our sample in each round, so the table leaves out the peers' turns."""
+    """This clock advances only by our samples, so the table leaves out the peers' turns."""
     return sum(_samples)
 
 

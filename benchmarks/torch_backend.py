@@ -77,7 +77,7 @@ def drawn(name, example):
 
 
 def measure(name, target, with_inductor, rounds):
-    """Each contender's seconds for a call and for its first, and how ours ran."""
+    """Return each contender's seconds for a call and for its first call, and our report."""
     model, examples = MODELS[name]()
     torch.manual_seed(0)
     inputs = [drawn(*each) for each in examples.items()]
@@ -107,7 +107,7 @@ def measure(name, target, with_inductor, rounds):
 
 
 def median_of_runs(runs, *arguments):
-    """Each run has a process of its own. Only the first one's first calls have to compile."""
+    """Measure in a new process for each run. The first calls are those of the cold first run."""
     results = []
     for _ in range(runs):
         with Isolated(TIMEOUT_SECONDS) as process:

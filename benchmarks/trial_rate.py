@@ -47,7 +47,7 @@ Tuning = Callable[[], int]  # gives the number of configs that ran and were righ
 
 
 def ours(knobs: Knobs, device: str = "opencl:0", is_header_whole: bool = False) -> Tuning:
-    """Kernel Tuner takes the first device of the first platform."""
+    """Prepare our tuning, by default on the device that Kernel Tuner takes."""
     from autotune import ops, tune
 
     source = SOURCE
@@ -107,7 +107,7 @@ TUNERS: dict[str, Callable[[Knobs], Tuning]] = {
 
 
 def with_cold_caches(tuner: str, *arguments: str) -> str:
-    """The last line printed by a Python process whose caches are all in a new folder."""
+    """Run Python with all its caches in a new folder, and return the last line that it prints."""
     with tempfile.TemporaryDirectory() as folder:
         caches = ("AUTOTUNE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "XDG_CACHE_HOME")
         environment = {**os.environ, **dict.fromkeys(caches, folder), "PYOPENCL_NO_CACHE": "1"}

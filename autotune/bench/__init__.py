@@ -1,1 +1,1 @@
-"""Timing workloads and whole networks beside vendor libraries, and storing the results."""
+"""This package times workloads and networks beside other libraries, and stores the results."""

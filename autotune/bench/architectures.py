@@ -1,4 +1,4 @@
-"""The suite's whole networks as PyTorch modules. Published weights come from Hugging Face."""
+"""These PyTorch modules are the suite's networks. Published weights come from Hugging Face."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from autotune.graph.builtin import MOBILENET_V2_STAGES
 
-_CLASSES = 1000  # ImageNet's
+_CLASSES = 1000  # ImageNet has this many.
 
 
 def _convolution(
@@ -20,7 +20,7 @@ def _convolution(
 
 
 class _ResidualBlock(nn.Module):
-    """A convolution for each (filters, size, stride), with the published weights' names."""
+    """The block has a convolution for each (filters, size, stride), named as in timm's weights."""
 
     def __init__(self, inputs: int, layers: list[tuple[int, int, int]]) -> None:
         super().__init__()
@@ -105,7 +105,7 @@ def _mobilenet_v2() -> nn.Module:
 
 
 def seeded(make: Callable[[], nn.Module]) -> nn.Module:
-    """A network with seeded random weights, whose batch norms keep activations of order one.
+    """Make a network with seeded random weights, whose batch norms keep activations near one.
 
     With untrained statistics the signal fades from layer to layer, until the output is the last
     bias whatever the kernels before it compute.
@@ -125,7 +125,7 @@ def seeded(make: Callable[[], nn.Module]) -> nn.Module:
 
 
 class LastHiddenState(nn.Module):
-    """A transformers model that takes the named tensors in order, and returns its first output."""
+    """This wraps a transformers model to take tensors by position and return its first output."""
 
     def __init__(self, model: nn.Module, *names: str) -> None:
         super().__init__()

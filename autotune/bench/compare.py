@@ -1,4 +1,4 @@
-"""Measuring one benchmark: a workload's kernel or a whole network, beside its peers."""
+"""This module measures one benchmark, a kernel or a whole network, beside its peers."""
 
 import hashlib
 from functools import partial
@@ -36,8 +36,8 @@ def compare(
 ) -> Result:
     """Time what `build` or `compile` chooses from the logs `sources`, beside the installed peers.
 
-    By default those are all but the per-user store. If ours cannot be built or is wrong, the
-    result holds the error and no samples.
+    By default every log is read but the per-user store. If our code cannot be built or is wrong,
+    the result holds the error and no samples.
     """
     sources = log_sources(store=False) if sources is None else sources
     result = unmeasured(benchmark)
@@ -74,7 +74,7 @@ def unmeasured(benchmark: Benchmark, error: str | None = None) -> Result:
 def prepare(
     benchmark: Benchmark, target: TargetLike | None, device: str | None, sources: Sources
 ) -> Comparison:
-    """Ours and its peers, built, checked and ready for their rounds."""
+    """Build and check our code and its peers, and return them ready to be timed."""
     workload = benchmark.workload
     if isinstance(workload, Network):
         return network_comparison(unmeasured(benchmark), workload, target, device, sources)
@@ -103,7 +103,7 @@ def kernel_comparison(benchmark: Benchmark, kernel: Kernel) -> Comparison:
 
 
 def contender(kernel: Kernel, case: Case) -> Contender:
-    """A kernel as it is timed: on device arrays, with a layer's weights bound."""
+    """Prepare a kernel for timing, with its arrays on the device and a layer's weights bound."""
     device, varying = kernel.device, dict(case.inputs)
     is_layer = isinstance(kernel.workload, Convolution | DeformableConv2d | Dense)
     constants = {name: varying.pop(name) for name in case.inputs if is_layer and name != "data"}

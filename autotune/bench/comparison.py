@@ -1,4 +1,4 @@
-"""Ours beside its peers: results are checked, then the contenders take turns."""
+"""A comparison checks our code and its peers, and then times them in turns."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,14 +11,14 @@ from autotune.measure.turns import one_turn
 Mismatch = Callable[[Any], str | None]
 
 _OURS = "autotune"
-EAGER = "eager PyTorch"  # timed beside a whole network, but no yardstick
+EAGER = "eager PyTorch"  # It is timed beside a whole network, but counts in no ratio.
 
 
 class Comparison:
-    """Each round adds a sample of each contender to `result`.
+    """Each round is one turn, which adds a sample of each contender to `result`.
 
-    `mismatch` says in words where a contender's output is wrong. If ours is, that is the result's
-    error, and nothing is to be timed.
+    `mismatch` describes where a contender's output is wrong. If ours is wrong, that becomes the
+    result's error, and the caller must not run any round.
     """
 
     def __init__(
@@ -38,9 +38,9 @@ class Comparison:
         make: Callable[[], dict[str, Contender]],
         mismatch: Mismatch | None = None,
     ) -> None:
-        """Those that fail or are wrong are left out, and noted in the result.
+        """Add a library's peers. Those that fail or are wrong are only noted in the result.
 
-        Peers whose right output is not ours have a `mismatch` of their own.
+        Peers whose right output differs from ours bring a `mismatch` of their own.
         """
         if self.result.error:
             return
@@ -49,13 +49,13 @@ class Comparison:
             faults = {
                 name: _fault(peer, mismatch or self._mismatch) for name, peer in found.items()
             }
-        except Exception as error:  # whatever a peer does, ours can still be timed
+        except Exception as error:  # Whatever a peer does, our code can still be timed.
             found, faults = {}, {library: f"{type(error).__name__}: {error}"}
         self._contenders |= {name: peer for name, peer in found.items() if not faults[name]}
         self.result.peer_errors |= {name: fault for name, fault in faults.items() if fault}
 
     def run_round(self) -> float:
-        """Returns our sample."""
+        """Take one sample of each contender, and return ours."""
         result, timers = self.result, [each.time for each in self._contenders.values()]
         turn = one_turn(timers, partial(sample, sampling=self._sampling), len(result.samples))
         samples = dict(zip(self._contenders, turn, strict=True))

@@ -1,4 +1,4 @@
-"""A folder of runs, one JSON file each, with the steps that have been accepted."""
+"""A history is a folder with a JSON file for each run, and files of accepted regressions."""
 
 import json
 import secrets
@@ -15,14 +15,14 @@ MAX_FILE_BYTES = 64 << 20
 
 
 class Acceptance(BaseModel):
-    """From `since` on, this series is judged afresh. With no workload, a device is out of use."""
+    """A series is judged afresh from `since`. If `workload` is empty, the device is retired."""
 
-    name: str  # for whoever reads the file; the workload is what counts
+    name: str  # The name is for people. The workload identifies the series.
     workload: dict[str, Any]
     device: Machine
     since: Moment
-    until: Moment  # the newest run at the time; if that failed, it is the failure that is accepted
-    at: Moment | None = None  # when it was accepted
+    until: Moment  # This was the newest run. If it failed, the failure is what was accepted.
+    at: Moment | None = None  # This is when it was accepted.
     reason: str = ""
 
 
@@ -33,18 +33,18 @@ class Accepted(BaseModel):
 
 @dataclass
 class History:
-    runs: list[Run] = field(default_factory=list)  # oldest first
+    runs: list[Run] = field(default_factory=list)  # The oldest comes first.
     accepted: list[Acceptance] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # each unreadable file, with why
+    skipped: dict[str, str] = field(default_factory=dict)  # This says why each file is unreadable.
 
 
 def read(folder: Path) -> History:
-    """Every run at any depth, pytest-benchmark's saved ones included. A copy counts once."""
+    """Read every run under the folder, including pytest-benchmark's. A copy counts once."""
     if not folder.is_dir():
         raise Error(f"{folder} is not a folder; `autotune bench --history {folder}` starts one")
     history, runs = History(), {}
     for path in sorted(folder.rglob("*.json")):
-        if path.name.startswith("."):  # such as the ._ files that macOS leaves
+        if path.name.startswith("."):  # macOS leaves such files.
             continue
         try:
             content = _parse(path)
@@ -60,7 +60,7 @@ def read(folder: Path) -> History:
 
 
 def prepare(folder: Path) -> None:
-    """Fail before minutes of measuring rather than after."""
+    """Check that the folder can be written, before minutes are spent on measuring."""
     probe = _write(folder, ".probe", "")
     probe.unlink()
 
@@ -74,7 +74,7 @@ def accept(folder: Path, steps: list[Acceptance]) -> Path:
 
 
 def _write(folder: Path, stem: str, text: str) -> Path:
-    """Always a new file, whole or not at all, so that machines can share a history unlocked."""
+    """Write a new file atomically, so that machines can share a history without locks."""
     path = folder / f"{stem}-{secrets.token_hex(4)}.json"
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""A benchmark's process, which is replaced whenever a call ends it."""
+"""Benchmarks run in a child process, which is replaced whenever a call ends it."""
 
 import sys
 from collections.abc import Callable
@@ -16,10 +16,10 @@ class Isolated:
         self._process: Subprocess | None = None
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """What the function returns. Any kind of failure is raised as `Error`."""
+        """Call the function in the child and return its result. Any failure raises `Error`."""
         if not (self._process and self._process.is_alive):
             self._process = Subprocess()
-        if function.__module__ == "__main__":  # of a script, which the child has yet to read
+        if function.__module__ == "__main__":  # The child must first import the script.
             script = sys.modules["__main__"].__file__
             self._process.call(spawn.import_main_path, script, timeout=self._timeout)
         return self._process.call(function, *arguments, timeout=self._timeout)

@@ -1,4 +1,4 @@
-"""A group for each of the less common operators, from published networks. None is in "all"."""
+"""Each less common operator has a group of layers from published networks. "all" omits them."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ def _deformable(
 
 
 def _requantized(data: Shape, weight: Shape, stride: int = 1, padding: int = 0) -> Workload:
-    """Inside a quantized network, we and the peers keep the channels innermost."""
+    """Make an int8 convolution in NHWC, the layout that quantized networks run in."""
     return ops.conv2d(
         data, weight, stride=stride, padding=padding, layout="NHWC", dtype="int8", epilogue=EPILOGUE
     )

@@ -1,4 +1,4 @@
-"""A user's kernel as a benchmark. No library has it, so it has no peers."""
+"""A user's kernel can be a benchmark too. No library has it, so it has no peers."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +18,7 @@ from autotune.tensor import Array
 
 
 def series_of(workload: Custom) -> dict[str, Any]:
-    """Without the source, so that an edit which slows it shows as a regression."""
+    """Identify the series without the source, so that a slowing edit shows as a regression."""
     edited = ("source", "headers", "options")
     return {name: value for name, value in workload.to_json().items() if name not in edited}
 

@@ -1,4 +1,4 @@
-"""A device's arithmetic rate and bandwidths, as measured rather than as advertised."""
+"""This module measures a device's peak arithmetic rate and bandwidths."""
 
 from functools import partial
 from typing import NamedTuple
@@ -12,14 +12,14 @@ from autotune.plan import Launch, Plan
 from autotune.target import Target
 from autotune.templates.render import render
 
-_CHAINS = 12  # enough independent sums to hide an FMA's latency, in 16 registers
-_STREAM_BYTES = 256 << 20  # beyond most caches
+_CHAINS = 12  # This many independent sums hide an FMA's latency, and fit in 16 registers.
+_STREAM_BYTES = 256 << 20  # This is larger than most caches.
 _CACHED_BYTES = [1 << power for power in (18, 20, 22, 24, 25, 26)]
 _ATTEMPTS = 3
 
 
 def measure_peaks(info: DeviceInfo) -> Peaks:
-    """Bandwidth is that of reading on a CPU, and of copying, counted both ways, on a GPU."""
+    """Measure the peaks. Bandwidth is of reading on a CPU, and of copying (both ways) on a GPU."""
     device, target = open_device(info), info.target
     threads = 1 if target.is_cpu else min(256, 1 << target.max_threads.bit_length() - 1)
     lanes, steps = (target.vector_width, 1 << 15) if target.is_cpu else (1, 1 << 12)
@@ -41,7 +41,7 @@ def measure_peaks(info: DeviceInfo) -> Peaks:
 
     def fastest(launch: Launch) -> float:
         enqueue = partial(device.launcher(module, launch), buffers)
-        device.time(enqueue, 1)  # PoCL compiles at the first launch
+        device.time(enqueue, 1)  # PoCL compiles at the first launch.
         return min(sample(partial(device.time, enqueue)) for _ in range(_ATTEMPTS))
 
     flops = 2 * _CHAINS * steps * lanes * threads * arithmetic.blocks / fastest(arithmetic)
@@ -52,19 +52,19 @@ def measure_peaks(info: DeviceInfo) -> Peaks:
 
 
 class _Stream(NamedTuple):
-    """Passes over `size` bytes, so many that the cost of the launch hardly counts."""
+    """A stream passes over `size` bytes so many times that the launch's cost hardly counts."""
 
     size: int
     blocks: int
     block_floats: int
     passes: int
     launched_blocks: int
-    moved: int  # bytes, in all passes
+    moved: int  # This counts the bytes of all passes.
 
 
 def _stream(size: int, total: int, target: Target, threads: int) -> _Stream:
     passes = total // size
-    if target.is_cpu:  # a core repeats its own part, which may then stay in its own cache
+    if target.is_cpu:  # Each core repeats its own part, which may then stay in its own cache.
         blocks = target.compute_units * (1 if passes > 1 else 16)
         floats = size // (4 * blocks) // 64 * 64
         return _Stream(size, blocks, floats, passes, blocks, 4 * floats * blocks * passes)

@@ -1,4 +1,4 @@
-"""Figures to publish: medians of several runs, each in a process of its own.
+"""A published figure is the median of several runs, each in a process of its own.
 
 The rounds of one run share its memory layout and its minute, so they agree better than runs do.
 """
@@ -12,7 +12,7 @@ from autotune.bench.suite import Benchmark
 from autotune.dispatch import Sources
 
 RUNS = 3
-_TIMEOUT_SECONDS = 1800  # for one benchmark
+_TIMEOUT_SECONDS = 1800  # One benchmark may take this long.
 
 
 def median_results(
@@ -35,7 +35,7 @@ def median_results(
 
 
 def combined(runs: Sequence[Result]) -> Result:
-    """One failed run fails the whole, and a peer counts only if it worked in every run."""
+    """Merge runs into one result. A failure fails it, and a peer must have worked in each run."""
     if failed := [run for run in runs if run.error]:
         return failed[0]
 

@@ -1,4 +1,4 @@
-"""The stored format: one run of a suite, and the figures that follow from it."""
+"""These models are the stored format of a run, with the figures that follow from it."""
 
 import statistics
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal, NamedTuple
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
 
 FORMAT: Final = 1
-_PEAK_NOISE = 1.1  # a kernel that runs at a peak can be timed so much faster than its probe was
+_PEAK_NOISE = 1.1  # Noise can make a kernel seem this much faster than the measured peak.
 
 Seconds = Annotated[float, Field(gt=1e-12, lt=1e9)]
 Rate = Annotated[float, Field(ge=1, lt=1e30)]
@@ -17,7 +17,7 @@ Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 
 
 class Machine(BaseModel, frozen=True):
-    """What a run was timed on. A CPU's momentary clock is no part of it."""
+    """This identifies what a run was timed on. It leaves out a CPU's clock rate, which varies."""
 
     name: str
     runtime: str
@@ -28,12 +28,12 @@ class Machine(BaseModel, frozen=True):
 
 
 class Peaks(BaseModel):
-    flops: Rate  # float32, per second
-    bandwidth: Rate  # bytes per second, to and from main memory
-    cache_bandwidth: dict[Count, Rate] = Field(default_factory=dict)  # by the bytes in use
+    flops: Rate  # This counts float32 operations per second.
+    bandwidth: Rate  # This counts bytes per second, to and from main memory.
+    cache_bandwidth: dict[Count, Rate] = Field(default_factory=dict)  # The key is a size in bytes.
 
     def bandwidth_for(self, nbytes: int) -> float:
-        """The most that so much data can get: the rate of the next smaller size measured."""
+        """Return the best rate for this much data, going by the next smaller size measured."""
         sizes = self.cache_bandwidth
         floor = max((size for size in sizes if size <= nbytes), default=0)
         return max([self.bandwidth, *(rate for size, rate in sizes.items() if size >= floor)])
@@ -49,11 +49,11 @@ class PeerResult(BaseModel):
 
 
 class ProfileRow(BaseModel):
-    """A row of a whole network's profile."""
+    """A row of a network's profile gives the time of one step."""
 
     nodes: list[str]
     workload: str
-    kind: str  # of layer, such as "depthwise conv2d"
+    kind: str  # This is the kind of layer, such as "depthwise conv2d".
     template: str
     origin: str
     seconds: Annotated[float, Field(ge=0, lt=1e9)]
@@ -63,25 +63,29 @@ class KindTotal(NamedTuple):
     kind: str
     steps: int
     seconds: float
-    share: float  # of all steps' time
+    share: float  # This is a share of all steps' time.
 
 
 class Result(BaseModel):
-    """One workload or network. It has samples, one a round, or else an error."""
+    """The result of one workload or network has a sample from each round, or else an error.
+
+    Its time is a plain median, not a paired one. A history must show our time apart from the
+    peers', since the dashboard uses theirs to tell a busy machine from a regression.
+    """
 
     name: str
     group: str
     workload: dict[str, Any]
-    flops: Count  # by the textbook method
+    flops: Count  # These are the operations of the textbook method.
     bytes: Count
-    executed_flops: Count | None = None  # by this kernel, those wasted on tails included
+    executed_flops: Count | None = None  # The kernel executes these, wasted ones included.
     origin: str | None = None
     template: str | None = None
     config: dict[str, Any] | None = None
     source_hash: str | None = None
     samples: list[Seconds] = Field(default_factory=list)
     peers: dict[str, PeerResult] = Field(default_factory=dict)
-    unranked: dict[str, PeerResult] = Field(default_factory=dict)  # shown, but in no ratio
+    unranked: dict[str, PeerResult] = Field(default_factory=dict)  # These count in no ratio.
     peer_errors: dict[str, str] = Field(default_factory=dict)
     error: str | None = None
     steps: list[ProfileRow] = Field(default_factory=list)
@@ -100,12 +104,12 @@ class Result(BaseModel):
 
     @property
     def ratio(self) -> float | None:
-        """The best peer's time over ours: above 1, ours is faster."""
+        """Return the best peer's time divided by ours. Above 1, ours is faster."""
         ours, theirs = self.seconds, self.peer_seconds
         return theirs / ours if ours and theirs else None
 
     def by_kind(self) -> list[KindTotal]:
-        """A network's profile by kind of layer, the costliest first."""
+        """Sum a network's profile by kind of layer, with the costliest first."""
         times: dict[str, list[float]] = {}
         for step in self.steps:
             times.setdefault(step.kind, []).append(step.seconds)
@@ -114,12 +118,12 @@ class Result(BaseModel):
         return sorted(totals, key=lambda total: -total.seconds)
 
     def share_of_peak(self, peaks: Peaks | None) -> tuple[float, str] | None:
-        """The share of whichever peak bounds the kernel, and that peak's name, if one is known."""
+        """Return the share reached of the peak that bounds the kernel, and that peak's name."""
         if peaks is None or not (seconds := self.seconds):
             return None
         templates = [self.template or "", *(step.template for step in self.steps)]
         if self.executed_flops is None and any("winograd" in each for each in templates):
-            return None  # a network or an older run, which do not store the arithmetic saved
+            return None  # Networks and older runs do not store the arithmetic saved.
         # Neither the arithmetic that a kernel saves nor that which it wastes is to its credit.
         computing = min(self.flops, self.executed_flops or self.flops) / peaks.flops
         moving = self.bytes / peaks.bandwidth_for(self.bytes)
@@ -127,17 +131,17 @@ class Result(BaseModel):
             self.workload.get("dtype", "").endswith(("16", "8")) or "precision" in self.workload
         )
         if computing > moving and is_narrow:
-            return None  # only the peak of float32 is measured
+            return None  # Only the peak of float32 is measured.
         share = max(computing, moving) / seconds
         if share > _PEAK_NOISE:
-            return None  # that peak is no bound, as when an older run's data stayed in cache
+            return None  # The peak is no bound, as when an older run's data stayed in cache.
         return min(share, 1.0), "arithmetic" if computing > moving else "bandwidth"
 
 
 class Run(BaseModel):
     format: Literal[1]
     started: Moment
-    version: str  # autotune's
+    version: str  # This is autotune's version.
     commit: str | None = None
     device: Machine
     target: str
@@ -147,9 +151,9 @@ class Run(BaseModel):
 
 class GroupMean(NamedTuple):
     group: str
-    ratio: float | None  # the geometric mean
+    ratio: float | None  # This is the geometric mean.
     lowest: float | None
-    counted: int  # every row that has a ratio: only one that failed or has no peer lacks it
+    counted: int  # This counts the rows that have a ratio, which takes a time and a peer.
     rows: int
 
 

@@ -1,4 +1,4 @@
-"""A whole suite as one run."""
+"""This module measures a whole suite as one run."""
 
 import subprocess
 import warnings
@@ -27,7 +27,7 @@ def run_suite(
     timeout: float,
     on_result: Callable[[int, Result], object],
 ) -> Run:
-    """A workload that fails, crashes or outlasts `timeout` is recorded, and the rest go on."""
+    """Run each benchmark. One that fails, crashes or times out is recorded, and the rest go on."""
     run = empty_run(target, info)
     with Isolated(timeout) as process:
         try:
@@ -42,7 +42,7 @@ def run_suite(
 
 
 def empty_run(target: Target, info: devices.DeviceInfo) -> Run:
-    """When, on what and at which commit; no results yet."""
+    """Return a run with its time, machine and commit, but no results yet."""
     is_cpu = info.target.is_cpu
     machine = Machine(
         name=info.name,
@@ -64,7 +64,7 @@ def empty_run(target: Target, info: devices.DeviceInfo) -> Run:
 
 
 def _commit() -> str | None:
-    """That of the repository we are run in, which holds the logs or the code under test."""
+    """Return the commit of the working directory, which holds the logs or the code under test."""
     describe = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
     try:
         done = subprocess.run(describe, capture_output=True, text=True, timeout=30, check=True)

@@ -1,4 +1,4 @@
-"""What is benchmarked: the built-in groups, layers, whole networks and users' files."""
+"""A suite lists benchmarks: a built-in group, a network's layers, whole networks or a file."""
 
 import json
 import re
@@ -23,7 +23,7 @@ from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 
 MAX_FILE_BYTES = 1 << 20
-# Controls, line breaks, marks that reorder the text after them, and halves of characters.
+# This matches control characters, line breaks, bidirectional marks and surrogates.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -39,7 +39,7 @@ def _resnet18(batch: int = 1) -> list[Workload]:
 
 
 def _depthwise() -> list[Workload]:
-    """MobileNet v1's. Each stage keeps the image's size, then halves it as the channels double."""
+    """Return MobileNet v1's depthwise layers."""
     layers = [(32, 112, 1), (64, 112, 2), (128, 56, 1), (128, 56, 2), (256, 28, 1)]
     layers += [(256, 28, 2), (512, 14, 1), (512, 14, 2), (1024, 7, 1)]
     return [convolution(c, size, c, 3, stride, groups=c) for c, size, stride in layers]
@@ -80,7 +80,7 @@ GROUPS: dict[str, Callable[[], list[Workload]]] = {
 }
 _GPU_ONLY = "gpu-large"
 _WHOLE_NETWORKS = "networks"
-_QUICK = {"resnet18": 1, "dense": 2, "softmax": 0}  # one workload of each, by its position
+_QUICK = {"resnet18": 1, "dense": 2, "softmax": 0}  # Each number picks a workload of its group.
 
 SUITES = tuple(
     dict.fromkeys(["all", "quick", *GROUPS, *OPERATOR_GROUPS, *NETWORKS, _WHOLE_NETWORKS])
@@ -90,7 +90,7 @@ SUITES = tuple(
 def load(
     suites: Iterable[str], *, gpu: bool = False, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> list[Benchmark]:
-    """The benchmarks of these suites, each a name in `SUITES` or a file. None comes twice.
+    """Return the distinct benchmarks of these suites, each a name in `SUITES` or a file.
 
     `shapes` fixes the inputs of ONNX files.
     """
@@ -111,7 +111,7 @@ def load(
 
 
 def own_kernels(flags: Iterable[str]) -> list[Benchmark]:
-    """Those of each FILE.py:NAME, in a group named after the file."""
+    """Return the benchmarks of each FILE.py:NAME, in a group named after the file."""
     return [
         Benchmark(label(workload), Path(flag.rpartition(":")[0]).stem, workload)
         for flag in flags
@@ -129,7 +129,7 @@ def _network_label(network: Network) -> str:
 
 
 def kind(workload: Workload) -> str:
-    """The kind of layer, by which a network's profile is summed up."""
+    """Return the kind of layer, by which a network's profile is summed."""
     if not isinstance(workload, Conv2d):
         return workload.op
     sizes = workload.sizes
@@ -139,7 +139,7 @@ def kind(workload: Workload) -> str:
 
 
 def label(workload: Workload) -> str:
-    """A short name that no other built-in workload has, such as "dense 128x768x3072"."""
+    """Return a short name that is unique among built-in workloads: "dense 128x768x3072"."""
     if isinstance(workload, Custom):
         shapes = dict.fromkeys(_joined(each.shape) for each in workload.outline.arrays)
         return " ".join([workload.name, *shapes])

@@ -1,4 +1,4 @@
-"""Timing contenders in turn, so that none gains from its place in the order."""
+"""This module takes one sample of a contender. `measure.turns` decides the order of samples."""
 
 import time
 from collections.abc import Callable
@@ -7,43 +7,43 @@ from typing import Any, NamedTuple
 
 from autotune.devices.device import wall_time
 
-# Stored with each run. Any change to how times are taken needs a new number, so that the history
-# starts a new series and does not report a step.
+# These are stored with each run. Any change to how times are taken needs a new number, so that the
+# history starts a new series and does not report a step.
 CPU_METHOD = "synchronised wall time, 1"
 GPU_METHOD = "device events, 1"
 
 ROUNDS = 7
-_MOST_CALLS = 200  # few enough for a GPU's queue
-_IDLE_WINDOW_SECONDS = 0.012  # over a scheduler tick, when other threads' time is booked
-_IDLE_TIMEOUT_SECONDS = 0.5  # threads told to spin for ever never sleep
+_MOST_CALLS = 200  # This many calls fit in a GPU's queue.
+_IDLE_WINDOW_SECONDS = 0.012  # This spans a scheduler tick, when threads' CPU time is booked.
+_IDLE_TIMEOUT_SECONDS = 0.5  # Threads that are told to spin for ever never sleep.
 
 
 class Sampling(NamedTuple):
-    """For how long a contender runs before one sample, and for it."""
+    """A contender first warms up, and is then timed, for about this many seconds."""
 
     warm_up_seconds: float
     seconds: float
 
 
 KERNEL_SAMPLING = Sampling(0.015, 0.025)
-NETWORK_SAMPLING = Sampling(0.15, 0.25)  # its weights take several calls to settle in the caches
+NETWORK_SAMPLING = Sampling(0.15, 0.25)  # Weights take several calls to settle in the caches.
 
 
 class Contender(NamedTuple):
-    """One implementation of one workload, with its inputs in place."""
+    """A contender is one implementation of one workload, with its inputs in place."""
 
     version: str
-    result: Callable[[], Any]  # runs it once, and gives its output in NumPy
-    time: Callable[[int], float]  # seconds per call, over that many calls
+    result: Callable[[], Any]  # This runs it once, and returns its output in NumPy.
+    time: Callable[[int], float]  # This makes that many calls, and returns the seconds per call.
 
 
 def on_host(version: str, call: Callable[[], object], result: Callable[[], Any]) -> Contender:
-    """A contender whose `call` returns when the work is done."""
+    """Make a contender whose `call` returns when the work is done."""
     return Contender(version, result, partial(wall_time, call))
 
 
 def sample(timer: Callable[[int], float], sampling: Sampling = KERNEL_SAMPLING) -> float:
-    """Seconds per call, with the processor to itself and its own threads and caches warm."""
+    """Return the seconds per call, once other threads are idle and the contender is warm."""
     wait_until_idle()
     warm = time.perf_counter() + sampling.warm_up_seconds
     estimate = timer(1)
@@ -54,7 +54,7 @@ def sample(timer: Callable[[int], float], sampling: Sampling = KERNEL_SAMPLING) 
 
 
 def wait_until_idle() -> None:
-    """Thread pools spin for a while after a call, and would slow whoever is timed next."""
+    """Wait for thread pools to stop spinning, since they would slow whoever is timed next."""
     deadline = time.perf_counter() + _IDLE_TIMEOUT_SECONDS
     while time.perf_counter() < deadline:
         used = time.process_time()

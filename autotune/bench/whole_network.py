@@ -1,4 +1,4 @@
-"""A compiled network beside its peers. The time is one call from NumPy input to NumPy output."""
+"""A network is timed beside its peers as one call, from NumPy input to NumPy output."""
 
 from functools import partial
 from typing import Any
@@ -27,7 +27,7 @@ def network_comparison(
     device: str | None,
     sources: Sources,
 ) -> Comparison:
-    """Ours is judged as by `autotune check`, and each peer by its outputs."""
+    """Check our model as `autotune check` does, and each peer by its outputs."""
     target, info = devices.require_device(target, device)
     model = compile_from(network.file(), target, info.id, sources, dict(network.shapes) or None)
     inputs = random_inputs(network, model.inputs)
@@ -50,7 +50,7 @@ def network_comparison(
 
 
 def random_inputs(network: Network, described: dict[str, Any]) -> dict[str, Array]:
-    """Masks are all ones. Integers span the table that they index, or else are 0 and 1."""
+    """Draw inputs. Masks are all ones. Integers span the table that they index, or are 0 or 1."""
     import onnx
 
     graph = onnx.load(network.file(), load_external_data=False).graph

@@ -1,4 +1,4 @@
-"""Figures in words, alike in the terminal, the summary and the site."""
+"""These functions format figures alike for the terminal, the summary and the site."""
 
 import math
 from datetime import datetime
@@ -11,7 +11,7 @@ def ratio(value: float | None) -> str:
 
 
 def rounded_ratio(value: float | None) -> str:
-    """For a published figure. Only two digits come out the same from one day to the next."""
+    """Format a ratio to publish. Only two digits come out the same from one day to the next."""
     if value is None:
         return "none"
     rounded = float(f"{value:.2g}")
@@ -19,7 +19,7 @@ def rounded_ratio(value: float | None) -> str:
 
 
 def change(logarithm: float) -> str:
-    """A change of time: "+20%" is slower."""
+    """Format a change of time, given as a logarithm. "+20%" means slower."""
     return f"{math.expm1(logarithm):+.0%}".replace("-", "−")
 
 

@@ -1,4 +1,4 @@
-"""Whole networks to benchmark: the user's ONNX files, and the suite's, which are made on demand."""
+"""A network to benchmark is a user's ONNX file, or one of the suite's that is made on demand."""
 
 import importlib.util
 import logging
@@ -19,26 +19,26 @@ _EXPORT_NEEDS = ("torch", "onnxscript", "huggingface_hub", "safetensors", "trans
 
 @dataclass(frozen=True)
 class Network:
-    """An ONNX file at fixed input shapes. Without a `path`, it is the suite's of that name."""
+    """This is an ONNX file at fixed input shapes. With no `path`, it is one of the suite's."""
 
     name: str
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
     path: Path | None = None
 
     def to_json(self) -> dict[str, Any]:
-        """What identifies its series. A file's folder does not, as that differs among machines."""
+        """Identify the series. The file's folder is left out, as it differs among machines."""
         shapes = {name: list(shape) for name, shape in self.shapes}
         return {"operator": "network", "model": self.name, "shapes": shapes}
 
     def file(self) -> Path:
-        """The first call for one of the suite's downloads its weights and exports it."""
+        """Return the ONNX file. One of the suite's is downloaded or exported at the first call."""
         if self.path:
             return self.path
         try:
             path = disk_cache.private_folder("networks") / f"{self.name}.onnx"
             if not path.is_file():
                 _make(self, path)
-        except OSError as error:  # Hugging Face's errors are of this kind too
+        except OSError as error:  # Hugging Face's errors are of this kind too.
             raise Error(f"cannot make {self.name}.onnx: {error}") from None
         return path
 
@@ -63,14 +63,14 @@ def from_file(path: Path, shapes: Mapping[str, Sequence[int]]) -> Network:
 def _make(network: Network, path: Path) -> None:
     if missing := [name for name in _EXPORT_NEEDS if not importlib.util.find_spec(name)]:
         raise Error(f"making {path.name} needs {', '.join(missing)}: pip install '.[networks]'")
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # whole or not at all
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # No partial file is left.
         draft = Path(folder, path.name)
         (_download if network.name == "minilm" else _export)(network, draft)
         draft.replace(path)
 
 
 def _download(network: Network, path: Path) -> None:
-    """MiniLM is taken as published."""
+    """Download MiniLM's published ONNX file."""
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
@@ -82,7 +82,7 @@ def _export(network: Network, path: Path) -> None:
     from autotune.bench.architectures import MODULES
 
     dtype = torch.int64 if network.shapes == TOKENS else torch.float32
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns if torchvision is absent
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns if torchvision is absent.
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             MODULES[network.name](),

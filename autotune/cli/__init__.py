@@ -1,4 +1,4 @@
-"""The `autotune` command. Each module here adds its commands, and imports what is slow late."""
+"""This is the `autotune` command. Each module adds its commands, and imports slow things late."""
 
 import importlib
 import os
@@ -23,7 +23,7 @@ def main() -> None:
         status = command(prog_name="autotune", standalone_mode=False)
         sys.stdout.flush()
         sys.exit(status)
-    except typer.TyperException as error:  # a flag that is unknown or has a wrong value
+    except typer.TyperException as error:  # A flag is unknown or has a wrong value.
         if message := error.format_message():
             tell(f"error: {message}")
         sys.exit(2)
@@ -38,13 +38,13 @@ def main() -> None:
         where = f"{error.filename}: " if error.filename else ""
         if not where and error.errno in disk.NO_ROOM:
             where = "cannot write the output: "
-        if not isinstance(error, BrokenPipeError):  # `| head` has seen enough
+        if not isinstance(error, BrokenPipeError):  # A closed pipe, as with `| head`, is no error.
             tell(f"error: {where}{error.strerror or error}")
         sys.exit(1)
 
 
 def _discard_unwritten_output() -> None:
-    """Or Python would try again as it exits, and report that."""
+    """Drop output that cannot be written, or Python would try again as it exits and complain."""
     try:
         sys.stdout.flush()
     except OSError:

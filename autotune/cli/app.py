@@ -1,4 +1,4 @@
-"""The Typer application that every command adds itself to."""
+"""Every command adds itself to this Typer application."""
 
 import re
 from importlib.metadata import version
@@ -27,13 +27,13 @@ def _root(_version: Annotated[bool, _VERSION] = False) -> None:
 
 
 def with_plain_help(command: Any) -> Any:
-    """Typer's help shows Python's types, but a switch takes no value and a repeatable flag one."""
+    """Replace the Python types in Typer's help with the value that each flag takes, if any."""
     context = typer.Context(command)
     for option in command.get_params(context):
         if isinstance(option, TyperOption) and option.metavar is None:
             value = re.sub(r"list\[|]| range", "", option.display_type(context)).lower()
             option.metavar = "" if option.is_flag else value
-        elif isinstance(option, TyperArgument):  # its name says what it is
+        elif isinstance(option, TyperArgument):  # An argument's name says what it is.
             option.display_type_rich = lambda ctx: None  # type: ignore[method-assign]
     for subcommand in getattr(command, "commands", {}).values():
         with_plain_help(subcommand)

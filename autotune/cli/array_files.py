@@ -1,4 +1,4 @@
-"""Writing arrays as NumPy's files, over nothing but earlier files of the same kind."""
+"""This module writes arrays as NumPy's files. It replaces only earlier files of the same kind."""
 
 import urllib.parse
 import zipfile
@@ -10,11 +10,11 @@ import numpy as np
 from autotune import overwriting
 from autotune.tensor import Array
 
-_LONGEST_NAME = 200  # of a file, which leaves room for a number and the suffix
+_LONGEST_NAME = 200  # This leaves room in a file's name for a number and the suffix.
 
 
 def require_npz_place(path: Path, inputs: Sequence[Path]) -> None:
-    """A command calls this before it compiles, so that a refusal comes at once."""
+    """Raise `Error` if the path may not be written. Commands check this before they compile."""
     overwriting.require_no_input(path, inputs)
     overwriting.require_kind(path, "an .npz file", _is_npz)
 
@@ -40,7 +40,7 @@ def save_each(folder: Path, named: Mapping[str, Array], inputs: Sequence[Path]) 
 
 
 def _file_name(name: str, number: int) -> str:
-    """A name is escaped as in a URL, since ONNX's names hold slashes."""
+    """Return an array's file name, escaped as in a URL because ONNX's names hold slashes."""
     stem = urllib.parse.quote(name, safe="")
     return f"{stem}.npy" if len(stem) <= _LONGEST_NAME else f"{stem[:_LONGEST_NAME]}-{number}.npy"
 
@@ -51,7 +51,7 @@ def _is_npy(path: Path) -> bool:
 
 
 def _is_npz(path: Path) -> bool:
-    """PyTorch's checkpoints are zip files too, so the members' names decide."""
+    """Judge a file by its members' names, since PyTorch's checkpoints are zip files too."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()

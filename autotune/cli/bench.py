@@ -1,4 +1,4 @@
-"""`autotune bench`."""
+"""`autotune bench` times a suite beside other libraries."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -97,7 +97,7 @@ def _show_run(run: "Run") -> None:
 
 
 def _show_networks(results: list["Result"]) -> None:
-    """Every contender's time, since the rows above name only the best peer."""
+    """Show every contender's time, since the main table names only the best peer."""
     times = [result.peers | result.unranked for result in results]
     names = list(dict.fromkeys(name for each in times for name in each))
     rows = [

@@ -1,4 +1,4 @@
-"""`autotune check`."""
+"""`autotune check` compares a compiled model with ONNX Runtime."""
 
 from pathlib import Path
 from typing import Any

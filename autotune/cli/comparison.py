@@ -1,4 +1,4 @@
-"""Whether a tuned kernel is any good: its share of the peak, and its speed beside the libraries."""
+"""After tuning, the best kernel is compared with the device's peak and installed libraries."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -48,7 +48,7 @@ class ComparisonReport:
 
 
 def compare_best(best: Record, info: DeviceInfo) -> ComparisonReport | None:
-    """What cannot be measured is left out with a warning, since the tuning stands without it."""
+    """Measure the comparison. A failure is only a warning, since the tuning stands without it."""
     from autotune.bench.peaks import measure_peaks
 
     result = peaks = None

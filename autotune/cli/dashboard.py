@@ -1,4 +1,4 @@
-"""`autotune dashboard`."""
+"""`autotune dashboard` judges a history of benchmarks."""
 
 from pathlib import Path
 from typing import Annotated

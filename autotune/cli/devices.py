@@ -1,4 +1,4 @@
-"""`autotune devices`."""
+"""`autotune devices` lists the devices of this machine or of a cluster."""
 
 from dataclasses import replace
 

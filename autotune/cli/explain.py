@@ -1,4 +1,4 @@
-"""`autotune explain`."""
+"""`autotune explain` shows which config would be chosen, and why."""
 
 import json
 from dataclasses import asdict

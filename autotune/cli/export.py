@@ -1,4 +1,4 @@
-"""`autotune export` and `autotune compile`, which write C libraries."""
+"""`autotune export` and `autotune compile` write C libraries."""
 
 import shlex
 from contextlib import suppress
@@ -127,7 +127,7 @@ def _show_how_to_build(manifest: dict[str, Any], folder: Path) -> None:
         from autotune.devices.llvm import clang
 
         with suppress(Error):
-            if len(command := clang.find().command) > 1:  # Zig's, which CMake cannot find
+            if len(command := clang.find().command) > 1:  # CMake cannot find Zig's clang.
                 configure.append(f"-D{manifest['name'].upper()}_CLANG:STRING={';'.join(command)}")
     show(f"target    {manifest['target']}")
     show(f"build it  {shlex.join(configure)} && cmake --build {shlex.quote(build)}")

@@ -1,4 +1,4 @@
-"""Choosing records by network, device and operator."""
+"""These filters choose records by network, device and operator."""
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -36,7 +36,7 @@ def filters(
     device_names: list[str] | None,
     operators: list[str] | None,
 ) -> list[Filter]:
-    """A record must pass them all. A flag that is repeated lets each of its values through."""
+    """Return the filters that a record must all pass. A repeated flag admits any of its values."""
     if input_shapes and model is None:
         raise Error("--input-shape goes with --model")
     chosen: list[Filter] = []
@@ -64,7 +64,7 @@ def _of_device(name: str) -> Filter:
 def _of_model(model: str, input_shapes: list[str] | None) -> Filter:
     @cache
     def keys(target: Target) -> set[str]:
-        """Of the layers as the file has them, and of the steps that `compile` makes of them."""
+        """Return the keys of the model's layers, and of the steps that they compile to."""
         if not target.kind.attribute("dialect"):
             return keys(Target("cuda"))
         sizes = shape_sets(input_shapes)

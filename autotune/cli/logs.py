@@ -1,4 +1,4 @@
-"""`autotune logs show`, `best` and `merge`."""
+"""`autotune logs show`, `best` and `merge` list, thin and combine logs."""
 
 import csv
 import json
@@ -69,7 +69,7 @@ def best(
 
 
 def _best_lines(files: list[Path], chosen: list[Filter], out: Path) -> list[bytes]:
-    """What cannot be read may be a later release's best, so thinning in place keeps it."""
+    """Return the best lines. Unreadable ones in `out` stay, as they may be a later release's."""
     lines = writing.merged_lines(file for file in files if _is_among(out, [file]))
     unreadable = [line for line in lines if line.startswith(writing.UNREADABLE)]
     records = best_of_each(_records(files, chosen))
@@ -92,7 +92,7 @@ def merge(
 
 def _files(inputs: list[Path] | None) -> list[Path]:
     files = log_files(inputs or [paths.store()])
-    for file in filter(Path.is_file, files):  # before any output; a pipe can be read only once
+    for file in filter(Path.is_file, files):  # A pipe is skipped, as it can be read only once.
         require_log(file)
     return files
 
@@ -121,7 +121,7 @@ def _write(
 
 
 def _print(records: Iterable[Record], as_csv: bool, as_json: bool) -> None:
-    """JSON and CSV go out a record at a time, so that a log of any size fits in memory."""
+    """Print records. JSON and CSV are streamed, so that a log of any size fits in memory."""
     if as_json:
         opening = separator = '{"records": ['
         for record in records:
@@ -155,7 +155,7 @@ def _brief(record: Record) -> list[str]:
 
 
 def _cell(value: Any) -> Any:
-    """Text that a spreadsheet would take for a formula gets a quote before it."""
+    """Return a CSV cell. Text that a spreadsheet would take for a formula gets a leading quote."""
     if isinstance(value, dict):
         return json.dumps(value)
     if not isinstance(value, str):
@@ -164,4 +164,4 @@ def _cell(value: Any) -> Any:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-_label = lru_cache(maxsize=1024)(str)  # a log names the same few workloads over and over
+_label = lru_cache(maxsize=1024)(str)  # A log names the same few workloads over and over.

@@ -1,4 +1,4 @@
-"""The flags that name a model and its sizes, which several commands share."""
+"""Several commands share these flags, which name a model and its shapes."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ import typer
 from autotune.cli import options
 from autotune.errors import Error
 
-Shapes = dict[str, tuple[int, ...]]  # "" is the name of a shape that was given without one
+Shapes = dict[str, tuple[int, ...]]  # A shape that was given without a name has the key "".
 
 ModelOption = Annotated[str | None, typer.Option(help="An ONNX file or a built-in network.")]
 InputShapeOption = Annotated[
@@ -16,7 +16,7 @@ InputShapeOption = Annotated[
 
 
 def shape_sets(flags: list[str] | None) -> list[Shapes]:
-    """An input that is named again starts another set. One that is named once is in them all."""
+    """Parse --input-shape. Naming an input again starts a new set. One named once is in all."""
     given: dict[str, list[tuple[int, ...]]] = {}
     for name, _, sizes in (flag.rpartition("=") for flag in flags or []):
         given.setdefault(name, []).append(tuple(options.numbers("input-shape", sizes)))

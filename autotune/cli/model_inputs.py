@@ -1,4 +1,4 @@
-"""Compiling a model for the inputs that a command is given."""
+"""This module compiles a model for the inputs that a command is given."""
 
 from contextlib import nullcontext
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The flags that several commands share."""
+"""Several commands share these flags."""
 
 import functools
 import inspect
@@ -117,13 +117,13 @@ def _workload(given: dict[str, Any]) -> Workload:
     for flag in _NUMBERS:
         if (name := flag.replace("-", "_")) in given:
             given[name] = numbers(flag, given[name])
-    if "log_softmax" in given:  # --log is taken: it names the file that `tune` writes
+    if "log_softmax" in given:  # --log already names the file that `tune` writes.
         given["log"] = given.pop("log_softmax")
     if given.pop("no_multiply", False):
         given["multiply"] = False
     if "mask_shape" in given:
         given["mask"] = given.pop("mask_shape")
-    with suppress(KeyError, ValueError):  # the operator explains what is no number
+    with suppress(KeyError, ValueError):  # The operator reports a scale that is no number.
         given["scale"] = float(given["scale"])
     if given.keys() & {"data", "offset", "weight", "query", "key", "value"}:
         return catalogue.from_json(given)
@@ -139,7 +139,7 @@ def _workload(given: dict[str, Any]) -> Workload:
 
 
 def numbers(flag: str, text: str) -> list[int]:
-    """Whole numbers as people type a shape: 1,64,56,56 or 1x64x56x56 or (1, 64, 56, 56)."""
+    """Parse whole numbers as people type a shape: 1,64,56,56 or 1x64x56x56 or (1, 64, 56, 56)."""
     try:
         return [int(part) for part in text.strip("()[], ").replace("x", ",").split(",")]
     except ValueError:

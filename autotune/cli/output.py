@@ -1,4 +1,4 @@
-"""Printing. Results go to stdout and all else to stderr; text from data is never markup."""
+"""Results go to stdout and all else to stderr. Text from data is never treated as markup."""
 
 import json
 import re
@@ -17,12 +17,12 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
-_MOST_FOLDED_ROWS = 300  # fitting them to the terminal takes 2 ms each
+_MOST_FOLDED_ROWS = 300  # Fitting a row to the terminal takes 2 ms.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: object) -> str:
-    """Control characters spelled out, so that a name from a file cannot drive the terminal."""
+    """Escape control characters, so that a name from a file cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 

@@ -1,4 +1,4 @@
-"""How a run of `tune` is going: a live bar on a terminal, plain lines otherwise."""
+"""The progress of `tune` is a live bar on a terminal, and plain lines elsewhere."""
 
 import math
 import time
@@ -58,7 +58,7 @@ class TuningProgress:
 
 
 def speed(workload: Workload, seconds: float) -> str:
-    """GFLOP/s where arithmetic sets the pace, and GB/s where memory does."""
+    """Format a speed in GFLOP/s if arithmetic bounds the workload, or in GB/s if memory does."""
     if workload.inputs.keys() & {"weight", "query", "other"} and workload.op != "custom":
         return f"{workload.flops / seconds / 1e9:.1f} GFLOP/s"
     return f"{workload.bytes / seconds / 1e9:.1f} GB/s"

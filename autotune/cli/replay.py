@@ -1,4 +1,4 @@
-"""`autotune replay`: the search on a recorded space, with no device."""
+"""`autotune replay` runs the search on a recorded space, with no device."""
 
 from pathlib import Path
 from statistics import fmean

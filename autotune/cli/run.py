@@ -1,4 +1,4 @@
-"""`autotune run`."""
+"""`autotune run` compiles, runs and times a model."""
 
 import statistics
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`autotune scheduler`."""
+"""`autotune scheduler` starts the Dask scheduler of a cluster."""
 
 import logging
 from typing import Annotated

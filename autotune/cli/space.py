@@ -1,4 +1,4 @@
-"""`autotune space`."""
+"""`autotune space` shows a workload's templates and their knobs."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""`autotune tune`."""
+"""`autotune tune` tunes an operator, a user's kernel or a model, and prints what it gained."""
 
 import json
 import sys
@@ -183,7 +183,7 @@ def _show_model(whole: ModelTuning, sizes: list[Shapes]) -> None:
 
 
 def _show_rows(times: dict[Task, tuple[float | None, float | None]], *more: list[object]) -> None:
-    """`times` has each layer's seconds before and after tuning."""
+    """Show a table of layers. `times` has each one's seconds before and after tuning."""
     total = sum(task.count * (after or 0) for task, (_, after) in times.items())
     rows: list[list[object]] = []
     for task, (before, after) in times.items():

@@ -1,4 +1,4 @@
-"""`autotune worker`."""
+"""`autotune worker` offers a device to a cluster."""
 
 import logging
 from typing import Annotated

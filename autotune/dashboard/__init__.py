@@ -1,1 +1,1 @@
-"""Judging a history of benchmarks, and writing it up as a summary and a static site."""
+"""This package judges a history of benchmarks, and writes a summary and a static site."""

@@ -1,4 +1,4 @@
-"""What `--accept` records."""
+"""`--accept` records that a regression, or a device's silence, is expected."""
 
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -12,13 +12,13 @@ from autotune.errors import Error
 
 
 def acceptances(overview: Overview, patterns: list[str], reason: str) -> list[Acceptance]:
-    """One for each alarm or silent device that a name, pattern or id picks."""
+    """Return an acceptance for each alarm or silent device that a name, pattern or id picks."""
     picked = dict.fromkeys(each for pattern in patterns for each in _picked(overview, pattern))
     return [_acceptance(each, reason, overview.now) for each in picked]
 
 
 def _picked(overview: Overview, pattern: str) -> list[Series] | list[Device]:
-    """No pattern picks a device, or `*` would accept a silence unseen."""
+    """Return what a pattern picks. A device must be named exactly, so that `*` cannot hide one."""
     alarms, silent = overview.alarms, overview.silent
     if devices := [device for device in silent if pattern in (device.id, device.label)]:
         return devices

@@ -1,4 +1,4 @@
-"""Verdicts in words, alike in the summary, the JSON and the site."""
+"""These functions put verdicts into words, alike for the summary, the JSON and the site."""
 
 from autotune.bench import wording
 from autotune.bench.history import Acceptance
@@ -9,7 +9,7 @@ from autotune.dashboard.trend import CONFIRMING_RUNS
 
 
 def explanation(series: Series) -> str:
-    """The reason for a series' status, in a line."""
+    """Return the reason for a series' status, in one line."""
     if series.status in (Status.ACCEPTED, Status.FAILING) and series.acceptances:
         latest = series.acceptances[-1]
         what = _failure(series) if series.failures else accepted(series, latest)
@@ -20,7 +20,7 @@ def explanation(series: Series) -> str:
 
 
 def accepted(series: Series, given: Acceptance) -> str:
-    """What was accepted. Nothing, if its runs have left the history."""
+    """Describe the alarm that was accepted, or return "" if its runs have left the history."""
     then = series.before(given)
     return explanation(then) if then.points and then.is_alarm else ""
 

@@ -1,4 +1,4 @@
-"""What lies behind a change of time: the driver, the kernel, or some steps of a network."""
+"""This module traces a change of time to the driver, the kernel or some steps of a network."""
 
 import math
 import statistics
@@ -12,11 +12,11 @@ from autotune.dashboard.series import Point, Series
 from autotune.dashboard.trend import CONFIRMING_RUNS
 
 _MOST_CULPRITS = 5
-_LEAST_SHARE = 0.1  # of the time lost, for a step to be named
+_LEAST_SHARE = 0.1  # A step is named if it accounts for this share of the time lost.
 
 
 class Event(NamedTuple):
-    """A run in which the driver or the kernel changed, the time stepped, or both."""
+    """An event is a run in which the driver or the kernel changed, or the time stepped."""
 
     point: Point
     size: float | None
@@ -25,9 +25,9 @@ class Event(NamedTuple):
 
 class Culprit(NamedTuple):
     step: ProfileRow
-    before: float  # in seconds; 0 for a step that is new
+    before: float  # This is in seconds, and is 0 for a new step.
     after: float
-    share: float  # of the time that the slower steps lost together
+    share: float  # This is a share of the time that all slower steps lost.
 
 
 def events(series: Series) -> list[Event]:
@@ -40,7 +40,7 @@ def events(series: Series) -> list[Event]:
 
 
 def differences(before: Point, after: Point) -> list[str]:
-    """How the driver and the kernel changed between two runs, in words."""
+    """Describe how the driver and the kernel changed between two runs."""
     old, new = before.run.device.driver, after.run.device.driver
     changed = [f"the driver changed from {old} to {new}"] if old != new else []
     is_built = after.result.samples or after.result.template
@@ -48,7 +48,7 @@ def differences(before: Point, after: Point) -> list[str]:
 
 
 def culprits(series: Series) -> list[Culprit]:
-    """The steps that account for a network's slowdown, if its profile shows that slowdown."""
+    """Return the steps that account for a network's slowdown, if its profile shows it."""
     if not series.change or series.change.size < 0:
         return []
     positions, split = range(len(series.timed)), series.change.before + 1
@@ -68,7 +68,7 @@ def culprits(series: Series) -> list[Culprit]:
 
 
 def _profile(series: Series, positions: range) -> dict[object, float]:
-    """The median time in those runs of the last one's steps, at the machine's latest speed."""
+    """Return each step's median time over those runs, scaled to the machine's latest speed."""
     profiles = []
     for position in positions:
         scale = math.exp(series.trend.machine[-1] - series.trend.machine[position])
@@ -80,7 +80,7 @@ def _profile(series: Series, positions: range) -> dict[object, float]:
 
 
 def _identity(step: ProfileRow) -> object:
-    """A step is the same one in another layout or with another template."""
+    """Identify a step in a way that survives a change of layout or template."""
     return tuple(step.nodes) or step.workload, step.kind
 
 

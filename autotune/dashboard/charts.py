@@ -1,4 +1,4 @@
-"""The geometry of the site's SVG charts. Places are percentages of a chart, from its top left."""
+"""This module lays out the site's SVG charts. A place is in percent, from the top left."""
 
 import math
 import statistics
@@ -12,14 +12,14 @@ from autotune.dashboard.series import Series
 
 _SPARKLINE_RUNS = 60
 _MOST_TICKS = 6
-_SLOWEST_PEER_DRAWN = 3  # times ours: a slower one would flatten our line
-_PEER_SPIKE = 2  # times its usual time: the axis makes no room for more
+_SLOWEST_PEER_DRAWN = 3  # A peer over this many times slower would flatten our line.
+_PEER_SPIKE = 2  # The axis makes room for at most this many times a peer's median.
 
 Place = tuple[float, float]
 
 
 class Axis(NamedTuple):
-    """Its ends are its first and last ticks."""
+    """An axis runs from its first tick to its last."""
 
     ticks: list[float]
     is_logarithmic: bool = False
@@ -45,20 +45,20 @@ class Axis(NamedTuple):
 
 
 class HistoryChart(NamedTuple):
-    """The runs are evenly spaced, however far apart they were."""
+    """This chart spaces a series' runs evenly, however far apart in time they were."""
 
     axis: Axis
     dates: list[tuple[float, str]]
     ours: str
     spread: str
-    peers: dict[str, str]  # an empty path for one that is off the chart
+    peers: dict[str, str]  # A peer that is off the chart has an empty path.
     failures: list[float]
     events: list[float]
-    values: dict[str, Any]  # of each run, for the page's script; times in microseconds
+    values: dict[str, Any]  # The page's script reads these for each run. Times are in microseconds.
 
 
 def history_chart(series: Series, events: list[Event], numbers: dict[int, int]) -> HistoryChart:
-    """`numbers` maps a run's `id` to its place in the history."""
+    """Lay out a series' chart. `numbers` maps a run's `id` to its place in the history."""
     runs, results = zip(*series.points, strict=True)
     across = [100 * n / (len(runs) - 1) for n in range(len(runs))] if runs[1:] else [50]
     ours = [result.seconds for result in results]
@@ -98,7 +98,7 @@ def history_chart(series: Series, events: list[Event], numbers: dict[int, int]) 
 
 
 def sparkline(series: Series) -> str:
-    """Small noise is drawn small."""
+    """Return the path of the recent times. The scale has a minimum, so that noise looks small."""
     times = series.trend.relative.times[-_SPARKLINE_RUNS:]
     if len(times) < 2:
         return ""
@@ -107,7 +107,7 @@ def sparkline(series: Series) -> str:
 
 
 def path(places: Iterable[Place | None]) -> str:
-    """An SVG path in a box of 1000 by 1000, broken at each None. A place by itself is a dot."""
+    """Return an SVG path in a box of 1000 by 1000, broken at each None. A lone place is a dot."""
     words: list[str] = []
     last = None
     for place in places:
@@ -125,7 +125,7 @@ def dots(places: Sequence[Place]) -> str:
 
 
 def _round_numbers(lowest: float) -> list[float]:
-    """1, 2, 5, 10, 20 and so on, from the power of ten below `lowest`."""
+    """Return 1, 2, 5, 10, 20 and so on, starting from the power of ten below `lowest`."""
     first = math.floor(math.log10(lowest))
     return [digit * 10.0**power for power in range(first, first + 40) for digit in (1, 2, 5)]
 

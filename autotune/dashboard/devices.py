@@ -1,4 +1,4 @@
-"""A history's runs by device. A device stays the same one when its driver is updated."""
+"""This module groups a history's runs by device. A driver update does not make a new device."""
 
 import hashlib
 import re
@@ -10,16 +10,16 @@ from autotune.bench.history import Acceptance, History
 from autotune.bench.results import Machine, Run
 
 SILENCE = timedelta(days=3)
-_MOST_SWITCHES = 3  # between one machine's drivers: an update, a rollback and the update again
-_POCL_PREFIX = re.compile(r"^(pthread|cpu)-([a-z0-9_]+-)*")  # it changes with PoCL's version
+_MOST_SWITCHES = 3  # One machine may update its driver, roll back and update again.
+_POCL_PREFIX = re.compile(r"^(pthread|cpu)-([a-z0-9_]+-)*")  # This varies with PoCL's version.
 
 
 @dataclass(eq=False)
 class Device:
     runs: list[Run]  # The oldest comes first.
-    inherited: list[Run] = field(default_factory=list)  # its twin's, from before it first ran
+    inherited: list[Run] = field(default_factory=list)  # A twin made these before its first run.
     acceptances: list[Acceptance] = field(default_factory=list)  # The oldest comes first.
-    label: str = ""  # enough to tell it from the history's other devices
+    label: str = ""  # The label tells it from the history's other devices.
 
     @property
     def id(self) -> str:
@@ -31,12 +31,12 @@ class Device:
 
     @property
     def updates(self) -> list[tuple[Run, Run]]:
-        """The runs on either side of each change of driver."""
+        """Return the runs on either side of each change of driver."""
         return [(a, b) for a, b in pairwise(self.runs) if a.device.driver != b.device.driver]
 
     @property
     def retirement(self) -> Acceptance | None:
-        """The acceptance of its silence, which holds until it runs again."""
+        """Return the acceptance of the device's silence, which holds until it runs again."""
         last = self.runs[-1].started
         return next((a for a in self.acceptances if not a.workload and a.until >= last), None)
 
@@ -45,7 +45,7 @@ class Device:
 
 
 def from_history(history: History) -> list[Device]:
-    """The one that ran last comes first."""
+    """Return the history's devices, starting with the one that ran last."""
     by_machine: dict[Machine, list[Run]] = {}
     for run in history.runs:
         by_machine.setdefault(run.device, []).append(run)
@@ -80,12 +80,15 @@ def digest(identity: str) -> str:
 
 
 def _setup(machine: Machine) -> tuple[object, ...]:
-    """What must be equal for times to compare."""
+    """Return what must be equal for two machines' times to compare."""
     return hardware(machine), machine.compute_units, machine.is_cpu, machine.method
 
 
 def _alternate(some: list[Run], others: list[Run]) -> bool:
-    """If so they are two machines, and in one series the sound one would hide the other's fault."""
+    """Return whether runs alternate between two drivers, which means that there are two machines.
+
+    If they shared a series, the sound machine would hide the other's fault.
+    """
     order = sorted((run.started, side) for side, runs in enumerate((some, others)) for run in runs)
     return sum(a != b for (_, a), (_, b) in pairwise(order)) > _MOST_SWITCHES
 

@@ -1,4 +1,4 @@
-"""What a history says this morning: the content of the summary and of the site's first screen."""
+"""The overview holds a history's verdicts, for the summary and the site's first screen."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from autotune.dashboard.devices import Device, from_history
 from autotune.dashboard.series import RETIREMENT, Series, Status, from_devices
 from autotune.dashboard.trend import RUNS_TO_JUDGE
 
-_MOST_LISTED = 50  # keeps a summary within what a GitHub comment holds
+_MOST_LISTED = 50  # This keeps a summary within the size of a GitHub comment.
 
 
 class Finding(NamedTuple):
@@ -24,7 +24,7 @@ class Finding(NamedTuple):
 @dataclass(frozen=True)
 class Overview:
     history: History
-    devices: list[Device]  # the one that ran last comes first
+    devices: list[Device]  # The one that ran last comes first.
     series: list[Series]
     now: datetime
 
@@ -47,7 +47,7 @@ class Overview:
 
     @property
     def accepted(self) -> list[tuple[Series, Acceptance]]:
-        """The newest first."""
+        """Return each acceptance with its series, newest first."""
         pairs = [(series, each) for series in self.series for each in series.acceptances]
         return sorted(pairs, key=lambda pair: pair[1].at or pair[1].until, reverse=True)
 
@@ -56,7 +56,7 @@ class Overview:
         return [device for device in self.devices if device.is_silent(self.now)]
 
     def groups(self, device: Device) -> list[GroupMean]:
-        """From the latest result of each workload that it still ran. Whole networks lead."""
+        """Average the latest ratios of the workloads that a device still runs. Networks lead."""
         oldest = device.runs[-1].started - RETIREMENT
         current = [s for s in self.only(device).series if s.points[-1].run.started >= oldest]
         current.sort(key=lambda series: (series.operator != "network", series.latest.group))
@@ -64,7 +64,7 @@ class Overview:
 
     @property
     def findings(self) -> list[Finding]:
-        """The verdict, then every reason to doubt it. It is good only where there is none."""
+        """Return the verdict, then each reason to doubt it. It is good only if there is none."""
         is_judged = len(self.having(Status.NEW, Status.FAILING, Status.RETIRED)) < len(self.series)
         counts = [
             (len(self.having(Status.SUSPECT)), "unconfirmed slowdown"),
@@ -162,7 +162,7 @@ def _item(series: Series, *said: str) -> str:
 
 
 def _code(text: str) -> str:
-    """A code span, inside which Markdown, HTML and @mentions are all plain text."""
+    """Return a code span, inside which Markdown, HTML and @mentions are all plain text."""
     text = " ".join(text.split())
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     space = " " if "`" in text or not text else ""

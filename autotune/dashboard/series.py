@@ -1,4 +1,4 @@
-"""A history regrouped into series, one for each workload on each device, and their verdicts."""
+"""A series holds the results of one workload on one device, and has a status."""
 
 import json
 import statistics
@@ -14,21 +14,21 @@ from autotune.dashboard.devices import Device, digest, hardware
 from autotune.dashboard.trend import RUNS_TO_JUDGE, Slowdown, Trend
 
 RETIREMENT = timedelta(days=14)
-_RECENT_RUNS = 10  # for so many runs an improvement is reported
+_RECENT_RUNS = 10  # An improvement is reported for this many runs.
 
 
 class Status(StrEnum):
-    """The most pressing first."""
+    """The most urgent status comes first."""
 
-    BROKEN = "broken"  # it fails, and used to work
+    BROKEN = "broken"  # It fails, and it used to work.
     REGRESSED = "regressed"
-    FAILING = "failing"  # it never worked, or its failure is accepted
-    SUSPECT = "suspect"  # much slower, but not yet for long enough
+    FAILING = "failing"  # It never worked, or its failure is accepted.
+    SUSPECT = "suspect"  # It is much slower, but not yet for long enough.
     IMPROVED = "improved"
-    ACCEPTED = "accepted"  # regressed, but for an acceptance
+    ACCEPTED = "accepted"  # It has regressed, and that was accepted.
     STEADY = "steady"
-    NEW = "new"  # too few runs to judge
-    RETIRED = "retired"  # no longer run
+    NEW = "new"  # It has too few runs to judge.
+    RETIRED = "retired"  # It is no longer run.
 
 
 class Point(NamedTuple):
@@ -37,11 +37,11 @@ class Point(NamedTuple):
 
 
 class Change(NamedTuple):
-    """The change behind a status. Positions are in `Series.timed`."""
+    """This is the change behind a status. Its positions are indices into `Series.timed`."""
 
     size: float
-    before: int  # the last run at the old level
-    step: float | None  # how much of it came with the next run; None for drift
+    before: int  # This is the last run at the old level.
+    step: float | None  # This much of it came with the next run. Drift has None.
 
 
 @dataclass(eq=False)
@@ -49,9 +49,9 @@ class Series:
     device: Device
     points: list[Point]  # The oldest comes first.
     acceptances: list[Acceptance] = field(default_factory=list)  # The oldest comes first.
-    # What only the other series can tell:
-    device_noise: tuple[float, float] = (0, 0)  # on this device, in each view of the trend
-    worked_elsewhere: bool = False  # before this series, with other cores or another method
+    # The fields below are worked out from the other series.
+    device_noise: tuple[float, float] = (0, 0)  # This is the device's median noise in each view.
+    worked_elsewhere: bool = False  # It worked earlier, with other cores or another method.
     is_retired: bool = False
 
     @property
@@ -64,7 +64,7 @@ class Series:
 
     @cached_property
     def ids(self) -> list[str]:
-        """One for each driver that it has run on, so that every link keeps working."""
+        """Return an id for each driver that the series has run on, so that old links still work."""
         began = self.device.runs[0].started
         machines = dict.fromkeys(run.device for run, _ in self.points if run.started >= began)
         workload = _key(self.latest.workload)
@@ -80,7 +80,7 @@ class Series:
 
     @cached_property
     def failures(self) -> list[Point]:
-        """The runs since it last worked."""
+        """Return the runs since the workload last worked."""
         worked = (n for n, point in enumerate(self.points, 1) if point.result.samples)
         return self.points[max(worked, default=0) :]
 
@@ -96,7 +96,7 @@ class Series:
 
     @cached_property
     def start(self) -> int:
-        """The first of `timed` that is judged. To accept a failure is not to accept a time."""
+        """Return the index of the first judged run in `timed`. Accepted failures do not move it."""
         failed = {run.started for run, result in self.points if not result.samples}
         since = max((a.since for a in self.acceptances if a.until not in failed), default=None)
         return sum(point.run.started < since for point in self.timed) if since else 0
@@ -153,14 +153,14 @@ class Series:
         return Change(step if abs(size - step) < self.trend.margin else size, position - 1, step)
 
     def before(self, acceptance: Acceptance) -> "Series":
-        """As it stood when that was accepted."""
+        """Return the series as it stood when the acceptance was made."""
         points = [point for point in self.points if point.run.started <= acceptance.until]
         earlier = [each for each in self.acceptances if each.until < acceptance.until]
         return replace(self, points=points, acceptances=earlier)
 
 
 def from_devices(devices: list[Device]) -> list[Series]:
-    """Every series, the most pressing first and otherwise in the suite's order."""
+    """Return every series, with the most urgent first and otherwise in the suite's order."""
     everything = [series for device in devices for series in _series_on(device)]
     first_worked: dict[object, datetime] = {}
     for series in sorted((s for s in everything if s.timed), key=lambda s: s.timed[0].run.started):

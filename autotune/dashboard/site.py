@@ -1,4 +1,4 @@
-"""The dashboard: one page, which needs no server and no network."""
+"""The dashboard is one page, which needs no server and no network."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -22,7 +22,7 @@ _SIGNATURE = b'<meta name="generator" content="autotune">'
 def write_site(
     overview: Overview, records: Iterable[Record], folder: Path, duration: Callable[[float], str]
 ) -> Path:
-    """Write the site's two files, leaving any others alone. `duration` words a time."""
+    """Write the site's two files, and leave any others alone. `duration` formats a time."""
     page, text = folder / "index.html", _page(overview, records, duration)
     try:
         overwriting.require_kind(page, "a dashboard", lambda old: _SIGNATURE in old.read_bytes())

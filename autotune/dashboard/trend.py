@@ -1,7 +1,8 @@
-"""Whether a workload's times show a real change. Times and sizes here are natural logarithms.
+"""A trend tells a real change in a workload's times from noise. Times here are logarithms.
 
-A change must show in two views. One is our time less the machine's, which the peers reveal: that
-excuses a busy machine. The other is our fastest round alone: that excuses a peer which got faster.
+A change must show in two views. The relative view is our time less the machine's slowness, which
+the peers reveal, so a busy machine raises no alarm. The fastest view is our fastest round alone, so
+a peer that got faster raises none either.
 """
 
 import math
@@ -19,40 +20,40 @@ RUNS_TO_JUDGE = 2 * CONFIRMING_RUNS
 SMALLEST_CHANGE = math.log(1.1)
 
 _SMALLEST_JUMP = math.log(1.5)
-_LONG_BASELINE, _SHORT_BASELINE = 15, 5  # in runs
+_LONG_BASELINE, _SHORT_BASELINE = 15, 5  # These count runs.
 _DRIFT_RUNS = 10
 _NOISE_RUNS = 60
-_PRIOR_RUNS = 10  # so many runs of its own weigh as much as the device's usual noise
+_PRIOR_RUNS = 10  # The device's median noise weighs as much as this many of a series' runs.
 _LATEST = slice(-CONFIRMING_RUNS, None)
 
 
 class View(NamedTuple):
     times: Array
-    noise: float  # the standard deviation of one run
+    noise: float  # This is the standard deviation of one run.
 
     @staticmethod
     def of(times: Array) -> "View":
-        """Noise is taken from the jumps between runs, so that steps and spikes hardly count."""
+        """Estimate the noise from the jumps between runs, so that steps and spikes hardly count."""
         jumps = np.sort(np.abs(np.diff(times[-_NOISE_RUNS:])))[:-1]
         noise = np.minimum(jumps, 3 * np.median(jumps)).mean() if jumps.size else 0
         return View(times, float(noise))
 
     def pooled_with(self, device_noise: float) -> "View":
-        """A few runs may agree by luck, so a short series heeds the device's other workloads."""
+        """Blend in the noise of the device's other workloads, as a few runs may agree by luck."""
         weights = [min(len(self.times), _NOISE_RUNS), _PRIOR_RUNS]
         blended = math.sqrt(np.average([self.noise**2, device_noise**2], weights=weights))
         return View(self.times, max(self.noise, blended))
 
     @property
     def margin(self) -> float:
-        """How far beyond a baseline each confirming run must be. Few runs make noise uncertain."""
+        """Return by how much each confirming run must exceed a baseline. Few runs widen it."""
         return max(SMALLEST_CHANGE, self.noise * (2.5 + 8 / max(len(self.times), 1)))
 
     def excess(self, baseline: slice) -> Array:
         return self.times - float(np.median(self.times[baseline]))
 
     def baselines(self, start: int) -> list[slice]:
-        """Since run `start`: the best stretch, the runs just before the latest, and the first."""
+        """Return three ranges of runs since `start`: the best, the most recent and the first."""
         stop = len(self.times) - CONFIRMING_RUNS
         length = min(_LONG_BASELINE, stop - start)
         levels = np.median(sliding_window_view(self.times[start:stop], length), axis=1)
@@ -74,17 +75,17 @@ class View(NamedTuple):
 
 class Slowdown(NamedTuple):
     size: float
-    baseline: slice  # the runs that it is measured against
+    baseline: slice  # The slowdown is measured against these runs.
 
 
 class Trend(NamedTuple):
     relative: View
     fastest: View
-    machine: Array  # how slow the machine was in each run
+    machine: Array  # This is how slow the machine was in each run.
 
     @staticmethod
     def of(results: Sequence[Result], updates: Sequence[int]) -> "Trend":
-        """`updates` are the runs that had another driver than the one before."""
+        """Make a trend. `updates` are the indices of the runs at which the driver changed."""
         machine = _without_updates(_machine_slowness(results), updates)
         medians = np.log([result.seconds or math.nan for result in results])
         fastest = np.log([min(result.samples) for result in results])
@@ -99,7 +100,7 @@ class Trend(NamedTuple):
         return min(self.relative.margin, self.fastest.margin)
 
     def slowdown(self, start: int = 0) -> Slowdown | None:
-        """The regression that stands at the last run, however long after `start` it began."""
+        """Return the regression that holds at the last run, however long after `start` it began."""
         if len(self.machine) - start < RUNS_TO_JUDGE:
             return None
         for view in (self.relative, self.fastest):
@@ -109,7 +110,7 @@ class Trend(NamedTuple):
         return None
 
     def jump(self, start: int = 0) -> Slowdown | None:
-        """A large slowdown of the last few runs, which are too few to tell it from a spike."""
+        """Return a large slowdown in the last few runs, which are too few to rule out a spike."""
         count = len(self.machine)
         for stop in range(max(count - CONFIRMING_RUNS + 1, start + CONFIRMING_RUNS), count):
             baseline = slice(max(stop - _SHORT_BASELINE, start), stop)
@@ -120,7 +121,7 @@ class Trend(NamedTuple):
         return None
 
     def steps(self) -> dict[int, float]:
-        """Each run at which a lasting change began, with its size. Negative is faster."""
+        """Map each run at which a lasting change began to its size. A negative one is faster."""
         found: dict[int, float] = {}
         if len(self.machine) < RUNS_TO_JUDGE:
             return found
@@ -132,7 +133,7 @@ class Trend(NamedTuple):
         least = (excess * signs[:, None]).min(axis=2)
         holds = (least[0] > self.relative.margin) | (least[1] > self.fastest.margin)
         for window in np.flatnonzero(holds).tolist():
-            is_seen = found and window < max(found)  # the windows just after a step see it too
+            is_seen = found and window < max(found)  # The windows just after a step see it too.
             if not is_seen and self._is_real(*sizes[:, window] * signs[window]):
                 found[window + CONFIRMING_RUNS] = float(sizes[0, window])
         return found
@@ -145,13 +146,13 @@ class Trend(NamedTuple):
         return Slowdown(relative, baseline) if self._is_real(relative, fastest, machine) else None
 
     def _is_real(self, relative: float, fastest: float, machine: float) -> bool:
-        """Whether both views agree. A much slowed machine does not slow all contenders alike."""
+        """Return whether both views agree, and the change is not small beside the machine's."""
         is_ours = fastest > relative / 2 - 2 * self.fastest.noise
         return is_ours and relative > max(SMALLEST_CHANGE, machine / 2)
 
 
 def _machine_slowness(results: Sequence[Result]) -> Array:
-    """The peers' mean time. One that is new or upgraded joins at the level that the rest show."""
+    """Return the peers' mean time in each run. A new peer joins at the level the rest show."""
     offsets: dict[tuple[str, str], float] = {}
     levels: list[float] = []
     for result in results:
@@ -164,7 +165,7 @@ def _machine_slowness(results: Sequence[Result]) -> Array:
 
 
 def _without_updates(machine: Array, updates: Sequence[int]) -> Array:
-    """Peers may share our driver. One that slows them all a lot is not a busy machine."""
+    """Remove large shifts at driver updates, since peers may share the driver that slowed us."""
     machine = machine.copy()
     for run in updates:
         before, after = machine[:run][-_SHORT_BASELINE:], machine[run:][:_SHORT_BASELINE]

@@ -1,4 +1,4 @@
-"""The search behind a series, from tuning logs: each trial's time, and the best so far."""
+"""A tuning curve shows the search behind a series: each trial's time, and the best so far."""
 
 import math
 from collections.abc import Iterable
@@ -12,8 +12,8 @@ from autotune.records import DeviceKey, Record
 from autotune.records.ranking import grouped
 from autotune.target import Target
 
-_MOST_TRIALS_DRAWN = 1000  # of one curve; its improvements are drawn however many there are
-_TIMES = (1e-12, 1e9)  # in seconds, as in a history
+_MOST_TRIALS_DRAWN = 1000  # A curve shows at most this many trials, but every improvement.
+_TIMES = (1e-12, 1e9)  # A history allows this range of seconds too.
 
 
 class Curve(NamedTuple):
@@ -34,7 +34,7 @@ class Searches:
             self._by_workload.setdefault(group[0].workload.key, []).append(group)
 
     def curve(self, series: Series) -> Curve | str:
-        """The curve of the longest search on the series' device, or why there is none."""
+        """Return the curve of the longest search on the series' device, or why there is none."""
         if series.operator == "network":
             return "A network is tuned step by step, so it has no one curve."
         if not self._by_workload:

@@ -1,4 +1,4 @@
-"""Kernels or a whole network as a C library with a CMake project, for programs with no Python."""
+"""This package writes kernels or a network as a C library, for programs with no Python."""
 
 from autotune.export.kernels import export
 

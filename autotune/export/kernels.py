@@ -1,4 +1,4 @@
-"""Kernels as a library, with an entry point for each distinct workload."""
+"""A library of kernels has an entry point for each distinct workload."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -67,7 +67,7 @@ def export(
 
 class Parameter(NamedTuple):
     label: str
-    identifier: str  # in C
+    identifier: str  # This is the parameter's name in C.
     tensor: Tensor
     is_read: bool
     is_written: bool
@@ -80,11 +80,11 @@ class EntryPoint:
     workload: Workload
     selection: Selection
     file: str
-    cuts: list[tuple[str, Program]]  # of the work, each with its program's name
+    cuts: list[tuple[str, Program]]  # Each cut of the work (see wide.py) has a named program.
 
     @property
     def parameters(self) -> list[Parameter]:
-        """The inputs, and then the outputs that are not inputs."""
+        """Return the inputs, and then the outputs that are not also inputs."""
         inputs, outputs = self.workload.inputs, self.workload.outputs
         # A user's name may be a keyword of C++, or one of the library's own.
         suffix, scalars = "_" if isinstance(self.workload, Custom) else "", self.workload.scalars
@@ -95,18 +95,18 @@ class EntryPoint:
 
     @property
     def integers(self) -> dict[str, int]:
-        """The integer scalars that it was tuned at, modulo 2**64."""
+        """Return the values of the integer scalars that the kernel was tuned at, modulo 2**64."""
         values = self.workload.scalar_values if isinstance(self.workload, Custom) else ()
         return {name: value % 2**64 for name, value in values if isinstance(value, int)}
 
     @property
     def constants(self) -> list[str]:
-        """The inputs that can be bound: all of an operator's but the first."""
+        """Return the inputs that can be bound, which are all of an operator's but the first."""
         return [] if isinstance(self.workload, Custom) else list(self.workload.inputs)[1:]
 
     @property
     def buffers(self) -> dict[str, Tensor]:
-        """In the order by which the C library numbers them. The cuts share their scratch."""
+        """Return the buffers in the order that the C library numbers them. Cuts share scratch."""
         scratch = {
             name: max((cut.scratch[name] for _, cut in self.cuts), key=lambda each: each.nbytes)
             for name in self.selection.program.scratch

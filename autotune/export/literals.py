@@ -1,4 +1,4 @@
-"""Values as C spells them."""
+"""These functions write values as C literals."""
 
 import string
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ import numpy as np
 
 from autotune.errors import Error
 
-# DLPack's. Headers older than its 0.8 have no name for a boolean.
+# These are DLPack's codes. Its headers before 0.8 have no name for a boolean.
 _TYPE_CODES = {
     "float": "kDLFloat",
     "bfloat": "kDLBfloat",
@@ -15,7 +15,8 @@ _TYPE_CODES = {
     "uint": "kDLUInt",
     "bool": "6",
 }
-_PLAIN = set(range(ord(" "), ord("~") + 1)) - set(b'"\\?*')  # nor a trigraph, nor a comment's end
+# The characters ? and * are escaped too, since they could make a trigraph or end a comment.
+_PLAIN = set(range(ord(" "), ord("~") + 1)) - set(b'"\\?*')
 
 
 def braced(items: Iterable[object]) -> str:
@@ -27,7 +28,7 @@ def array(items: Sequence[int], element: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """A string in UTF-8, which is safe in a comment too. A NUL would end it, so it is spelt out."""
+    """Return a UTF-8 string literal that is also safe in a comment. A NUL is spelled out."""
     encoded = text.replace("\0", "\\0").encode(errors="backslashreplace")
     return '"' + "".join(chr(b) if b in _PLAIN else f"\\{b:03o}" for b in encoded) + '"'
 
@@ -39,12 +40,12 @@ def dl_type(dtype: str) -> str:
 
 
 def c_type(dtype: str) -> str:
-    """C has no 16-bit floats, so one is passed as its bits."""
+    """Return the C type of a dtype. C has no 16-bit floats, so one is passed as its bits."""
     floats = {"float32": "float", "float64": "double"}
     return floats.get(dtype, "uint16_t" if "float" in dtype else f"{dtype}_t")
 
 
 def scalar_sizes(dtypes: Sequence[str | None]) -> str:
-    """The bytes of each of a launch's arguments, with 0 for a buffer."""
+    """Return an array with the size of each of a launch's arguments, and 0 for a buffer."""
     sizes = [np.dtype(dtype).itemsize if dtype else 0 for dtype in dtypes]
     return array(sizes, "int") if any(sizes) else "NULL"

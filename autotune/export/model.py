@@ -1,4 +1,4 @@
-"""A whole network as a library: the schedule that Python runs, printed as C."""
+"""A model's library is the schedule that Python runs, printed as C."""
 
 import hashlib
 import re
@@ -18,8 +18,8 @@ from autotune.target import TargetLike
 from autotune.tensor import Shape
 from autotune.view import View
 
-_LONGEST_STEM = 200  # bytes, of the 255 that a file's name may have
-# What a file's name cannot hold, and the dot that would make an input's pass for a result's.
+_LONGEST_STEM = 200  # A file's whole name may have 255 bytes.
+# This matches what a file's name cannot hold, and a dot that would make an input look like output.
 _ESCAPED = re.compile(r"[\x00-\x1f\x7f/\\%]|\.(?=(out|trace)\Z)")
 
 
@@ -33,7 +33,7 @@ def export_model(
     name: str,
     require: str | None,
 ) -> dict[str, Any]:
-    """Returns the manifest. Nothing is compiled here, so no device is needed."""
+    """Write the library and return its manifest. Nothing is compiled, so no device is needed."""
     source, placed = Source(model), placement(target, device)
     project = Project("model", name, placed.target, target)
     compiler = Compiler(source, Linker(placed.target, placed.info, sources, require))
@@ -95,7 +95,7 @@ def _described(views: Mapping[str, View], suffix: str) -> list[dict[str, Any]]:
 
 
 def _stem(name: str) -> str:
-    """The name itself where a file can have it. No two names get the same one."""
+    """Return a tensor's file name, escaped and shortened if need be. No two names collide."""
     stem = _ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", name).encode()
     if len(stem) > _LONGEST_STEM:
         stem = stem[:_LONGEST_STEM] + f"%-{hashlib.sha256(stem).hexdigest()[:16]}".encode()

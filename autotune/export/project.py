@@ -1,4 +1,4 @@
-"""What every C library has: its kernels, the runtime for its device, and a CMake project."""
+"""Every C library has its kernels, the runtime for its device, and a CMake project."""
 
 import json
 import re
@@ -22,11 +22,11 @@ from autotune.target import Target, TargetLike
 from autotune.target.target import without
 
 _MANIFEST = "manifest.json"
-_OLDEST_CAPABILITY = 50  # of any nvcc that is still in use; nvptx says sm_20 unless it is told
+_OLDEST_CAPABILITY = 50  # No nvcc in use goes lower, but nvptx says sm_20 by default.
 
 
 def placement(target: TargetLike | None, device: str | None) -> devices.Placement:
-    """A CPU can stand in for a GPU here, but its limits must not go into a GPU's library."""
+    """Return the target to export for. A CPU that stands in for a GPU lends it no limits."""
     if (target := devices.wanted_target(target)) and target.libs:
         warnings.warn(
             "a C library holds generated kernels only, so -libs is left out", stacklevel=1
@@ -40,9 +40,10 @@ def placement(target: TargetLike | None, device: str | None) -> devices.Placemen
 
 
 class Project:
-    """`library` is "kernels" or "model": the folder under files/ with the rest of its source.
+    """A project collects a library's programs, and writes its files.
 
-    `asked` is the target as the user wrote it.
+    `library` is "kernels" or "model", and names the folder under files/ that has the rest of its
+    source. `asked` is the target as the user wrote it.
     """
 
     def __init__(self, library: str, name: str, target: Target, asked: TargetLike | None) -> None:
@@ -54,7 +55,7 @@ class Project:
             raise Error(f"there is no C library for {target.kind.name}; use cuda, opencl or llvm")
         self.suffix = "cu" if self.backend == "cuda" else "cl"
         self.programs: dict[str, Program] = {}
-        self.kernels: dict[tuple[str, str], int] = {}  # a number for each program's each kernel
+        self.kernels: dict[tuple[str, str], int] = {}  # This numbers each (program, kernel).
         # What the builder's machine filled in must not limit the machine that runs the library.
         wanted = Target.current() if asked is None else Target(asked)
         most_threads = wanted and wanted.options.get("compute_units")
@@ -72,7 +73,7 @@ class Project:
         }
 
     def add(self, name: str, program: Program) -> str:
-        """Returns the path of its source."""
+        """Add a program, and return the path of its source."""
         self.programs[name] = program
         for launch in program.packing + program.launches:
             self.kernels.setdefault((name, launch.kernel), len(self.kernels))
@@ -89,11 +90,11 @@ class Project:
         return name
 
     def symbol(self, program: str, kernel: str) -> str:
-        """Of a kernel that is linked into the library."""
+        """Return the linker's name for a kernel that is compiled into the library."""
         return f"{self.name}_llvm_{program}_{kernel}"
 
     def options(self, program: str) -> list[str]:
-        """For the compiler, from a user's own kernel."""
+        """Return the compiler options that a user's own kernel asks for."""
         return compiler_options(self.programs[program].source)
 
     @property
@@ -110,7 +111,7 @@ class Project:
         binaries: Mapping[str, Iterable[Any]] = {},
         inputs: Sequence[Path] = (),
     ) -> dict[str, Any]:
-        """Returns the manifest. `paths` are the library's own, and `binaries` come in pieces."""
+        """Write the files and return the manifest. `paths` are those special to this library."""
         head = {"autotune_export": 1, "name": self.name, "target": str(self.target)}  # format 1
         manifest = json.dumps({**head, **described}, indent=2) + "\n"
         texts = {_MANIFEST: manifest, **self._kernel_files(), **self._rendered(paths, variables)}
@@ -161,7 +162,7 @@ class Project:
 
 
 def _backend_variables(target: Target) -> dict[str, Any]:
-    """Of the target only numbers and plain words go in, since its text may be anything."""
+    """Return the templates' variables. Only numbers and plain words of the target reach them."""
     if target.kind.attribute("backend") != "llvm":
         capability = target.compute_capability
         return {"capability": capability if capability >= _OLDEST_CAPABILITY else 0}
@@ -188,7 +189,7 @@ def _write(files: Mapping[str, Iterable[Any]], folder: Path, inputs: Sequence[Pa
                 overwriting.require_kind(folder / path, "from an export", WeightsFile.is_at)
         for path, pieces in files.items():
             (real / path).parent.mkdir(parents=True, exist_ok=True)
-            (real / path).unlink(missing_ok=True)  # another name of the old file keeps its contents
+            (real / path).unlink(missing_ok=True)  # A hard link to the old file keeps its data.
             with (real / path).open("wb") as file:
                 file.writelines(pieces)
     except OSError as error:
@@ -202,7 +203,7 @@ def _is_an_export(folder: Path) -> bool:
 
 
 def numbered(operators: Iterable[str]) -> list[str]:
-    """Names for programs: each is its operator's, with a number if there are several of that."""
+    """Name each program after its operator, with a number if that operator has several."""
     listed = list(operators)
     return [
         f"{operator}_{listed[:place].count(operator)}" if listed.count(operator) > 1 else operator

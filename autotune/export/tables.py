@@ -1,4 +1,4 @@
-"""A schedule with numbers in place of names, as C takes it."""
+"""These tables hold a schedule with numbers in place of names, as C needs it."""
 
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from autotune.runtime.schedule import Schedule, Step
 
 class Constant(NamedTuple):
     buffer: str
-    packable: int  # the packing launches that can have run once this is in place
-    freed_after: int  # so many packing launches, or 0 if a run reads it
+    packable: int  # This many packing launches can have run once the constant is loaded.
+    freed_after: int  # It is freed after this many packing launches. If a run reads it, this is 0.
 
 
 class Tables:
@@ -35,7 +35,7 @@ class Tables:
 
 
 def distinct_packing(schedule: Schedule) -> list[tuple[Step, Launch]]:
-    """Steps that pack the same weight alike share the result."""
+    """Return the packing launches. Steps that pack the same weight alike share one result."""
     packing, packed = [], set[str]()
     for step in schedule.steps:
         results = {step.buffers[name] for name in step.program.constants}

@@ -1,4 +1,4 @@
-"""A model's file of weights, as files/model/weights.h.j2 reads it."""
+"""This module writes a model's file of weights, which files/model/weights.h.j2 reads."""
 
 import hashlib
 from collections.abc import Iterator, Mapping

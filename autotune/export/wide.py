@@ -1,7 +1,7 @@
-"""A second cut of a kernel's work, for a machine with more cores than the one that exported it.
+"""A cut is a division of a kernel's work into tasks. The wide cut suits a many-core machine.
 
 A plan has about as many tasks as its target has cores. More tasks repeat some work, which would
-slow a small machine, so a library holds both cuts and chooses where it runs.
+slow a small machine, so a library holds both cuts and chooses between them where it runs.
 """
 
 from dataclasses import replace
@@ -33,7 +33,7 @@ def wide_program(
 
 
 def wide_schedule(schedule: Schedule, target: Target) -> Schedule:
-    """It keeps every buffer of `schedule` in its place.
+    """Return the schedule's wide cut, which keeps every buffer of `schedule` in its place.
 
     Temporaries that grow lie past the end of that arena, which a small machine never touches.
     """

@@ -1,4 +1,4 @@
-"""Timing configs against each other inside a running network."""
+"""This module times configs against each other inside a running network."""
 
 import time
 from collections import Counter, defaultdict
@@ -12,14 +12,14 @@ from autotune.runtime.executor import Executor
 from autotune.search.search_space import Candidate
 from autotune.tensor import Array
 
-Timings = dict[Any, list[float]]  # for each thing that was timed, a sample from each turn
+Timings = dict[Any, list[float]]  # Each thing that was timed has a sample from each turn.
 
 _FEWEST_TURNS, _MOST_TURNS = 5, 40
-_SECONDS_EACH = 4  # for an assignment; a slower network gets fewer turns
+_SECONDS_EACH = 4  # An assignment gets this long, so a slower network gets fewer turns.
 
 
 class Assignment:
-    """A model at each of its sizes, with one config for each workload's key."""
+    """An assignment is a model, at each of its sizes, with one config for each workload's key."""
 
     def __init__(self, executors: list[Executor]) -> None:
         steps = [step for executor in executors for step in executor.schedule.steps]
@@ -27,7 +27,7 @@ class Assignment:
         self.counts = Counter(step.workload.key for step in steps)
         self.candidates = {key: Candidate(s.template, s.config) for key, s in self.steps.items()}
         self.executors = executors
-        for executor in executors:  # random inputs may make an index that no real one would
+        for executor in executors:  # Random inputs may make an index that no real input would.
             executor.checks_indices = False
         self._runs = [(each, list(each.schedule.random_inputs().values())) for each in executors]
 
@@ -51,7 +51,7 @@ class Assignment:
         """Return the time of one call from NumPy to NumPy, for each size by its number."""
         seconds = {}
         for number, (executor, inputs) in enumerate(self._runs):
-            executor.run(inputs)  # the last assignment's weights are in the caches
+            executor.run(inputs)  # The caches still hold the previous assignment's weights.
             seconds[number] = wall_time(partial(executor.run, inputs), 1)
         return seconds
 
@@ -61,7 +61,7 @@ def time_assignments(
     measure: Callable[[Assignment], dict[Any, float]],
     seconds: float,
 ) -> list[Timings]:
-    """Time them in turns for about `seconds`, and return the timings of each."""
+    """Time the assignments in turns for about `seconds`, and return the timings of each."""
     deadline = time.monotonic() + min(seconds, _SECONDS_EACH * len(assignments))
 
     def is_done(samples: list[list[dict[Any, float]]]) -> bool:

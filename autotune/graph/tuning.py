@@ -1,8 +1,8 @@
-"""Tuning a network: a search for each workload alone, then re-measurement inside it.
+"""A network is tuned by searching each workload alone, then re-measuring inside the network.
 
-A config that wins alone, with its weights in cache, often loses between other layers. So the search
-only nominates. What `compile` uses changes when a config is logged as chosen in the network, and
-the baseline is logged so before the search begins: stopping it at any point changes nothing.
+A config that wins alone, with its weights in cache, often loses between other layers, so the search
+only makes a shortlist. `compile` uses the config that was last logged as chosen in the network. The
+baseline is logged that way before the search, so an interrupted run changes nothing.
 """
 
 import math
@@ -46,16 +46,16 @@ from autotune.templates import template_classes, templates_for
 from autotune.tensor import Shape
 
 _SHORTLIST = 7
-_SHORTLIST_MARGIN = 1.6  # times the best alone
-_LEAST_GAIN = 0.01  # of a layer's time
-_COMPILE_SECONDS = 0.4  # expected of one kernel
-_MOST_RESERVED = 0.4  # of the time that is left, for what follows the search
+_SHORTLIST_MARGIN = 1.6  # A shortlisted config may take this many times the best time.
+_LEAST_GAIN = 0.01  # A new config must save this share of a layer's time.
+_COMPILE_SECONDS = 0.4  # One kernel is expected to compile in this time.
+_MOST_RESERVED = 0.4  # At most this share of the time is kept for re-measurement.
 _ILL_CONDITIONED = {"div", "pow", "log", "sqrt", "exp", "sin", "cos", "quantize"}
 
 
 @dataclass(frozen=True)
 class KeptConfig:
-    """The config that a workload keeps, and a call's time in the network before and with it."""
+    """A workload keeps this config. The times are of one call in the network, before and after."""
 
     candidate: Candidate
     before: float
@@ -65,8 +65,8 @@ class KeptConfig:
 @dataclass(frozen=True)
 class ModelTuning:
     search: TaskScheduler
-    choices: dict[str, KeptConfig]  # by key
-    seconds: list[tuple[float, float]]  # of the whole model at each size: before and after
+    choices: dict[str, KeptConfig]  # The key is the workload's.
+    seconds: list[tuple[float, float]]  # Each size has the model's time before and after.
 
 
 def tune_model(
@@ -82,7 +82,7 @@ def tune_model(
     on_compiled: Progress = lambda done, total: None,
     on_record: Callable[[TaskScheduler], None] = lambda search: None,
 ) -> tuple[TaskScheduler, ModelTuning | None]:
-    """Tune a file or a built-in network. The second result is None if it was not run whole."""
+    """Tune an ONNX file or a built-in network. If it is not run whole, the last result is None."""
     source = source_of(model, sizes)
     graphs = [source.read(shapes) for shapes in sizes]
     from autotune.graph.lowering import lower
@@ -115,7 +115,7 @@ def tune_model(
 def layers_to_search(
     networks: Sequence[Network], pool: Pool, template: str | None = None
 ) -> list[Workload]:
-    """A workload for each step. Those of one key all get the epilogue that most of them have."""
+    """Return a workload for each step. Those that share a key get their most common epilogue."""
     workloads = [call.workload for network in networks for call in network.calls]
     if template:
         offered = {w: [t.name for t in templates_for(w, pool.target)] for w in set(workloads)}
@@ -125,7 +125,7 @@ def layers_to_search(
 
 
 def _checkable(workload: Workload) -> Workload:
-    """On random inputs some epilogues magnify rounding, and a right kernel would seem wrong."""
+    """Drop an epilogue that magnifies rounding, since a right kernel would then seem wrong."""
     steps = workload.steps if isinstance(workload, Fusable) else []
     return (
         workload.without_epilogue()
@@ -135,7 +135,7 @@ def _checkable(workload: Workload) -> Workload:
 
 
 class ModelTuner:
-    """Tunes on a device of this machine. Its `time` counts from `started`, a `time.monotonic`."""
+    """This tunes on a local device. Its time limit counts from `started`, a monotonic time."""
 
     def __init__(
         self,
@@ -171,7 +171,7 @@ class ModelTuner:
         is_changed = winners is not None and winners.candidates != baseline.candidates
         both = [baseline, winners] if winners and is_changed else [baseline]
         wholes = self._timed(both, Assignment.time_whole, self._seconds_left / 2)
-        # Layers meet in the caches, so winners one by one need not win together.
+        # Layers share the caches, so configs that win one by one need not win together.
         if not is_faster(_totals(wholes[-1]), _totals(wholes[0]), margin=0, deviations=1):
             del both[1:], wholes[1:]
         steps = estimates(self._timed(both, Assignment.time_steps, self._seconds_left))
@@ -199,7 +199,7 @@ class ModelTuner:
         return tune_all(layers, self._pool, self._settings.log, self._logs, on_record, **options)
 
     def _remeasure(self, search: TaskScheduler) -> dict[str, Candidate]:
-        """Return the configs that beat the baseline. Assignment k has each shortlist's k-th."""
+        """Return the configs that beat the baseline. Assignment k tries each shortlist's k-th."""
         baseline, assignments, cost = self._baseline, list[Assignment](), 0.0
         shortlists = [
             self._shortlist(task, baseline.candidates[key]) for key, task in search.tasks.items()
@@ -228,7 +228,7 @@ class ModelTuner:
         return winners
 
     def _shortlist(self, task: Task, current: Candidate) -> list[Candidate]:
-        """Return the fastest alone, with the most varied first, since similar configs run alike."""
+        """Return the task's fastest configs. Dissimilar ones come first, as they reveal more."""
         ranked = [record for record in standings(task.records) if not record.error]
         close = [
             Candidate(record.template, record.config)
@@ -243,7 +243,7 @@ class ModelTuner:
         return chosen[:_SHORTLIST]
 
     def _assignment(self, chosen: Mapping[str, Candidate]) -> Assignment | None:
-        """The other workloads keep the baseline. Return None if it cannot run, or is wrong."""
+        """Build the network with the `chosen` configs. Return None if it fails or is wrong."""
         if not chosen:
             return None
         candidates = self._baseline.candidates | dict(chosen)
@@ -294,7 +294,7 @@ class ModelTuner:
 
 
 def _judge(model: Path, baseline: Assignment) -> Callable[[Assignment], str | None]:
-    """Return what finds an assignment's fault: `autotune check`, if the baseline passes that."""
+    """Return a function that finds an assignment's fault, as `autotune check` does if it can."""
 
     def first_difference(assignment: Assignment) -> str | None:
         pairs = zip(checks, assignment.executors, strict=True)
@@ -319,7 +319,7 @@ def _totals(timings: Timings) -> list[float]:
 
 
 def _difference(one: Candidate, other: Candidate) -> float:
-    """Return the number of knobs in which they differ."""
+    """Return the number of knobs in which two configs differ."""
     if one.template != other.template:
         return math.inf
     return sum(value != other.config[name] for name, value in one.config.items())

@@ -48,7 +48,7 @@ def upgraded(document: dict[str, Any]) -> dict[str, Any]:
     if (task, key) in _TASKS_OF_FORMAT_1 and not any(name in target for name in _OWN_TEMPLATES):
         task = _TASKS_OF_FORMAT_1[task, key]
         arguments = [argument for argument in arguments if argument != "NCHW"]
-        if len(arguments) == 5:  # the oldest have no dilation
+        if len(arguments) == 5:  # The oldest records have no dilation.
             arguments.insert(4, [1, 1])
     elif key:
         task = f"{task}.{key}"
@@ -75,20 +75,20 @@ def _workload_of(task: str, text: str) -> Workload | Opaque:
             weight = [weight[0] * weight[1], 1, *weight[2:]]
         steps = {"stride": stride, "padding": padding, "dilation": dilation}
         workload = ops.conv2d(data, weight, **steps, groups=groups, dtype=dtype)
-    except (Error, ValueError, TypeError, LookupError):  # a task or a variant that we lack
+    except (Error, ValueError, TypeError, LookupError):  # We lack this task or variant.
         return opaque
     return workload if out_dtype == dtype == workload.output.dtype else opaque
 
 
 def _other_workload(task: str, arguments: list[Any]) -> Workload | None:
     operator, *names = _OTHER_TASKS[task].split()
-    if len(arguments) < len(names) and "groups" in names:  # which later releases added
+    if len(arguments) < len(names) and "groups" in names:  # Later releases of TVM added groups.
         names.remove("groups")
     given = dict(zip(names, arguments, strict=True))
     given |= {name: given[name][1] for name in given.keys() & {"data", "offset", "weight"}}
     if task.endswith("wc"):
         given["layout"] = task.partition("_")[2].upper()
-    if operator == "correlation":  # its padding comes as a number for each side
+    if operator == "correlation":  # Its padding comes as a number for each side.
         [given["padding"]] = set(integers("padding", given["padding"]))
     given.pop("_", None)
     out_dtype = given.pop("out_dtype", dtype := arguments[0][2])

@@ -27,9 +27,9 @@ _ROW = np.dtype(
     ]
 )
 _WORTH_CACHING_BYTES = 32768
-_WORTH_A_NOTICE_BYTES = 8_000_000  # a second or two
+_WORTH_A_NOTICE_BYTES = 8_000_000  # This takes a second or two to index.
 _LEADERS = 12
-_TIE_BREAK = 1 / 64  # a position leaves out padding, the reducer and more, so workloads share one
+_TIE_BREAK = 1 / 64  # Workloads can share a position, which omits padding and the like.
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class _Table:
     problems: list[str] = field(default_factory=list)
     size: int = 0
     lines: int = 0
-    checksum: int = 0  # of those bytes: while it holds, the log has only been appended to
-    stamp: str = ""  # of the file: while it holds, the log has not changed at all
+    checksum: int = 0  # While those bytes have this checksum, the log has only been appended to.
+    stamp: str = ""  # While the file has this stamp, the log has not changed at all.
 
 
 class LogIndex:
@@ -54,7 +54,7 @@ class LogIndex:
         self._rows, problems = table.rows, table.problems
         with opened(path) as file:
             file.seek(table.size)
-            for line in scan(file, path, table.size, table.lines + 1):  # has no newline yet
+            for line in scan(file, path, table.size, table.lines + 1):  # This has no newline yet.
                 self._rows = np.concatenate([self._rows, np.array(_rows_of(line), _ROW)])
                 problems = [*problems, line.problem] if line.problem else problems
         report(problems)
@@ -77,7 +77,7 @@ class LogIndex:
             fastest = own[np.argsort(own["seconds"], kind="stable")[:_LEADERS]]
             retimed = own[own["retiming"]][:_LEADERS]
             for config in {*fastest["config"].tolist(), *retimed["config"].tolist()}:
-                kept.append(own[own["config"] == config][:3])  # what may supersede them
+                kept.append(own[own["config"] == config][:3])  # Later records may supersede it.
             kept.append(fastest)
         return self._parsed(np.concatenate(kept), key)
 

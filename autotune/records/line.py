@@ -19,7 +19,7 @@ from autotune.templates import Template, template_classes
 
 FORMAT = 1
 _FAILED_COST = 1e9
-_KEPT_APART = *OWN_OPTIONS, "texture_spatial_limit"  # which early releases of TVM cannot parse
+_KEPT_APART = *OWN_OPTIONS, "texture_spatial_limit"  # Early releases of TVM cannot parse these.
 
 
 def encode(record: Record, space: Space, device: DeviceInfo, spent: float) -> str:
@@ -114,7 +114,7 @@ def _text(value: object) -> str:
 @lru_cache(maxsize=256)
 def _target(text: str, own: tuple[tuple[str, int], ...]) -> Target:
     options = syntax.parse(text)
-    if "target" in options:  # TVM's old name for it
+    if "target" in options:  # This is TVM's old name for mtriple.
         options["mtriple"] = options.pop("target")
     return Target(_understood(options) | dict(own))
 
@@ -123,7 +123,7 @@ def _understood(options: dict[str, Any]) -> dict[str, Any]:
     """Each release of TVM has added options. The record's text keeps those that we do not know."""
     if not (kind := KINDS.get(options.get("kind", ""))):
         return options
-    known = kind.options.keys() - {"host", "target_host"}  # hosts have unknown options too
+    known = kind.options.keys() - {"host", "target_host"}  # Hosts have unknown options too.
     return {name: value for name, value in options.items() if name in known or name == "kind"}
 
 
@@ -142,7 +142,7 @@ def _template(task: str, workload: Workload | Opaque, target: Target) -> Templat
     if not template_class or isinstance(workload, Opaque) or not template_class.takes(workload):
         return None
     if not target.kind.attribute("dialect"):
-        target = Target("opencl")  # the same knobs, under a kind that has rules
+        target = Target("opencl")  # This kind has the same knobs, and it has rules.
     template = template_class(workload, target)
     return template if template.applies() else None
 

@@ -16,8 +16,8 @@ from autotune.records.record import Record
 
 MAX_LINE_BYTES = 65536
 MAX_NESTING = 32
-_MAX_WARNINGS = 10  # for one file
-_MAX_PREAMBLE = 20  # lines that may come before anything like a record
+_MAX_WARNINGS = 10  # One file gets at most this many.
+_MAX_PREAMBLE = 20  # This many stray lines may come before anything like a record.
 _DECODER = json.JSONDecoder()
 
 
@@ -25,7 +25,7 @@ class Line(NamedTuple):
     number: int
     offset: int
     data: bytes
-    records: list[Record]  # several where files were joined with no newline between them
+    records: list[Record]  # There are several where files were joined with no newline between them.
     problem: str | None
 
 
@@ -125,7 +125,7 @@ def parse_line(data: bytes, place: str) -> tuple[list[Record], str | None]:
 
 
 def resembles_record(data: bytes) -> bool:
-    """A damaged record also counts, and so does one that is cut off after any number of bytes."""
+    """Return whether a line looks like a record, even one that is damaged or cut off."""
     start, opening = data.removeprefix(b"\xef\xbb\xbf").strip(), b'{"input": ["'
     is_cut_off = bool(start) and not data.endswith(b"\n") and opening.startswith(start)
     return is_cut_off or start.startswith((opening, b'{"i": ["')) or b'"entity"' in start

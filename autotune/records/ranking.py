@@ -27,7 +27,7 @@ def standings(records: Iterable[Record]) -> list[Record]:
 
 def _by_time(ordered: list[Record]) -> list[Record]:
     standing: dict[str, Record] = {}
-    retimed: list[tuple[float, float]] = []  # the time each had before, and when it was re-timed
+    retimed: list[tuple[float, float]] = []  # Each has its earlier time and when it was re-timed.
     for record in ordered:
         held = standing.get(record.config_key)
         if held and record.is_retiming and not record.error and held.digest == record.digest:
@@ -36,8 +36,8 @@ def _by_time(ordered: list[Record]) -> list[Record]:
             standing[record.config_key] = record
 
     def rank(record: Record) -> tuple[bool, bool, float]:
-        # Re-timing takes a finalist's luck away. That must not hand the win to a config that
-        # lost to it and has kept its own.
+        # Re-timing removes the luck from a fast config's time. That must not hand the win to a
+        # config that lost to it and was never re-timed.
         lost = any(before <= record.seconds and when > record.timestamp for before, when in retimed)
         return bool(record.error), lost, record.seconds
 

@@ -31,14 +31,14 @@ class ErrorNumber(IntEnum):
 
 
 class DeviceKey(NamedTuple):
-    """Times compare only where this is equal. None stands for what a record does not say."""
+    """Times compare only where this key is equal. None means that a record does not say."""
 
     kind: str
     is_cpu: bool
     model: str
     runtime: str | None
     compute_units: int | None
-    vector_width: int | None  # virtual CPUs of several generations share a model name
+    vector_width: int | None  # Virtual CPUs of several generations share a model name.
 
     @staticmethod
     def of(target: Target, runtime: str | None) -> "DeviceKey":
@@ -52,7 +52,7 @@ class DeviceKey(NamedTuple):
         )
 
     def distance(self, other: "DeviceKey") -> float:
-        """The scale is that of similarity.py, where a size that is twice as large counts 1."""
+        """Return how unlike two devices are, on a scale where doubling a size counts as 1."""
         pairs = zip(self._fields, self, other, strict=True)
         return sum(_DIFFERENCES.get(name, 1 / 8) for name, mine, theirs in pairs if mine != theirs)
 
@@ -68,7 +68,7 @@ class Opaque:
 
     key: str
     label: str
-    outline: Outline | None = None  # of a user's kernel
+    outline: Outline | None = None  # Only a user's kernel has an outline.
 
     def __repr__(self) -> str:
         return self.label
@@ -80,17 +80,17 @@ class Record:
     target: Target
     template: str
     config: Config
-    seconds: float  # per call; infinite for a failure
+    seconds: float  # This is the time of one call. It is infinite for a failure.
     error: ErrorNumber = ErrorNumber.NONE
     message: str = ""
     timestamp: float = 0.0
-    is_retiming: bool = False  # a finalist timed again, which costs no trial
-    digest: str | None = field(default=None, repr=False)  # of the program; AutoTVM's have none
+    is_retiming: bool = False  # A re-measurement of a fast config costs no trial.
+    digest: str | None = field(default=None, repr=False)  # AutoTVM's records have no digest.
     runtime: str | None = field(default=None, repr=False)
-    # Where it was read, and the very text, so that rewriting a log changes nothing in a record.
+    # A record keeps its place and its exact text, so that rewriting a log does not change it.
     place: str = field(default="", repr=False, compare=False)
     text: str = field(default="", repr=False, compare=False)
-    # A re-timing inside a running network, of the config that was chosen there.
+    # This marks a config that was chosen and timed inside a running network.
     is_in_network: bool = field(default=False, repr=False)
 
     @property
@@ -99,7 +99,7 @@ class Record:
 
     @property
     def operator_names(self) -> tuple[str, ...]:
-        """A user may name the workload by its operator, their kernel's name or AutoTVM's task."""
+        """Return the names that select this record: operator, user's kernel or AutoTVM task."""
         if isinstance(self.workload, Custom | Opaque) and self.workload.outline:
             return Custom.op, self.workload.outline.name
         own = (self.workload.op,) if isinstance(self.workload, Workload) else ()

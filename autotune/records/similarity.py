@@ -22,7 +22,7 @@ _FEW_QUERIES = 8  # Fewer cannot fill a vector, and need another template.
 
 
 def family(workload: Workload | Opaque) -> str:
-    """Workloads of different families have nothing to learn from each other."""
+    """Return the workload's family. Different families have nothing to learn from each other."""
     match workload:
         case Conv2d():
             return f"conv2d {workload.layout} {workload.is_depthwise}"

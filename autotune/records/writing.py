@@ -67,7 +67,7 @@ def merged_lines(paths: Iterable[Path]) -> list[bytes]:
 
 
 def _is_log(path: Path) -> bool:
-    """This is stricter than reading: a model may quote a record, and weights may start with #."""
+    """Return whether a file is a log. This is strict, since a model may quote a record."""
     has_only_comments = True
     with opened(path) as file:
         for line in scan(file, path):
@@ -101,7 +101,7 @@ def _replacement(path: Path) -> Iterator[BinaryIO]:
             yield new
             new.flush()
             os.fsync(new.fileno())
-            if unnamed is not None:  # the descriptor as a folder makes Python follow the link
+            if unnamed is not None:  # Passing src_dir_fd makes Python follow the link.
                 os.link(f"/proc/self/fd/{unnamed}", draft, src_dir_fd=unnamed)
         draft.replace(path)
     finally:
@@ -124,7 +124,7 @@ def _locked(path: Path) -> Iterator[BinaryIO]:
 
 
 def _end_last_line(file: BinaryIO) -> None:
-    """Finish a last line that has no newline; one torn by a crash becomes a comment."""
+    """Finish a last line that has no newline. One that a crash tore becomes a comment."""
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - MAX_LINE_BYTES))
     if last := file.read().rpartition(b"\n")[2]:

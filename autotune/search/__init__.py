@@ -1,1 +1,1 @@
-"""Choosing what to measure: tasks, their tuners and cost models, and the task scheduler."""
+"""This package chooses what to measure. It holds the tasks, their tuners and the cost model."""

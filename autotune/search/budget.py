@@ -1,14 +1,14 @@
-"""Sharing one budget among tasks."""
+"""Several tasks share one budget of trials."""
 
 import math
 
 from autotune.search.task import Task
 
-_RECENT = 8  # trials
+_RECENT = 8  # A task's recent rate of gain is taken over this many trials.
 
 
 def next_task(tasks: list[Task]) -> Task:
-    """The task whose next trial should take the most off the total time."""
+    """Return the task whose next trial is expected to save the most time in total."""
     return max(tasks, key=_expected_gain)
 
 
@@ -21,7 +21,7 @@ def _expected_gain(task: Task) -> tuple[float, float]:
         gain = math.inf if task.network_seconds is None else task.network_seconds * base_rate
         return gain, task.count * task.workload.flops
     best = min(seconds, default=math.inf)
-    if best == math.inf:  # nothing has worked yet, which is worth a few trials more
+    if best == math.inf:  # A task that has only failed gets a few more trials.
         return math.inf if taken < _RECENT and not task.in_flight else 0, -taken
     earlier = min(seconds[: max(1, len(seconds) - _RECENT)])
     recent_rate = (1 - best / earlier) / _RECENT

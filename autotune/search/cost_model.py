@@ -1,4 +1,4 @@
-"""The cost model: how good a config is likely to be, and how far off that may be."""
+"""The cost model predicts how good a config is, and how uncertain that prediction is."""
 
 from collections.abc import Sequence
 
@@ -12,19 +12,20 @@ from autotune.search.transfer import source_models
 from autotune.search.trees import fit_trees
 from autotune.tensor import Array
 
-_MOST_TRIALS = 256  # in one fit, which keeps it quick however long the run
+_MOST_TRIALS = 256  # A fit takes at most this many trials, so that it stays quick.
 _TREES_SHARE = 0.4
 
-# The prior mean, in standard deviations of the scores. Trials correct it.
-_ODD_KNOB = -0.2  # for each knob that is no power of two
-_TRANSFER = 12.0  # for a config that is the best of every history, over one that is the worst
-_FAR_FROM_PREFERRED = -2.0  # for a config far from what its template prefers
-_HALF_LIFE = 8  # trials in which the last two halve, so that they cannot trap the search
+# These terms make up the prior mean, in standard deviations of the scores. Trials correct it.
+_ODD_KNOB = -0.2  # This is added for each knob that is not a power of two.
+_TRANSFER = 12.0  # The best config of every history gains this much over the worst.
+_FAR_FROM_PREFERRED = -2.0  # This is added for a config far from its template's preferred one.
+_HALF_LIFE = 8  # The last two terms halve in this many trials, so they cannot trap the search.
 
 
 class CostModel:
-    """XGBoost and a Gaussian process, averaged. What the histories predict is among their inputs,
-    so it keeps as much weight as the trials bear out.
+    """The model averages XGBoost and a Gaussian process.
+
+    Predictions from the histories are among their inputs, so the trials decide how much they count.
     """
 
     def __init__(self, sample: Sequence[Features], history: Sequence[History]) -> None:
@@ -39,7 +40,7 @@ class CostModel:
         ]
 
     def rows(self, features: Sequence[Features]) -> Array:
-        """What the other methods take: the features, then each source model's prediction."""
+        """Return the rows that the other methods take: features, then transferred predictions."""
         rows = self._matrix.rows(features)
         return np.column_stack([rows, *(model(rows) for model in self._source_models)])
 
@@ -54,11 +55,11 @@ class CostModel:
         self._process.fit(self._points(rows[kept]), residuals)
 
     def assume(self, rows: Array) -> None:
-        """Treat these as pending, so that a batch does not ask one question twice."""
+        """Treat these rows as being measured, so that a batch does not pick similar ones."""
         self._process.assume(self._points(rows))
 
     def upper_confidence_bound(self, rows: Array, exploration: float) -> Array:
-        """The expected score plus `exploration` standard deviations. Higher is better."""
+        """Return the expected score plus `exploration` standard deviations. Higher is better."""
         mean, deviation = self._process.predict(self._points(rows))
         expected = _TREES_SHARE * self._trees(rows) + (1 - _TREES_SHARE) * mean
         return np.asarray(self._prior_mean(rows) + expected + exploration * deviation)

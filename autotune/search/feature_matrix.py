@@ -1,4 +1,4 @@
-"""Features as rows of numbers, and times as scores."""
+"""This module turns features into rows of numbers, and times into scores."""
 
 import itertools
 from collections import Counter
@@ -9,17 +9,17 @@ import numpy as np
 from autotune.search.features import Features
 from autotune.tensor import Array
 
-_MOST_PAIRED = 10  # with more knobs than this, their pairs would swamp the other columns
-# How much each kind of column is expected to matter. The columns of a kind share its weight.
+_MOST_PAIRED = 10  # With more knobs than this, their pairs would swamp the other columns.
+# A weight is how much a kind of column is expected to matter. The columns of that kind share it.
 _WEIGHTS = {"knob": 1.8, "factor": 0.8, "pair": 0.8, "plan": 1.8, "template": 1.5}
 
 
 class FeatureMatrix:
-    """The columns of one search: the features met in a sample of its space."""
+    """The columns of one search are the features that occur in a sample of its space."""
 
     def __init__(self, sample: Sequence[Features]) -> None:
         self.names = sorted({name for features in sample for name in features})
-        # What stands in for a feature that a config lacks, such as another template's knob.
+        # These stand in for features that a config lacks, such as other templates' knobs.
         met = {name: {each[name] for each in sample if name in each} for name in self.names}
         self._absent = {name: min(seen) if len(seen) > 1 else 0 for name, seen in met.items()}
         raw = self._raw(sample)
@@ -40,13 +40,13 @@ class FeatureMatrix:
         self.weights = np.array([_WEIGHTS.get(kind, 1) / max(counts[kind], 3) for kind in kinds])
 
     def rows(self, features: Sequence[Features]) -> Array:
-        """The features, then the product and the ratio of each pair of knobs, as logarithms."""
+        """Return the features, then the logarithms of each pair of knobs' product and ratio."""
         raw = self._raw(features)
         left, right = raw[:, self._pairs[0]], raw[:, self._pairs[1]]
         return np.hstack([raw, left + right, left - right])
 
     def scaled(self, rows: Array) -> Array:
-        """The columns that `weights` is about, each around zero with a range of one."""
+        """Return the columns that `weights` describes, centred and scaled to a range of one."""
         return np.asarray((rows[:, self._informative] - self._centre) / self._range)
 
     def _raw(self, features: Sequence[Features]) -> Array:
@@ -55,7 +55,7 @@ class FeatureMatrix:
 
 
 def _informative_columns(rows: Array) -> list[int]:
-    """Those that vary, and say more than an earlier one."""
+    """Return the columns that vary and are not almost perfectly correlated with an earlier one."""
     varying = np.flatnonzero(np.ptp(rows, axis=0) > 1e-4)
     standard = (rows - rows.mean(axis=0))[:, varying] / rows.std(axis=0)[varying]
     is_alike = np.abs(standard.T @ standard) / len(rows) > 0.998
@@ -63,9 +63,9 @@ def _informative_columns(rows: Array) -> list[int]:
 
 
 def scores(seconds: Array) -> Array:
-    """Times of one device and workload as scores, from 0 for a failure to 1 for the fastest.
+    """Turn the times of one workload into scores, from 0 for a failure to 1 for the fastest.
 
-    Ranks keep a few fast ones from flattening the rest, and speeds say how much faster they are.
+    A score mixes rank and speed. Ranks keep a few fast configs from flattening the rest.
     """
     ran = np.isfinite(seconds)
     if not ran.any():
@@ -76,7 +76,7 @@ def scores(seconds: Array) -> Array:
 
 
 def subsample(values: Array, count: int) -> Array:
-    """The places of at most `count` trials: the best third, and the others evenly by rank."""
+    """Return at most `count` indices. A third are the best, and the rest are spread by rank."""
     order = np.argsort(-values, kind="stable")
     if len(order) <= count:
         return order

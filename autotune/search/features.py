@@ -1,4 +1,4 @@
-"""What the cost model is told about a config: numbers under names that hold for every shape.
+"""Features describe a config to the cost model. Their names are the same for every shape.
 
 A name's first word is its kind: knob, factor, plan, template or task.
 """
@@ -14,15 +14,15 @@ from autotune.target import Target
 
 Features = Mapping[str, float]
 
-# How far a config is from the one its template prefers, from 0 to 1.
+# This feature runs from 0 to 1, with a config's distance from its template's preferred one.
 DISTANCE_FROM_PREFERRED = "plan steps from preferred"
 
-# Typical of a GPU's multiprocessor. They only shape a feature, so they need not be exact.
+# These are typical of a GPU's multiprocessor. They only shape a feature, so need not be exact.
 _RESIDENT_THREADS, _RESIDENT_BLOCKS, _REGISTERS, _SPARE_REGISTERS = 2048, 32, 65536, 32
 
 
 def knob_features(config: Mapping[str, Any]) -> dict[str, float]:
-    """Features that need no knowledge of what the knobs mean."""
+    """Return the features that need no knowledge of what the knobs mean."""
     features: dict[str, float] = {}
     for name, value in config.items():
         features.update(_of_knob(name, tuple(value) if isinstance(value, list) else value))
@@ -36,7 +36,7 @@ def _of_knob(name: str, value: Any) -> dict[str, float]:
         return knob_features(parts)
     if not isinstance(value, int | float):
         return {f"knob {name} is {value}": 1.0}
-    features = {f"knob {name}": math.asinh(2 * value) / math.log(2)}  # a log2 that takes zero
+    features = {f"knob {name}": math.asinh(2 * value) / math.log(2)}  # This log2 also takes 0.
     if value >= 1 and value == int(value):
         # Hardware comes in powers of two, so 64 may be more like 128 than like 80.
         twos = int(value) & -int(value)
@@ -70,7 +70,7 @@ def plan_features(plan: Plan, workload: Workload, target: Target) -> dict[str, f
     return {
         **{f"plan {name}": math.log2(1 + size) for name, size in sizes.items()},
         "plan launches": len(plan.launches),
-        "plan waves": min(math.log2(waves), 4),  # beyond some, more make no difference
+        "plan waves": min(math.log2(waves), 4),  # Further waves make no difference.
         "plan wave fill": waves / math.ceil(waves),
         "plan warp fill": threads / (math.ceil(threads / target.warp_size) * target.warp_size),
         "plan tail waste": math.log2(work),
@@ -78,7 +78,7 @@ def plan_features(plan: Plan, workload: Workload, target: Target) -> dict[str, f
 
 
 def _resident(threads: int, shared_bytes: int, plan: Plan, target: Target) -> int:
-    """The blocks that one multiprocessor holds at a time."""
+    """Return how many blocks one multiprocessor holds at a time."""
     limits = (
         _RESIDENT_BLOCKS,
         _RESIDENT_THREADS // threads,
@@ -89,7 +89,7 @@ def _resident(threads: int, shared_bytes: int, plan: Plan, target: Target) -> in
 
 
 def task_features(workload: Workload, target: Target) -> dict[str, float]:
-    """What all configs of a search share, and what tells one history from another."""
+    """Return the features that all configs of a task share, which tell histories apart."""
     sizes = {
         "flops": workload.flops,
         "bytes": workload.bytes,

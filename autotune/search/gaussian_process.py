@@ -1,27 +1,27 @@
-"""A small Gaussian process. Trees cannot say how little they know of a region; this can."""
+"""A small Gaussian process estimates the uncertainty of a prediction, which trees cannot."""
 
 import numpy as np
 
 from autotune.tensor import Array
 
-_STEPS = 6  # of each fit, which goes on from where the last one stopped
-_TREND = 1.4  # the variance of a linear trend along a column, over that column's weight
-_NOISE = 0.015  # its expected variance, the scores' being one
+_STEPS = 6  # Each fit takes this many steps from where the last one stopped.
+_TREND = 1.4  # A column's linear trend has this variance, relative to the column's weight.
+_NOISE = 0.015  # This is the expected variance of the noise, where that of the scores is one.
 
 
 class GaussianProcess:
-    """A Matérn 3/2 kernel that learns how much each column matters, plus a linear trend."""
+    """The covariance is a Matérn 3/2 kernel with learned column weights, plus a linear trend."""
 
     def __init__(self, weights: Array) -> None:
         self._trend = _TREND * weights
-        # Theta: logarithms of the columns' weights, the signal's variance and the noise's.
+        # Theta holds the logarithms of the weights, the signal's variance and the noise's.
         self._prior_mean = np.log([*weights, 1, _NOISE])
         self._prior_deviation = np.array([*[0.7] * len(weights), 1, 1.5])
         self._theta = self._prior_mean.copy()
 
     def fit(self, points: Array, values: Array) -> None:
         self._points = points.astype(float)
-        # Rprop: it needs no line search, and its cost is fixed.
+        # Rprop is used because it needs no line search, so its cost is fixed.
         step, previous = np.full(len(self._theta), 0.3), np.zeros(len(self._theta))
         for _ in range(_STEPS):
             self._invert()
@@ -33,13 +33,13 @@ class GaussianProcess:
         self._alpha = self._inverse @ values
 
     def assume(self, points: Array) -> None:
-        """Condition on these at their predicted means, which lowers the variance around them."""
+        """Condition on these points at their predicted means, which lowers the variance nearby."""
         self._points = np.vstack([self._points, points])
         self._alpha = np.concatenate([self._alpha, np.zeros(len(points))])
         self._invert()
 
     def predict(self, points: Array) -> tuple[Array, Array]:
-        """Means and standard deviations."""
+        """Return the means and the standard deviations."""
         points = points.astype(float)
         covariance = self._covariance(points)
         prior_variance = np.exp(self._theta[-2]) + 1 + points**2 @ self._trend
@@ -62,7 +62,7 @@ class GaussianProcess:
         self._inverse = np.linalg.inv(self._covariance(self._points) + noise)
 
     def _gradient(self, values: Array) -> Array:
-        """The gradient of the hyperparameters' log posterior."""
+        """Return the gradient of the hyperparameters' log posterior."""
         alpha = self._inverse @ values
         residual = np.outer(alpha, alpha) - self._inverse
         points, distances = self._points, self._distances(self._points)

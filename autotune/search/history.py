@@ -16,7 +16,7 @@ _WORKLOADS = 12
 def histories(
     workload: Workload, target: Target, settings: Settings, known: list[Record]
 ) -> list[History]:
-    """The nearest first. `known` are the search's own trials, which are not history."""
+    """Return the histories, nearest first. The search's own trials, `known`, are left out."""
     own = {(record.config_key, record.timestamp) for record in known}
     records = [
         record
@@ -31,11 +31,11 @@ def histories(
     for group in grouped(records):
         theirs = group[0].workload
         try:
-            # A user's kernel cannot be rebuilt from a log, but it is only like itself.
+            # A user's kernel cannot be rebuilt from a log, so today's workload stands in.
             templates = templates_for(
                 theirs if isinstance(theirs, Workload) else workload, group[0].target
             )
-        except Error:  # a kind that has no templates here
+        except Error:  # That kind of target has no templates.
             continue
         alike = [record for record in group if not record.is_in_network] or group
         seconds = {Candidate(r.template, r.config): r.seconds for r in standings(alike) if _flat(r)}
@@ -44,6 +44,6 @@ def histories(
 
 
 def _flat(record: Record) -> bool:
-    """Whether the values could be knobs' at all: a log of a user's kernel may hold anything."""
+    """Return whether the config holds only knob values. A user's log may hold anything."""
     lists = [value if isinstance(value, list) else [value] for value in record.config.values()]
     return all(isinstance(item, int | float | str) for items in lists for item in items)

@@ -1,4 +1,4 @@
-"""Maximising the cost model's upper confidence bound, over a moving sample of the space."""
+"""The optimizer maximises the cost model's upper confidence bound over a changing sample."""
 
 import math
 from collections import Counter
@@ -14,14 +14,14 @@ from autotune.search.search_space import Candidate, History, SearchSpace
 from autotune.search.transfer import warm_start_candidates
 from autotune.tensor import Array
 
-# Counts of configs, which set what a batch costs: planning one takes some 100 µs.
+# These counts of configs set the cost of a batch. Planning one config takes about 100 µs.
 _FIRST_SAMPLES, _SAMPLES, _WARM_STARTS = 500, 100, 48
 _CLIMBS, _CLIMB_WIDTH, _CLIMB_PLANS = 3, 5, 100
 _KEPT, _SHORTLIST, _MOST_PENDING = 600, 100, 128
 
-# Standard deviations in the upper confidence bound.
+# The upper confidence bound adds this many standard deviations.
 _EXPLORATION, _STUCK_EXPLORATION, _FINAL_EXPLORATION = 3.0, 7.0, 1.0
-LAST_TRIALS = 8  # these exploit, since no trials are left to use what exploring would teach
+LAST_TRIALS = 8  # The last trials exploit, since it is too late to learn from exploring.
 
 
 class ModelOptimizer:
@@ -54,7 +54,7 @@ class ModelOptimizer:
     def choose(
         self, count: int, remaining: float, tried: Mapping[Candidate, float | None], is_stuck: bool
     ) -> list[Candidate]:
-        """Up to `count` untried candidates. `tried` has None for those of unknown time."""
+        """Return up to `count` untried candidates. In `tried`, None stands for an unknown time."""
         self._add_to_sample(tried)
         seconds = {each: time for each, time in tried.items() if time is not None}
         self._model.fit(self._stack(seconds), np.array(list(seconds.values())))
@@ -74,7 +74,7 @@ class ModelOptimizer:
         around = self._add_to_sample(chain(*map(self._neighbours, leaders)), 2 * _CLIMB_PLANS)
         by_bound = self._hill_climb(ranked, tried, exploration)
 
-        # Each trial of the batch has a list to choose from; one whose list is empty takes any.
+        # Each trial of the batch chooses from one list, or from all if that list is used up.
         lists = (
             [[each for each in by_bound if each.template == undersampled]] if undersampled else []
         )
@@ -95,7 +95,7 @@ class ModelOptimizer:
     def _hill_climb(
         self, ranked: list[Candidate], tried: Mapping[Candidate, object], exploration: float
     ) -> list[Candidate]:
-        """Widen the sample and hill-climb from its peaks. The highest bounds come first."""
+        """Widen the sample and climb from its peaks. Return it with the highest bounds first."""
         self._add_to_sample(chain(islice(self._samples, _SAMPLES), self._crossovers(ranked[:8])))
         bounds: dict[Candidate, float] = {}
         for climb in range(_CLIMBS + 1):
@@ -110,7 +110,7 @@ class ModelOptimizer:
         return order
 
     def _undersampled(self, tried: Mapping[Candidate, float | None]) -> str | None:
-        """The template furthest short of its share, which grows with how near the best it is."""
+        """Return the template that most lacks trials. The faster one is, the more it deserves."""
         counts = Counter(each.template for each in tried)
         fastest = dict.fromkeys(self._search_space.spaces, math.inf)
         for each, seconds in tried.items():
@@ -126,7 +126,7 @@ class ModelOptimizer:
         )
 
     def _crossovers(self, parents: list[Candidate]) -> Iterable[Candidate]:
-        """Mixtures of good configs, which reach what constraints bar to single moves."""
+        """Yield mixtures of good configs. They reach valid configs that single moves cannot."""
         for _ in range(_SAMPLES // 2):
             one, other = self._random.choices(parents, k=2)
             if one.template == other.template:
@@ -140,7 +140,7 @@ class ModelOptimizer:
     def _add_to_sample(
         self, candidates: Iterable[Candidate], plans: int | None = None
     ) -> list[Candidate]:
-        """Add the valid ones to the sample and return them, planning at most `plans`."""
+        """Add the valid candidates to the sample and return them. At most `plans` are planned."""
         offered = dict.fromkeys(candidates)
         new = islice((each for each in offered if each not in self._rows), plans)
         found = {c: known for c in new if (known := self._search_space.features(c)) is not None}

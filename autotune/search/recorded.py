@@ -1,4 +1,4 @@
-"""A search space whose every time is on record, read from a Kernel Tuner cache file."""
+"""A recorded space is a Kernel Tuner cache file, which holds the time of every config."""
 
 import gzip
 import json
@@ -14,18 +14,18 @@ from autotune.search.features import Features, knob_features
 from autotune.search.search_space import Candidate, History, Listing, SearchSpace
 from autotune.space import Config, Space
 
-MAX_BYTES = 2**30  # once unpacked
+MAX_BYTES = 2**30  # This limits the unpacked size.
 _MAX_NESTING = 32
 _TEMPLATE = "recorded"
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
 class Recording(NamedTuple):
-    """A cache file. A search is given the space alone, which holds no time."""
+    """This holds a cache file. A search is given only `search_space`, which has no times."""
 
     search_space: SearchSpace
-    seconds: Mapping[Candidate, float]  # math.inf for a failure
-    keys: Mapping[Candidate, str]  # as the file has them
+    seconds: Mapping[Candidate, float]  # A failure has math.inf.
+    keys: Mapping[Candidate, str]  # These are the file's own keys.
 
     @property
     def knobs(self) -> set[str]:
@@ -36,7 +36,7 @@ class Recording(NamedTuple):
 
 
 class ListedSearchSpace(SearchSpace):
-    """A space in which the given configs, and no others, are valid."""
+    """In this space, only the listed configs are valid."""
 
     def __init__(self, candidates: list[Candidate]) -> None:
         self._configs = [candidate.config for candidate in candidates]
@@ -76,7 +76,7 @@ def _recording(path: Path, names: list[str], entries: dict[str, Any]) -> Recordi
         # Read as a failure, a number in quotes would quietly change the optimum.
         if isinstance(time := entry["time"], str) and re.match(r"\s*[-+.]?\d", time):
             raise Error(f"{path}: the entry {key!r} has the time {time!r}; write a plain number")
-        if time != "InvalidConfig":  # Kernel Tuner's mark for one it never compiled
+        if time != "InvalidConfig":  # Kernel Tuner never compiled a config with this mark.
             try:
                 config = {name: _knob_value(entry[name]) for name in names}
             except RecursionError:
@@ -92,7 +92,7 @@ def _recording(path: Path, names: list[str], entries: dict[str, Any]) -> Recordi
 def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            # By its contents, since browsers unpack a download and keep its name.
+            # The contents decide, since browsers unpack a download and keep its name.
             is_packed = file.peek(2).startswith(_GZIP_MAGIC)
             data = (gzip.GzipFile(fileobj=file) if is_packed else file).read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
@@ -117,7 +117,7 @@ def _parse(path: Path, text: str) -> Any:
 
 
 def _without_samples(entry: dict[str, Any]) -> dict[str, Any]:
-    """The single timings would take most of the memory."""
+    """Drop an entry's individual timings, which would take most of the memory."""
     if "time" in entry and isinstance(entry.get("times"), list):
         del entry["times"]
     return entry
@@ -133,6 +133,6 @@ def _knob_value(value: Any, levels: int = _MAX_NESTING) -> Any:
 
 
 def _seconds(milliseconds: Any) -> float:
-    """A failure is a word, or in old caches 1e20."""
+    """Convert a time to seconds. A cache marks a failure with a word or, if it is old, 1e20."""
     ran = type(milliseconds) in (int, float) and 0 < milliseconds < 1e20
     return milliseconds / 1e3 if ran else math.inf

@@ -1,4 +1,4 @@
-"""The search that `tune` runs, with a recording in place of a device."""
+"""A replay runs the search of `tune` with a recording in place of a device."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -16,7 +16,7 @@ def replay(
     strategy: str = "xgb",
     history: Sequence[Recording] = (),
 ) -> list[Candidate]:
-    """The candidates tried, in order. There are fewer than `trials` if the space is smaller."""
+    """Return the candidates in the order tried. A small space gives fewer than `trials`."""
     earlier = [each.as_history() for each in history]
     tuner = Tuner(recording.search_space, strategy=strategy, seed=seed, history=earlier)
     visited: list[Candidate] = []
@@ -31,6 +31,6 @@ def replay(
 
 
 def fractions_of_optimum(recording: Recording, visited: Sequence[Candidate]) -> list[float]:
-    """After each trial, the best time of the space over the best time so far."""
+    """Return, for each trial, the space's best time divided by the best time so far."""
     optimum = min(recording.seconds.values())
     return list(accumulate((optimum / recording.seconds[each] for each in visited), max))

@@ -1,8 +1,8 @@
-"""When to set history aside and search afresh.
+"""These rules decide when to set the history aside and start a fresh search.
 
-Weighing a wrong prior down is not enough to escape it: the trials that it led to crowd around its
-optimum, and a model fitted to them stays there too. So the fresh search is told where they were,
-which makes it look elsewhere, but not their times.
+Giving a wrong prior less weight is not enough to escape it: the trials that it led to crowd around
+its optimum, and a model fitted to them stays there too. So the fresh search is told which configs
+were tried, which makes it look elsewhere, but their times are hidden from it.
 """
 
 import math
@@ -11,16 +11,16 @@ from collections.abc import Collection, Mapping
 from autotune.search.model_optimizer import LAST_TRIALS
 from autotune.search.search_space import Candidate
 
-Trials = Mapping[Candidate, float | None]  # in order; None for one that is being measured
+Trials = Mapping[Candidate, float | None]  # They are in order, and one in flight has None.
 
-_GAIN = 1.03  # anything less is no progress
-_MISLED = 1.2  # times the best so far; history whose warm starts are all slower has misled
-_PATIENCE_IF_MISLED, _PATIENCE = 8, 32  # trials without progress
-_LEAST_TRIALS, _MOST_TRIALS = 48, 64  # that a fresh search needs, and gets, to take the lead
+_GAIN = 1.03  # A smaller speed-up does not count as progress.
+_MISLED = 1.2  # History has misled if all its warm starts take this many times the best time.
+_PATIENCE_IF_MISLED, _PATIENCE = 8, 32  # These count trials without progress.
+_LEAST_TRIALS, _MOST_TRIALS = 48, 64  # A fresh search needs the first and gets the second.
 
 
 def is_due(tried: Trials, warm_starts: Collection[Candidate], remaining: int | None) -> bool:
-    """Whether the search has stalled, with trials enough left for another to do better."""
+    """Return whether the search has stalled with enough trials left for a fresh one."""
     if remaining is not None and remaining < _LEAST_TRIALS:
         return False
     seconds = [each for each in tried.values() if each is not None]
@@ -32,14 +32,14 @@ def is_due(tried: Trials, warm_starts: Collection[Candidate], remaining: int | N
 
 
 def is_stuck(tried: Trials, hidden: Collection[Candidate]) -> bool:
-    """Whether the fresh search has stalled below the first, where going on can gain nothing."""
+    """Return whether the fresh search has stalled without beating the first one."""
     fresh = [seconds for each, seconds in tried.items() if seconds and each not in hidden]
     to_beat = min((tried[each] or math.inf for each in hidden), default=math.inf)
     return _has_stalled(fresh, _PATIENCE_IF_MISLED) and to_beat < min(fresh)
 
 
 def has_lost(tried: Trials, hidden: Collection[Candidate], remaining: int | None) -> bool:
-    """Whether the fresh search has had its chance, and the best is still among the `hidden`."""
+    """Return whether the fresh search has used up its trials without beating the first one."""
     is_over = len(tried) - len(hidden) >= _MOST_TRIALS or (remaining or math.inf) <= LAST_TRIALS
     return is_over and min(tried, key=lambda each: tried[each] or math.inf) in hidden
 

@@ -1,4 +1,4 @@
-"""Streams of candidates that need no model."""
+"""These streams of candidates need no cost model."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -6,20 +6,20 @@ from random import Random
 
 from autotune.search.search_space import Candidate, SearchSpace
 
-_MOST_MISSES = 200_000  # invalid configs in a row that end a stream: some 10 s of planning
+_MOST_MISSES = 200_000  # A stream ends after this many invalid configs in a row, or about 10 s.
 
 
 def enumerate_configs(
     search_space: SearchSpace, template: str, random: Random | None
 ) -> Iterator[Candidate]:
-    """Each config of a template once, valid or not; without `random`, in the space's order."""
+    """Yield each config of a template once, valid or not. `random` shuffles their order."""
     listing = search_space.listing(template)
     for index in _shuffled(listing.size, random) if random else range(listing.size):
         yield Candidate(template, listing.at(index))
 
 
 def neighbours(search_space: SearchSpace, centre: Candidate, random: Random) -> list[Candidate]:
-    """Those one move away, valid or not, in a random order."""
+    """Return the candidates that are one move from `centre`, valid or not, in a random order."""
     configs = list(search_space.spaces[centre.template].neighbours(centre.config))
     random.shuffle(configs)
     return [Candidate(centre.template, config) for config in configs]
@@ -36,7 +36,7 @@ def valid(search_space: SearchSpace, candidates: Iterable[Candidate]) -> Iterato
 
 
 def round_robin(streams: Iterable[Iterable[Candidate]]) -> Iterator[Candidate]:
-    """One of each, round and round, until all have ended."""
+    """Yield one item from each stream in turn, until all have ended."""
     waiting = deque(map(iter, streams))
     while waiting:
         stream = waiting.popleft()
@@ -46,7 +46,7 @@ def round_robin(streams: Iterable[Iterable[Candidate]]) -> Iterator[Candidate]:
 
 
 def _shuffled(size: int, random: Random) -> Iterator[int]:
-    """Fisher and Yates's shuffle of a range too long to hold: only the swaps are kept."""
+    """Yield a Fisher-Yates shuffle of a range that is too long to hold. Only swaps are kept."""
     swapped: dict[int, int] = {}
     for place in range(size):
         other = random.randrange(place, size)

@@ -1,4 +1,4 @@
-"""What a tuner searches: configs, which of them are valid, and what is known without a trial."""
+"""A search space tells a tuner which configs exist, which are valid, and their features."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from autotune.templates import Template
 
 @dataclass(frozen=True)
 class Candidate:
-    """A config of a template. Two are equal when their knob values are."""
+    """A candidate is a config of a named template. Two are equal if their knob values are."""
 
     template: str
     config: Config = field(compare=False)
@@ -34,7 +34,7 @@ class Candidate:
 
 
 class Listing(Protocol):
-    """Configs by number, as a `Space` has them."""
+    """A listing gives configs by number, as a `Space` does."""
 
     @property
     def size(self) -> int: ...
@@ -43,18 +43,18 @@ class Listing(Protocol):
 
 
 class SearchSpace(Protocol):
-    spaces: Mapping[str, Space]  # by template name, the likeliest to win first
+    spaces: Mapping[str, Space]  # The key is a template's name. The most promising comes first.
 
     def features(self, candidate: Candidate) -> Features | None:
-        """None for an invalid candidate, which costs no trial."""
+        """Return the candidate's features, or None if it is invalid and so costs no trial."""
 
     def listing(self, template: str) -> Listing:
-        """What to sample from. It holds every valid config, and may hold others."""
+        """Return the configs to sample from. They include every valid one, and maybe others."""
         return self.spaces[template]
 
 
 class TemplateSearchSpace(SearchSpace):
-    """The configs of some templates of one workload on one target."""
+    """This space holds the configs of some templates for one workload on one target."""
 
     def __init__(self, templates: Sequence[Template[Any]]) -> None:
         self._templates = {template.name: template for template in templates}
@@ -66,7 +66,7 @@ class TemplateSearchSpace(SearchSpace):
         self._preferred = {
             each.name: each.space.nearest(each.preferred())
             for each in templates
-            if not isinstance(each.workload, Custom)  # which merely starts from its first values
+            if not isinstance(each.workload, Custom)  # A user's kernel has no preferred config.
         }
 
     def features(self, candidate: Candidate) -> Features | None:
@@ -88,7 +88,7 @@ class TemplateSearchSpace(SearchSpace):
 
 
 class History(NamedTuple):
-    """The trials of one other workload or device. Times compare only within one history."""
+    """A history holds the trials of another workload or device. Times compare only within it."""
 
     search_space: SearchSpace
-    seconds: Mapping[Candidate, float]  # math.inf for a failure
+    seconds: Mapping[Candidate, float]  # A failure has math.inf.

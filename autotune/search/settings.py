@@ -1,4 +1,4 @@
-"""What the caller asked of one run of `tune`."""
+"""The settings hold what the caller asked of one run of `tune`."""
 
 import math
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ class Settings:
                 continue
             if not (isinstance(value, Integral) and int(value) >= least):
                 raise Error(f"{name} takes a whole number of at least {least}, not {value!r}")
-            object.__setattr__(self, name, int(value))  # NumPy's integers cannot seed Random
+            object.__setattr__(self, name, int(value))  # NumPy's integers cannot seed Random.
         for name in "time", "timeout":
             if (value := getattr(self, name)) is None and name == "time":
                 continue

@@ -1,4 +1,4 @@
-"""Sharing a log with other tuners, so that no config is measured by two of them."""
+"""Tuners that share a log claim configs, so that no two of them measure the same one."""
 
 import fcntl
 import hashlib
@@ -13,7 +13,7 @@ from autotune.records.log import MAX_LINE_BYTES, opened, parse_line
 
 
 class Claim:
-    """Tells this user's other tuners that a config is being measured. It ends with its process."""
+    """A claim tells this user's other tuners that a live process is measuring a config."""
 
     def __init__(self, name: str) -> None:
         digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:24]
@@ -34,13 +34,13 @@ def _lock(file: int, wait: bool) -> bool:
 
 
 def _remove(file: int, path: Path) -> None:
-    if _lock(file, wait=False):  # or it is still another's
+    if _lock(file, wait=False):  # Otherwise another tuner still holds the claim.
         path.unlink(missing_ok=True)
     os.close(file)
 
 
 class SharedLog:
-    """A log as it grows from now on."""
+    """This follows a log, and reads the records that are appended to it from now on."""
 
     def __init__(self, path: Path) -> None:
         writing.append(path, [])
@@ -53,7 +53,7 @@ class SharedLog:
         return Claim(f"{self._path} {name}")
 
     def new_records(self, key: str) -> list[Record]:
-        """Those of one workload since the last call; all of them once the log has been replaced."""
+        """Return a workload's records since the last call, or all if the log was replaced."""
         if self._path.exists():
             self._read_on()
         return self._unread.pop(key, [])
@@ -66,7 +66,7 @@ class SharedLog:
             file.seek(self._offset)
             while data := file.readline(MAX_LINE_BYTES + 1):
                 if not data.endswith(b"\n") and len(data) <= MAX_LINE_BYTES:
-                    return  # it is still being written
+                    return  # The last line is still being written.
                 self._offset += len(data)
                 for record in parse_line(data, str(self._path))[0]:
                     self._unread[record.workload.key].append(record)

@@ -1,4 +1,4 @@
-"""The tuning of one workload: which configs to measure next, and when to stop."""
+"""A task tunes one workload. It decides which configs to measure next, and when to stop."""
 
 import json
 import math
@@ -24,9 +24,9 @@ from autotune.target import Target
 from autotune.templates import Template
 
 _SHORTLIST = 4
-_SHORTLIST_MARGIN = 1.3  # a config slower than this many times the best did not lose by luck
-_MOST_COUNTED = 256  # configs of a space whose valid ones are worth counting
-_HOPELESS_AFTER = 8  # failures of one cause, with no success
+_SHORTLIST_MARGIN = 1.3  # A config slower than this many times the best did not lose by luck.
+_MOST_COUNTED = 256  # The valid configs are counted only in a space this small.
+_HOPELESS_AFTER = 8  # A task gives up after this many failures of one cause and no success.
 
 
 class Task(TaskLog):
@@ -45,7 +45,7 @@ class Task(TaskLog):
 
     @property
     def most_trials(self) -> int:
-        """An upper bound on the trials that this task will come to have."""
+        """Return an upper bound on the number of trials that this task will have."""
         taken = len(self.trials) + len(self.in_flight)
         return max(taken, self._configs) if self.wants_trials else taken
 
@@ -55,13 +55,13 @@ class Task(TaskLog):
 
     @property
     def baseline(self) -> Record | None:
-        """The standing of trial 1, which is what `build` would have chosen."""
+        """Return the current record of trial 1, the config that `build` would have chosen."""
         first = _candidate(self.records[0] if self.resumed else self._untuned)
         return next((r for r in standings(self.records) if _candidate(r) == first), None)
 
     @property
     def is_hopeless(self) -> bool:
-        """Whether nothing has worked, and this run's first trials all failed alike."""
+        """Return whether nothing has worked and this run's first trials all failed alike."""
         fresh = self.records[self.resumed :]
         causes = {(r.error, re.sub(r"\S*\d\S*|nan|inf", "", r.message)) for r in fresh}
         return len(fresh) >= _HOPELESS_AFTER and len(causes) == 1 and not self.best
@@ -74,7 +74,7 @@ class Task(TaskLog):
         return not (self.is_exhausted or self.is_hopeless or has_stalled)
 
     def propose(self, count: int, remaining: int | None) -> list[Candidate]:
-        """Configs that no tuner of this log has measured or is measuring. They are in flight."""
+        """Claim and return configs that no tuner of this log has measured or is measuring."""
         self._tuner = self._tuner or self._new_tuner()
         claimed: dict[Candidate, Claim] = {}
         while (wanted := count - len(claimed)) and not self.is_exhausted:
@@ -84,13 +84,13 @@ class Task(TaskLog):
                 config = json.dumps([each.template, each.config], sort_keys=True)
                 claim = self._log.claim(f"{self.workload.key} {self._here} {config}")
                 (claimed if claim.take() else self._left_to_others)[each] = claim
-            for record in self.catch_up():  # a claim may have been free because it is done with
+            for record in self.catch_up():  # A claim is also free once its config is measured.
                 claimed.pop(_candidate(record), None)
         self.in_flight |= claimed
         return list(claimed)
 
     def wait_for_others(self) -> bool:
-        """Whether, once they are done, a config that was left to them is still unmeasured."""
+        """Wait for configs that other tuners claimed. Return whether they abandoned any."""
         for claim in self._left_to_others.values():
             claim.take(wait=True)
             claim.release()
@@ -100,12 +100,12 @@ class Task(TaskLog):
         return is_abandoned
 
     def reload_history(self) -> None:
-        """Read the logs again before the next proposal: other workloads have added to them."""
+        """Read the logs again before the next proposal, since other tasks have added to them."""
         if not self.in_flight:
             self._tuner = None
 
     def shortlist(self) -> list[Candidate]:
-        """The configs to time again in turns; none if that has been done since the last trial."""
+        """Return the configs to re-measure, or none if that was done after the last trial."""
         if not self.best or self.records[-1].is_retiming or self.network_seconds is not None:
             return []
         ranked = sorted(

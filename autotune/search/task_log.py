@@ -1,4 +1,4 @@
-"""What a log holds of one workload, and adding measurements to it."""
+"""This module reads one workload's records from the log, and appends new measurements."""
 
 import math
 import time
@@ -21,7 +21,7 @@ from autotune.target import Target
 
 
 class TaskLog:
-    """It has the records of this device that today's templates would reproduce."""
+    """This holds the records of this device that today's templates would reproduce."""
 
     def __init__(
         self, workload: Workload, target: Target, info: DeviceInfo, settings: Settings
@@ -44,7 +44,7 @@ class TaskLog:
 
     @property
     def trials(self) -> list[Record]:
-        """Neither a re-timing nor a config that the device turned down is a trial."""
+        """Return the trials. A re-measurement is not one, nor a config that the device refused."""
         return [
             record
             for record in self.records
@@ -56,7 +56,7 @@ class TaskLog:
         return next((record for record in standings(self.records) if not record.error), None)
 
     def catch_up(self) -> list[Record]:
-        """Take in, and return, what other tuners have added to the log."""
+        """Read and return the records that other tuners have added to the log."""
         if not (added := self._log.new_records(self.workload.key)):
             return []
         known = {record.timestamp for record in self.records}
@@ -69,7 +69,7 @@ class TaskLog:
         return theirs
 
     def program(self, candidate: Candidate) -> Program:
-        """What to measure."""
+        """Return the program to measure, which has the epilogue if the settings ask for it."""
         template = self._lookup.templates[candidate.template]
         if self._measured != self.workload:
             template = type(template)(self._measured, self._target)
@@ -78,7 +78,7 @@ class TaskLog:
     def record(
         self, measured: list[tuple[Candidate, Program, Outcome]], is_retiming: bool = False
     ) -> None:
-        """Append to the log in one write, so that a round of re-timings is there whole or not."""
+        """Append the measurements in one write, so that a re-measurement is never half logged."""
         now, lines = time.time(), []
         for candidate, program, outcome in measured:
             template = self._lookup.templates[candidate.template]
@@ -104,7 +104,7 @@ class TaskLog:
         self.records.append(record)
 
     def _reproducible(self, records: list[Record]) -> list[Record]:
-        """Those of this device that today's templates would reproduce."""
+        """Return the records of this device whose programs are unchanged."""
         return [
             replace(record, workload=self.workload)
             for record in records

@@ -1,4 +1,4 @@
-"""The task scheduler: it keeps a pool's devices busy with tasks until the budget is spent."""
+"""The task scheduler keeps a pool's devices busy with tasks until the budget is spent."""
 
 import math
 import time
@@ -40,8 +40,8 @@ class TaskScheduler:
             self.budget = max(DEFAULT_TRIALS, DEFAULT_TRIALS_EACH * len(self.tasks))
         self._resumed = self.trials
         self._pending: dict[int, _PendingBatch] = {}
-        self._batch_seconds = 0.0  # the shortest so far: the first also starts the workers
-        self._trial_seconds = 0.0  # the mean, as of the last whole batch
+        self._batch_seconds = 0.0  # This is the shortest, since the first also starts the workers.
+        self._trial_seconds = 0.0  # This is the mean as of the last whole batch.
         self._reload_at = self.trials + 2 * BATCH
 
     @property
@@ -54,13 +54,13 @@ class TaskScheduler:
 
     @property
     def planned_trials(self) -> int | None:
-        """The budget in trials, or fewer if the tasks cannot use it up."""
+        """Return the budget in trials, or fewer if the tasks cannot use it up."""
         most = sum(task.most_trials for task in self.tasks.values())
         return self.budget and max(self.trials, min(self.budget, most))
 
     @property
     def seconds_left(self) -> float:
-        """An estimate; infinite until there is something to go by."""
+        """Estimate the time that is left. It is infinite until there is something to go by."""
         elapsed = time.monotonic() - self._started
         left = (self.settings.time or math.inf) - elapsed
         if (planned := self.planned_trials) and self._trial_seconds:
@@ -122,7 +122,7 @@ class TaskScheduler:
     def _is_out_of_time(self) -> bool:
         if self.settings.time is None or not (self.new_trials or self._pending):
             return False
-        # One more batch, and then a re-measurement for each workload that has had trials.
+        # There must be time for one more batch, and to re-measure each workload that had trials.
         alone = [task for task in self.tasks.values() if task.network_seconds is None]
         batches = 1 + sum(len(task.records) > task.resumed for task in alone)
         return time.monotonic() - self._started + batches * self._batch_seconds > self.settings.time

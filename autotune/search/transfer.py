@@ -1,4 +1,4 @@
-"""Transfer learning: the best configs of other shapes and devices, and models of their scores."""
+"""Transfer learning uses other shapes' and devices' best configs, and models of their scores."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from autotune.search.sampling import round_robin
 from autotune.search.search_space import Candidate, History, SearchSpace
 from autotune.search.trees import Predictor, fit_trees
 
-_ENOUGH_ALONE = 200  # trials; shorter histories share one model
+_ENOUGH_ALONE = 200  # Histories with fewer trials than this share one model.
 _MOST_ALONE = 6
 _ROWS_EACH, _ROWS_IN_ALL = 1500, 4500
 
@@ -18,7 +18,7 @@ _ROWS_EACH, _ROWS_IN_ALL = 1500, 4500
 def warm_start_candidates(
     search_space: SearchSpace, history: Sequence[History]
 ) -> Iterator[Candidate]:
-    """The fastest of each history in turns, as this space has them, valid or not."""
+    """Yield each history's fastest configs in rotation, projected into this space."""
     for theirs in round_robin(map(_fastest_first, history)):
         if space := search_space.spaces.get(theirs.template):
             wanted = {**space.at(0), **theirs.config}
@@ -33,7 +33,7 @@ def _fastest_first(history: History) -> Iterator[Candidate]:
 
 
 def source_models(matrix: FeatureMatrix, history: Sequence[History]) -> list[Predictor]:
-    """Models that score rows as the histories would. Kept apart, each earns its own weight."""
+    """Fit models that score rows as the histories would. Each can then earn its own weight."""
     alone = [each for each in history if len(each.seconds) >= _ENOUGH_ALONE][:_MOST_ALONE]
     others = [each for each in history if not any(each is long for long in alone)]
     groups = [[each] for each in alone] + ([others] if others else [])

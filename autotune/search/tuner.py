@@ -1,4 +1,4 @@
-"""The tuner: which configs to try next, given the times of those tried so far."""
+"""The tuner chooses which configs to try next, given the times of those tried so far."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,16 +16,16 @@ from autotune.search.search_space import Candidate, History, SearchSpace
 from autotune.search.transfer import warm_start_candidates
 
 TUNERS = ("xgb", "random", "grid")
-BATCH = 4  # trials between two fits of the model
+BATCH = 4  # The model is fitted again after this many trials.
 
 _thread_pools = cache(ThreadpoolController)
 
 
 class Tuner:
-    """Proposes `starts`, then the best of `history`, then what the model optimizer chooses.
+    """The tuner proposes `starts`, then the best of `history`, then the model optimizer's picks.
 
-    Should it stall, it may start afresh without the history: see `restart`.
-    The strategies "random" and "grid" follow `starts` with no regard to times or history.
+    If it stalls, it may start afresh without the history, as `restart` describes. After `starts`,
+    the strategies "random" and "grid" ignore all times and history.
     """
 
     def __init__(
@@ -41,9 +41,9 @@ class Tuner:
             raise unknown("tuner", strategy, TUNERS)
         self._search_space, self._history, self._random = search_space, history, Random(seed)
         self._learns = strategy == "xgb"
-        self._tried: dict[Candidate, float | None] = {}  # None while it is being measured
-        self._optimizers: dict[bool, ModelOptimizer] = {}  # by whether it is that of a fresh search
-        self._hidden: set[Candidate] = set()  # trials whose times a fresh search is not shown
+        self._tried: dict[Candidate, float | None] = {}  # A candidate in flight has None.
+        self._optimizers: dict[bool, ModelOptimizer] = {}  # The fresh search's has the key True.
+        self._hidden: set[Candidate] = set()  # A fresh search is not shown these trials' times.
         self._may_restart = bool(history)
 
         self._starts = starts = list(valid(search_space, starts))
@@ -64,12 +64,12 @@ class Tuner:
         self._initial = chain(starts, self._warm_starts)
 
     def observe(self, candidate: Candidate, seconds: float) -> None:
-        """Learn a time, or `math.inf` for a failure. It replaces any earlier one."""
+        """Learn a candidate's time, or `math.inf` for a failure. It replaces any earlier time."""
         if candidate in self._tried or self._search_space.features(candidate) is not None:
             self._tried[candidate] = seconds
 
     def propose(self, count: int, remaining: int | None = None) -> list[Candidate]:
-        """Valid candidates that are new, fewer than `count` only when no more can be found.
+        """Return `count` new valid candidates, or fewer if no more can be found.
 
         `remaining` is the number of trials left, these included, if that is known.
         """
@@ -88,7 +88,7 @@ class Tuner:
             self._hidden = set()
 
     def _model_based(self, count: int, remaining: int | None) -> Iterator[Candidate]:
-        """Nothing, until there are times enough to fit a model to."""
+        """Return the model's picks, or none if there are too few times to fit a model to."""
         shown = {**self._tried, **dict.fromkeys(self._hidden)}
         times = [seconds for seconds in shown.values() if seconds is not None]
         if len(times) < BATCH or min(times) == math.inf:

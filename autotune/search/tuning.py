@@ -1,4 +1,4 @@
-"""`tune`: search, measure and log."""
+"""`tune` searches for the fastest configs, measures them and logs them."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -24,10 +24,10 @@ from autotune.target import TargetLike
 
 @dataclass(frozen=True)
 class Result:
-    """What the log holds for one workload on the device, earlier runs included."""
+    """A result is what the log holds for one workload on the device, earlier runs included."""
 
     workload: Workload
-    best: Record | None  # None only in a list, for a workload that failed or got no trial
+    best: Record | None  # In a list, this is None for a workload that failed or got no trial.
     records: list[Record] = field(repr=False)
 
 
@@ -88,7 +88,7 @@ def tune_all(
     on_record: Callable[[TaskScheduler], None] = lambda tuning: None,
     **options: Any,
 ) -> TaskScheduler:
-    """Run to the end and close the pool. `options` are fields of `Settings`."""
+    """Tune the workloads to the end, and close the pool. `options` are fields of `Settings`."""
     with closing(pool):
         for workload in workloads:
             if not isinstance(workload, Workload):
@@ -105,7 +105,7 @@ def tune_all(
 
 
 def new_settings(log: PathLike | None, logs: Logs, **options: Any) -> Settings:
-    """Checked, and with a log that can be written and is read first."""
+    """Return checked settings. Their log is proved writable, and is the first to be read."""
     path = paths.store() if log is None else Path(log).expanduser()
     settings = Settings(path, log_sources(log_files(logs)), **options)
     writing.append(path, [])

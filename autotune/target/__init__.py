@@ -1,4 +1,4 @@
-"""Targets: which kind of device to generate code for, and within which limits."""
+"""A target says which kind of device to generate code for, and within which limits."""
 
 from autotune.target.kinds import register_kind
 from autotune.target.target import Target, TargetLike

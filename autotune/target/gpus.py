@@ -1,4 +1,4 @@
-"""Common GPUs, so that `-model=h100` says enough where that device is not present."""
+"""This table of common GPUs lets `-model=h100` say enough where that device is not present."""
 
 import re
 from typing import NamedTuple
@@ -26,13 +26,13 @@ MODELS = {name: Gpu(architecture, units) for architecture, models in {
     "sm_120":  {"5080": 84, "5090": 170},
     "gfx906":  {"mi50": 60},
     "gfx908":  {"mi100": 120},
-    "gfx90a":  {"mi210": 104, "mi250": 104, "mi250x": 110},  # each die of an MI250 is a device
+    "gfx90a":  {"mi210": 104, "mi250": 104, "mi250x": 110},  # Each die of an MI250 is a device.
     "gfx942":  {"mi300a": 228, "mi300x": 304, "mi325x": 304},
-    "gfx1030": {"6900xt": 40},  # on RDNA, the runtimes count pairs of compute units
+    "gfx1030": {"6900xt": 40},  # On RDNA, the runtimes count pairs of compute units.
     "gfx1100": {"7900xt": 42, "7900xtx": 48},
 }.items() for name, units in models.items()}
 
-# The most shared memory that a block can ask for at launch, in KiB, by compute capability.
+# A block can ask for this many KiB of shared memory at launch, by compute capability.
 SHARED_KIB = {
     20: 48, 30: 48, 32: 48, 35: 48, 37: 48, 50: 48, 52: 48, 53: 48, 60: 48, 61: 48, 62: 48,
     70: 96, 72: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227,
@@ -42,7 +42,7 @@ SHARED_KIB = {
 
 
 def short_name(model: str) -> str | None:
-    """The row of a model: "a100" for "A100-SXM4-40GB", and "4090" for "rtx4090"."""
+    """Return a model's key in the table: "a100" for "A100-SXM4-40GB", "4090" for "rtx4090"."""
     return max(sorted(short_names(model)), key=len, default=None)
 
 

@@ -1,4 +1,4 @@
-"""The registry of target kinds: the options each accepts and the rules that hold on it."""
+"""The registry of target kinds holds the options that each accepts and the rules that it has."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,15 +7,15 @@ from typing import Any, get_args, get_origin
 
 from autotune.errors import Error, unknown
 
-TARGET = "target"  # the type of an option that holds another target
+TARGET = "target"  # An option of this type holds another target.
 
 
 @dataclass(frozen=True, eq=False)
 class Kind:
     name: str
-    device_type: int  # DLPack's
+    device_type: int  # This is DLPack's number for the device.
     default_keys: tuple[str, ...]
-    options: Mapping[str, Any]  # name to type
+    options: Mapping[str, Any]  # This maps each option's name to its type.
     defaults: Mapping[str, Any]
     _attributes: dict[str, tuple[int, Any]] = field(default_factory=dict, repr=False)
 
@@ -23,7 +23,7 @@ class Kind:
         return self._attributes[name][1] if name in self._attributes else default
 
     def set_attribute(self, name: str, value: Any, priority: int = 10) -> None:
-        """The value set with the highest priority stands; a tie is an error."""
+        """Set an attribute. The value with the highest priority wins, and a tie is an error."""
         held = self._attributes.get(name)
         if held and held[0] == priority:
             raise Error(f"{name} of {self.name} is already set at priority {priority}")
@@ -68,7 +68,7 @@ def _is_option_type(option_type: Any) -> bool:
     return option_type in (bool, int, str, TARGET)
 
 
-# Options of ours: a log keeps them beside its target string, which TVM must be able to parse.
+# A log keeps our own options beside its target string, which TVM must be able to parse.
 OWN_OPTIONS = {
     **dict.fromkeys(["compute_units", "vector_width", "max_shared_memory_per_block"], int),
     "vector_registers": int,
@@ -109,7 +109,7 @@ _BUILT_IN: list[tuple[str, int, str, Mapping[str, Any], Mapping[str, Any]]] = [
     ("composite",   1,  "",            {"devices": list[TARGET]}, {}),  # type: ignore[valid-type]
 ]
 
-# What templates and devices ask of a kind. One with no dialect has no backend.
+# Templates and devices look up these rules. A kind with no dialect has no backend.
 _RULES: dict[str, tuple[Any, ...]] = {
     #                          cuda     nvptx    rocm     opencl
     "dialect":                ("cuda",  "cuda",  "hip",   "opencl"),
@@ -133,7 +133,7 @@ for _rule, _values in _RULES.items():
     # The processor's own backend compiles OpenCL C too.
     KINDS["llvm"].set_attribute(_rule, "llvm" if _rule == "backend" else _values[-1])
 
-# What `-libs` takes: the modules of devices/libraries/.
+# `-libs` takes these names, which are modules of devices/libraries/.
 _LIBRARIES = {
     **dict.fromkeys(("cuda", "nvptx"), ("cublas", "cudnn")),
     **{"rocm": ("rocblas",), "opencl": ("clblast",), "llvm": ("cblas",)},

@@ -1,4 +1,4 @@
-"""A target's text: `kind -option=value ...`, or JSON."""
+"""A target is written as `kind -option=value ...`, or as JSON."""
 
 import json
 import shlex
@@ -11,7 +11,7 @@ MAX_CHARACTERS = 4096
 
 
 def parse(text: str) -> dict[str, Any]:
-    """The kind and options as written. Values stay text, and a bare flag is True."""
+    """Return the kind and options as written. Values stay text, and a flag with none is True."""
     if len(text) > MAX_CHARACTERS:
         raise Error(f"a target can have at most {MAX_CHARACTERS} characters")
     try:
@@ -33,7 +33,7 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def write(kind: str, options: Mapping[str, Any]) -> str:
-    """The canonical form: the kind, the keys, then the other options alphabetically."""
+    """Return the canonical text: the kind, the keys, then the other options alphabetically."""
     names = sorted(options, key=lambda name: (name != "keys", name))
     return " ".join([kind, *(f"-{name}={shlex.quote(_text(options[name]))}" for name in names)])
 

@@ -1,4 +1,4 @@
-"""A kind with its options, checked against the kind's schema."""
+"""A target is a kind with its options, which are checked against the kind's schema."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _SIZES = (
     *("max_num_threads", "max_threads_per_block", "max_shared_memory_per_block"),
     *("thread_warp_size", "compute_units", "vector_width", "vector_registers"),
 )
-# By LLVM's names for processors and architectures. All others are taken to have AVX.
+# These match LLVM's names for processors and architectures. All others are taken to have AVX.
 _LANES = {
     16: r"avx512|skx|(cascade|cooper|cannon|ice|tiger|rocket)lake|rapids|znver[4-9]|x86-64-v4",
     4: r"^(aarch64|arm|cortex|neoverse|apple)|x86-64(-v2)?$|core2|nehalem|westmere|mont\b",
@@ -28,7 +28,7 @@ _VNNI = r"\+avx(512)?vnni\b|(cascade|cooper|ice|tiger|rocket|alder|raptor)lake|r
 
 
 class Target:
-    """What to generate code for, from `"cuda -arch=sm_90"`, a dict with a "kind", or its JSON.
+    """A target is made from text like `"cuda -arch=sm_90"`, a dict with a "kind", or its JSON.
 
     Inside `with target:` it is the default of `tune` and `build`, for that thread alone.
     """
@@ -42,7 +42,7 @@ class Target:
             raise unknown("target", name, KINDS | PRESETS)
         given = {**PRESETS.get(name, {"kind": name}), **given}
         self.kind = KINDS[given.pop("kind")]
-        # Kept apart from the defaults, which a real device may overrule.
+        # The given options are kept apart from the defaults, which a real device may overrule.
         self._given = self._checked(given)
         options = {**self._checked(self.kind.defaults), **self._given}
         device = [options["device"]] if "device" in options else []
@@ -73,20 +73,20 @@ class Target:
 
     @property
     def max_threads(self) -> int:
-        """Per block. TVM has two names for it, and the stricter one holds."""
+        """Return the most threads in a block. TVM has two options for it, and the lower holds."""
         threads = int(self.options.get("max_num_threads", 1))
         return min(threads, int(self.options.get("max_threads_per_block", threads)))
 
     @property
     def max_shared_bytes(self) -> int:
-        """That a kernel can declare statically, which on NVIDIA's GPUs is never over 48 KB."""
+        """Return the shared memory that a kernel can declare statically: at most 48 KB on CUDA."""
         if self.kind.attribute("dialect") == "cuda":
             return min(self.max_total_shared_bytes, int(self.kind.attribute("shared_bytes")))
         return self.max_total_shared_bytes
 
     @cached_property
     def max_total_shared_bytes(self) -> int:
-        """With what a launch adds dynamically."""
+        """Return the shared memory that a block can have, static and dynamic together."""
         default = 262144 if self.is_cpu else self.kind.attribute("shared_bytes", 0)
         if self.kind.attribute("dialect") == "cuda":
             default = 1024 * gpus.SHARED_KIB.get(self.compute_capability, 48)
@@ -94,12 +94,12 @@ class Target:
 
     @property
     def shared_bytes_per_unit(self) -> int:
-        """About what the blocks on one multiprocessor have between them."""
+        """Estimate the shared memory that the blocks on one multiprocessor have between them."""
         return max(2 * self.max_shared_bytes, self.max_total_shared_bytes)
 
     @property
     def max_texture_side(self) -> int:
-        """Of an image, in texels; 0 if there are none."""
+        """Return the longest side of an image in texels, or 0 if the target has no images."""
         return 0 if self.is_cpu else int(self.options.get("texture_spatial_limit", 0))
 
     @property
@@ -112,20 +112,20 @@ class Target:
 
     @property
     def compute_units(self) -> int:
-        """Cores or multiprocessors; a typical number where neither target nor model says."""
+        """Return the number of cores or multiprocessors, or a typical one if it is unknown."""
         default = self.gpu.compute_units if self.gpu else 4 if self.is_cpu else 64
         return int(self.options.get("compute_units", default))
 
     @cached_property
     def gpu(self) -> gpus.Gpu | None:
-        """What is known of the model, if it is a common one that this kind can run on."""
+        """Return the model's row in the table of GPUs, if it has one that suits this kind."""
         gpu = gpus.MODELS.get(gpus.short_name(self.model) or "")
         prefix = self.kind.attribute("architectures")
         return gpu if gpu and prefix and not self.is_cpu and re.match(prefix, gpu[0]) else None
 
     @property
     def architecture(self) -> str:
-        """Such as sm_90 or gfx90a: as given, else the model's, else the kind's default or ""."""
+        """Return a name such as sm_90: the given one, else the model's, else the kind's, or ""."""
         given = self._given.get("arch") or self._given.get("mcpu")
         if not given and self.gpu and "mcpu" in self.kind.options:
             return self.gpu.architecture
@@ -133,7 +133,7 @@ class Target:
 
     @property
     def vector_width(self) -> int:
-        """The float32 lanes of a CPU's vector register, within what OpenCL C can spell."""
+        """Return the float32 lanes of a CPU's vector register, as 4, 8 or 16."""
         named = self._processor
         implied = next((lanes for lanes, names in _LANES.items() if re.search(names, named)), 8)
         width = self.options.get("vector_width", implied)
@@ -141,7 +141,7 @@ class Target:
 
     @cached_property
     def vector_registers(self) -> int:
-        """A CPU has 32 of them with AVX-512 or AArch64's NEON, and otherwise 16."""
+        """Return the number of vector registers: 32 with AVX-512 or on AArch64, otherwise 16."""
         implied = 32 if self.vector_width == 16 or re.search(_AARCH64, self._processor) else 16
         return 32 if self.options.get("vector_registers", implied) >= 32 else 16
 
@@ -151,13 +151,13 @@ class Target:
 
     @property
     def has_vnni(self) -> bool:
-        """Whether an x86 CPU can add four products of bytes to a lane in one instruction."""
+        """Return whether an x86 CPU can add four products of bytes to a lane in one instruction."""
         named = " ".join([self.options.get("mcpu", ""), *self.options.get("mattr", ())])
         return bool(self.options.get("vnni", re.search(_VNNI, named)))
 
     @property
     def compute_capability(self) -> int:
-        """90 for sm_90; 0 where it is unknown."""
+        """Return 90 for sm_90, and so on, or 0 if it is unknown."""
         match = re.match(r"sm_(\d+)", self.architecture)
         return int(match[1]) if match else 0
 
@@ -167,7 +167,7 @@ class Target:
 
     @staticmethod
     def current() -> "Target | None":
-        """The target of the innermost `with` block."""
+        """Return the target of the innermost `with` block."""
         return next(reversed(_SCOPES.get()), None)
 
     def __enter__(self) -> Self:
@@ -207,7 +207,7 @@ TargetLike = Target | str | Mapping[str, Any]
 
 
 def as_written(target: Target) -> dict[str, Any]:
-    """The kind and the options that were given, without the kind's defaults."""
+    """Return the kind and the options that were given, without the kind's defaults."""
     return {"kind": target.kind.name, **target._given}
 
 

@@ -1,4 +1,4 @@
-"""The libraries that kernels are compared with.
+"""A peer is a library that our kernels are compared with.
 
 A module here has `contenders` for workloads, `network_contenders` for whole networks, or both.
 """
@@ -10,7 +10,7 @@ from types import ModuleType
 
 from autotune.devices import DeviceInfo
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime is imported
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads this on import.
 
 _MODULES = {
     "PyTorch": "pytorch",
@@ -22,7 +22,7 @@ _MODULES = {
 
 
 def installed(info: DeviceInfo) -> dict[str, ModuleType]:
-    """By name, the peers that are installed and can run on this device."""
+    """Return, by name, the peers that are installed and can run on this device."""
     if info.id.startswith("cuda"):
         return _imported("PyTorch")
     if not info.target.is_cpu:
@@ -40,6 +40,6 @@ def installed_for_networks(info: DeviceInfo) -> dict[str, ModuleType]:
 def _imported(*names: str) -> dict[str, ModuleType]:
     modules = {}
     for name in names:
-        with suppress(ImportError, OSError):  # OSError: a shared library is missing
+        with suppress(ImportError, OSError):  # OSError means that a shared library is missing.
             modules[name] = importlib.import_module(f"{__name__}.{_MODULES[name]}")
     return modules

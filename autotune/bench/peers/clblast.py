@@ -1,4 +1,4 @@
-"""CLBlast's float32 products, on the very OpenCL queue that our kernels use."""
+"""CLBlast runs float32 GEMMs on the same OpenCL queue as our kernels."""
 
 import time
 from functools import partial

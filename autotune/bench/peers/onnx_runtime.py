@@ -1,4 +1,4 @@
-"""ONNX Runtime. A workload's weights are constants, so that it packs them once as we do."""
+"""ONNX Runtime gets a workload's weights as constants, so that it packs them once as we do."""
 
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +43,7 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
         }
     inputs = dict(zip(workload.inputs, arrays, strict=True))
     constants = {name: inputs.pop(name) for name in workload.inputs if name != "data"}
-    if isinstance(workload, BatchMatmul):  # it multiplies two activations
+    if isinstance(workload, BatchMatmul):  # It multiplies two activations.
         inputs, constants = inputs | constants, {}
     if workload.accumulator == "int32":
         # Its quick path takes unsigned data. Without VNNI, signed weights would then saturate.
@@ -68,7 +68,7 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
 
 
 def _bound(model: bytes, threads: int, inputs: dict[str, Array], out: Array) -> Callable[[], Array]:
-    """Bound arrays spare it a copy of each input and an allocation of the output."""
+    """Return a call with bound arrays, which avoids copying inputs and allocating the output."""
     session = onnxruntime.InferenceSession(model, _options(threads), [_CPU])
     values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(a) for name, a in inputs.items()}
     binding = session.io_binding()
@@ -87,7 +87,7 @@ def _bound(model: bytes, threads: int, inputs: dict[str, Array], out: Array) -> 
 def network_contenders(
     network: Network, inputs: dict[str, Array], info: DeviceInfo
 ) -> dict[str, Contender]:
-    """On the CPU, or on CUDA. As it is told the sizes, it can fold shapes as we do."""
+    """Open the network on the CPU or CUDA. It is told the sizes, so that it can fold shapes."""
     provider: Any = _CPU if info.target.is_cpu else _CUDA
     options = _options(info.target.compute_units if info.target.is_cpu else 0)
     for described in onnx.load(network.file(), load_external_data=False).graph.input:
@@ -99,7 +99,7 @@ def network_contenders(
         {"device_id": info.id.partition(":")[2], "use_tf32": "0"} if provider == _CUDA else {}
     )
     session = onnxruntime.InferenceSession(network.file(), options, [(provider, settings)])
-    if provider not in session.get_providers():  # it has fallen back on the CPU
+    if provider not in session.get_providers():  # It has fallen back on the CPU.
         raise DeviceError("this build of ONNX Runtime cannot use CUDA")
 
     def call() -> Any:
@@ -113,14 +113,14 @@ def reference_outputs(network: Network, inputs: dict[str, Array]) -> dict[str, A
         session = onnxruntime.InferenceSession(network.file(), _options(), [_CPU])
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(None, inputs), strict=True))
-    except Exception as error:  # its own have no other base
+    except Exception as error:  # ONNX Runtime's errors have no other base class.
         raise Error(f"ONNX Runtime cannot run it, so it cannot be checked: {error}") from None
 
 
 def _options(threads: int = 0) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # its errors arrive as exceptions
+    options.log_severity_level = 4  # Its errors arrive as exceptions.
     return options
 
 
@@ -134,7 +134,7 @@ def _described(name: str, array: Array) -> Any:
 
 
 def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
-    """The graph, which is empty where ONNX lacks the operator. May add to `constants`."""
+    """Return the graph's nodes, or none if ONNX lacks the operator. This may add to `constants`."""
     nodes: list[Any] = []
 
     def add(operator: str, *operands: str, **attributes: Any) -> str:
@@ -179,7 +179,7 @@ def _nodes(workload: Workload, constants: dict[str, Array]) -> list[Any]:
         if workload.activation:
             add(_ACTIVATIONS[workload.activation], out)
     elif isinstance(workload, BatchMatmul):
-        add("MatMul", "data", add("Transpose", "weight", perm=(0, 2, 1)))  # it fuses the two
+        add("MatMul", "data", add("Transpose", "weight", perm=(0, 2, 1)))  # It fuses the two.
     elif isinstance(workload, Softmax):
         add("LogSoftmax" if workload.log else "Softmax", "data", axis=workload.axis)
     elif isinstance(workload, Reduce) and workload.finds_index and len(workload.axes) == 1:

@@ -1,4 +1,4 @@
-"""OpenVINO on the CPU, for whole networks and int8 convolutions."""
+"""OpenVINO is a peer on the CPU, for whole networks and int8 convolutions."""
 
 import sys
 from functools import partial
@@ -45,7 +45,7 @@ def network_contenders(
 
 def _request(core: Any, model: Any, info: DeviceInfo) -> Any:
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # by default it takes bfloat16 where the CPU has that
+        "INFERENCE_PRECISION_HINT": "f32",  # By default it takes bfloat16 where the CPU has that.
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": info.target.compute_units,
     }

@@ -1,4 +1,4 @@
-"""NumPy, which has every operator but convolution."""
+"""NumPy is a peer for GEMMs, softmax and reductions."""
 
 from collections.abc import Callable
 

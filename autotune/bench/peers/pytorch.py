@@ -1,4 +1,4 @@
-"""PyTorch: oneDNN and MKL on a CPU, cuDNN and cuBLAS on a CUDA device."""
+"""PyTorch uses oneDNN and MKL on a CPU, and cuDNN and cuBLAS on a CUDA device."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,14 +25,14 @@ from autotune.tensor import Array
 
 Call = Callable[[], torch.Tensor]
 
-_REDUCERS = {"max": "amax", "min": "amin"}  # its max and min also find the index
+_REDUCERS = {"max": "amax", "min": "amin"}  # PyTorch's max and min also find the index.
 
 
 def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[str, Contender]:
     if isinstance(workload, Fusable) and workload.epilogue:
         return {}
     place = _prepare(device.info, getattr(workload, "precision", None) == "tf32")
-    # A copy, because its own allocator aligns to a cache line and NumPy's does not.
+    # The arrays are copied, because PyTorch aligns them to a cache line and NumPy does not.
     tensors = [_tensor(array).to(place, copy=True) for array in arrays]
     out = torch.empty(workload.output.shape, dtype=getattr(torch, workload.output.dtype))
     out = out.to(place)
@@ -50,7 +50,7 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
     elif isinstance(workload, DeformableConv2d):
         named = dict(zip(workload.inputs, tensors, strict=True))
         calls["PyTorch"] = _sampling(workload, **named)
-        with suppress(ImportError, RuntimeError):  # the latter if it is built for another PyTorch
+        with suppress(ImportError, RuntimeError):  # A mismatched build raises RuntimeError.
             calls["torchvision"] = _deformable(workload, **named)
     elif isinstance(workload, Correlation):
         calls["PyTorch"] = _correlation(workload, out, *tensors)
@@ -69,7 +69,7 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
 def network_contenders(
     network: Network, inputs: dict[str, Array], info: DeviceInfo
 ) -> dict[str, Contender]:
-    """Only the suite's networks have a module. On CUDA it is also compiled, which is a peer."""
+    """Run one of the suite's networks eagerly. On CUDA, `torch.compile` is added as a peer."""
     if network.path:
         return {}
     from autotune.bench.architectures import MODULES
@@ -94,7 +94,7 @@ def network_contenders(
 
 
 def _tensor(array: Array) -> torch.Tensor:
-    if array.dtype == "bfloat16":  # which PyTorch does not exchange with NumPy
+    if array.dtype == "bfloat16":  # PyTorch does not exchange this type with NumPy.
         return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
     return torch.from_numpy(array)
 
@@ -126,7 +126,7 @@ def _contender(call: Call, workload: Workload, device: Device) -> Contender:
 
 
 def _activation(workload: Fusable) -> Callable[[torch.Tensor], torch.Tensor]:
-    """Its names are ours. It works in place where it can."""
+    """Return PyTorch's function for the workload's activation, in place where there is one."""
     if workload.activation is None:
         return lambda result: result
     if workload.activation == "gelu_tanh":
@@ -144,7 +144,7 @@ def _conv2d(
     weight: torch.Tensor,
     bias: torch.Tensor | None = None,
 ) -> Call:
-    """Its data arrives and leaves in the format that it is given, at no cost."""
+    """Return a convolution whose data is already in `memory_format`, so converting is not timed."""
     if workload.layout == "NHWC":
         data, weight = data.permute(0, 3, 1, 2), weight.permute(3, 2, 0, 1)
     data, weight = (each.contiguous(memory_format=memory_format) for each in (data, weight))
@@ -218,7 +218,7 @@ def _sampling(
     mask: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
 ) -> Call:
-    """A deformable convolution as `grid_sample` and a 1×1 convolution."""
+    """Compute a deformable convolution as `grid_sample` and a 1×1 convolution."""
     g, activate = workload.geometry, _activation(workload)
     y, x = (
         torch.arange(d.taps)[:, None] * d.dilation + torch.arange(d.outputs) * d.stride - d.before
@@ -242,7 +242,7 @@ def _sampling(
 
 
 def _correlation(w: Correlation, out: torch.Tensor, *images: torch.Tensor) -> Call:
-    """A product and a mean for each shift, as the networks' own PyTorch versions have it."""
+    """Compute a product and a mean for each shift, as the networks' own PyTorch code does."""
     activate, reach = _activation(w), w.max_displacement
     rows, columns = (size + 2 * (w.padding - reach) for size in w.data[2:])
     starts = range(w.first_shift, 2 * reach + 1, w.stride2)
@@ -284,7 +284,7 @@ def _product(
 def _attention(workload: Attention, *tensors: torch.Tensor) -> Call:
     (query, key, value), activate = tensors[:3], _activation(workload)
     mask = tensors[3].reshape((1, 1, 1, *workload.mask)[-4:]) if workload.mask else None
-    if mask is not None and workload.causal:  # it takes one or the other
+    if mask is not None and workload.causal:  # PyTorch takes a mask or is_causal, not both.
         mask = mask + query.new_full((query.shape[2], key.shape[2]), -torch.inf).triu(1)
     attend = partial(
         functional.scaled_dot_product_attention,

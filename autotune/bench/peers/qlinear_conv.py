@@ -1,4 +1,4 @@
-"""A requantized convolution as an ONNX model, for ONNX Runtime and OpenVINO."""
+"""This module writes a requantized convolution as a model for ONNX Runtime and OpenVINO."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,7 @@ from autotune.tensor import Array
 
 
 def model(workload: Workload, arrays: list[Array], *, spelled_out: bool = False) -> bytes | None:
-    """Return None for any other workload. Its data must not be negative.
+    """Return the model, or None for any other workload. The data must not be negative.
 
     The model's input, "data", and its output are uint8, as the libraries' quick paths want.
     `spelled_out` gives the QDQ form, the only one that OpenVINO keeps in int8 after a transpose.
@@ -40,7 +40,7 @@ def model(workload: Workload, arrays: list[Array], *, spelled_out: bool = False)
         return str(nodes[-1].output[0])
 
     out = add("DequantizeLinear", "data", "data_scale", "data_zero") if spelled_out else "data"
-    if is_last:  # each library cancels the transposes against its own change of layout
+    if is_last:  # Each library cancels the transposes against its own change of layout.
         out = add("Transpose", out, perm=(0, 3, 1, 2))
     if spelled_out:
         weight = add("DequantizeLinear", "weight", "weight_scale", "weight_zero")
