@@ -56,6 +56,37 @@ def test_a_model_has_the_workloads_that_it_has_through_onnx(make, shape, tmp_pat
     assert check(model, x).workloads == autotune.compile(path, "llvm").workloads
 
 
+class BertBlock(nn.Module):
+    def __init__(self, is_written_out):
+        super().__init__()
+        self.is_written_out, self.norm = is_written_out, nn.LayerNorm(32)
+        self.projections = nn.ModuleList(nn.Linear(32, 32) for _ in range(4))
+
+    def forward(self, x, mask):
+        q, k, v = (each(x).view(2, 12, 2, 16).transpose(1, 2) for each in self.projections[:3])
+        bias = (1 - mask[:, None, None, :].float()) * -1e4
+        if self.is_written_out:
+            y = (q @ k.transpose(-1, -2) / 4 + bias).softmax(-1) @ v
+        else:
+            y = nn.functional.scaled_dot_product_attention(q, k, v, bias)
+        return self.norm(x + self.projections[3](y.transpose(1, 2).reshape(x.shape)))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_written_out", [False, True])
+def test_masked_attention_has_the_keys_that_it_has_through_onnx(is_written_out, tmp_path):
+    model = varied(BertBlock(is_written_out))
+    inputs = torch.randn(2, 12, 32), (torch.arange(12) < torch.tensor([[9], [12]])).long()
+    torch.onnx.export(model, inputs, path := tmp_path / "model.onnx", dynamo=True)
+    exported = autotune.compile(path, "llvm")
+    keys = sorted(each.key for each in exported.workloads)
+    assert keys == sorted(each.key for each in check(model, *inputs).workloads)
+    assert autotune.ops.attention(*[(2, 2, 12, 16)] * 3, mask=(2, 1, 1, 12)).key in keys
+    result = torch.from_numpy(exported(*(each.numpy() for each in inputs)))
+    torch.testing.assert_close(result, model(*inputs), rtol=1e-4, atol=1e-4)
+
+
 def test_what_is_left_to_pytorch_splits_it_no_more_than_it_must():
     class Mixed(nn.Module):
         def __init__(self):

@@ -1,4 +1,4 @@
-"""This module lowers Attention, RotaryEmbedding, and the attention that a pass has recognised."""
+"""This module lowers Attention, RotaryEmbedding, and attention that a rewrite recognised."""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +21,8 @@ def _recognised(
     b: Builder, node: Node, query: View, key: View, value: View, mask: View | None
 ) -> View:
     options = {name: node.attribute(name) for name in ("scale", "zeroes_nan", "zeroes_masked")}
-    result = _attended(b, query, key.transposed(), value, mask, **options)
+    key = key.transposed() if node.attribute("transposes_keys") else key
+    result = _attended(b, query, key, value, mask, **options)
     return b.reshape(result, node.result().shape)
 
 

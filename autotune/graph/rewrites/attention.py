@@ -1,4 +1,4 @@
-"""Recognises softmax(scale × Q Kᵀ + mask) V, wherever an exporter has put the scale."""
+"""This pass recognises softmax(scale × Q Kᵀ + mask) V, wherever an exporter has put the scale."""
 
 import math
 
@@ -45,10 +45,8 @@ def _recognise(last: ir.Node) -> None:
     zeroes_nan = test is not None and test.op_type == "IsNaN" and test.inputs[0] is weights
     if test is not None and not zeroes_nan and not _finds_masked_rows(test, softmax.inputs[0]):
         return
-    if Node(softmax).attribute("axis", -1 if Node(softmax).opset >= 13 else 1) not in (
-        -1,
-        len(shape) - 1,
-    ):
+    axis = Node(softmax).attribute("axis", -1 if Node(softmax).opset >= 13 else 1)
+    if axis not in (-1, len(shape) - 1):
         return
     scores, mask = softmax.inputs[0], None
     if (add := take(scores, "Add")) is not None:
@@ -67,20 +65,34 @@ def _recognise(last: ir.Node) -> None:
         return
     if Node(last).result().dtype == "float32":
         is_needless = (array := constant(mask)) is not None and not array.any()
-        inputs = [queries, keys, values, None if is_needless else mask]
+        untransposed = _untransposed(keys)
+        inputs = [queries, untransposed or keys, values, None if is_needless else mask]
         rewrite(
             last,
             "autotune.Attention",
             inputs,
             absorbed,
             scale=float(scale),
+            transposes_keys=int(untransposed is None),
             zeroes_nan=int(zeroes_nan),
             zeroes_masked=int(test is not None),
         )
 
 
+def _untransposed(keys: ir.Value | None) -> ir.Value | None:
+    """Return K, if PyTorch's exporter made Kᵀ by way of three axes, which would cost a copy."""
+    last = producer(keys, "Reshape")
+    middle = last and producer(last.inputs[0], "Transpose")
+    first = middle and producer(middle.inputs[0], "Reshape")
+    if middle is None or first is None or Node(middle).attribute("perm") != [0, 2, 1]:
+        return None
+    *heads, size, count = _shape(keys)
+    shapes = _shape(first.inputs[0]), _shape(first.outputs[0])[1:]
+    return first.inputs[0] if shapes == ((*heads, count, size), (count, size)) else None
+
+
 def _finds_masked_rows(test: ir.Node, scores: ir.Value | None) -> bool:
-    """Whether it asks if the highest score of each row is -inf."""
+    """Return whether the node tests if the highest score of each row is -inf."""
     if test.op_type != "Equal" or (top := producer(test.inputs[0], "ReduceMax")) is None:
         return False
     is_of_rows = top.inputs[0] is scores and _shape(test.outputs[0]) == (*_shape(scores)[:-1], 1)
@@ -89,7 +101,7 @@ def _finds_masked_rows(test: ir.Node, scores: ir.Value | None) -> bool:
 
 
 def _is_moderate(factor: float) -> bool:
-    """Whether it can be applied at another place without overflowing or losing small values."""
+    """Return whether a factor can be applied elsewhere without overflow or underflow."""
     return 1e-6 <= abs(factor) <= 1e6
 
 
@@ -98,6 +110,6 @@ def _shape(value: ir.Value | None) -> tuple[int, ...]:
 
 
 def _is_product(value: ir.Value | None) -> bool:
-    """Scaled or not."""
+    """Return whether a value is the result of a MatMul, which may have been scaled."""
     scaling = producer(value, "Mul", "Div")
     return any(producer(each, "MatMul") for each in (scaling.inputs if scaling else [value]))
