@@ -1,4 +1,4 @@
-"""The limits on what is computed at compile time. Past them, it is left to the kernels."""
+"""A budget limits what is computed at compile time. What exceeds it is left to the kernels."""
 
 import time
 from collections.abc import Iterator
@@ -21,14 +21,14 @@ class OverBudget(Error):
 
 
 def require_table(nbytes: int) -> None:
-    """A kernel cannot do without its table of indices, whatever folding has left."""
+    """A kernel needs its table of indices, so only a fixed limit applies to that."""
     if nbytes > _BYTES:
         raise OverBudget("memory")
 
 
 @dataclass
 class Budget:
-    """What is left. It starts higher for a model with more weights, as each may need converting."""
+    """The fields hold what is left. More weights raise the budget, as each may need converting."""
 
     nbytes: int
     seconds: float

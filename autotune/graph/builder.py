@@ -1,4 +1,4 @@
-"""Adding calls to a network. Layouts are chosen here, as each call is made.
+"""A builder adds calls to a network, and chooses the layout of each as it is made.
 
 A result is stored in whatever order suits its workload, and handed on as a view in ONNX's order.
 An elementwise step keeps its operand's order. So once a convolution has put the channels
@@ -46,7 +46,7 @@ class Builder:
         return view
 
     def known(self, view: View) -> Array | None:
-        """Its values, if they are constant."""
+        """Return a view's values, if they are constant."""
         weight = self.network.weights.get(view.buffer)
         return None if weight is None else view.read(weight)
 
@@ -55,7 +55,7 @@ class Builder:
         return self.call_on(workload, [self.dense(view).buffer for view in inputs])
 
     def call_on(self, workload: Workload, buffers: list[str], *, is_new: bool = False) -> View:
-        """The same call twice has one result, unless it `is_new`."""
+        """Add a call on these buffers. An equal earlier call is reused, unless `is_new` is set."""
         if workload not in self._computable:
             templates_for(workload, self.target)
             self._computable.add(workload)
@@ -83,7 +83,7 @@ class Builder:
         return view.reshaped(shape) or self.reshape(self.dense(view), shape)
 
     def apply(self, function: str, *operands: View | float, dtype: str | None = None) -> View:
-        """One row of the table of functions, with broadcasting. `dtype` is the result's."""
+        """Apply a function of `ops.functions`, with broadcasting. `dtype` is the result's."""
         views = [each for each in operands if isinstance(each, View)]
         for view in views:
             arguments.dtype(view.dtype, arguments.MOVABLE)
@@ -118,7 +118,7 @@ class Builder:
         return self.reshape(result, (*before, result.shape[1], *after)).unpermuted(order)
 
     def take(self, view: View, axis: int, indices: View, *weights: View) -> View:
-        """`indices` and `weights` are (count, taps)."""
+        """Gather slices along an axis. `indices` and `weights` have the shape (count, taps)."""
         count, taps = indices.shape
 
         def taken(data: View) -> View:
@@ -142,7 +142,7 @@ class Builder:
         return self.reshape(result, shape).unpermuted(order)
 
     def _affords(self, tensor: Tensor) -> bool:
-        """Whether a new constant fits the budget, which it is then taken from."""
+        """Return whether a new constant fits the budget, and if so charge the budget for it."""
         if fits := self.budget.allows(tensor.nbytes):
             self.budget.nbytes -= tensor.nbytes
         return fits

@@ -1,4 +1,4 @@
-"""The built-in networks at batch 1, written in ONNX's text format. Their weights are all ones."""
+"""The built-in networks are written in ONNX's text format, at batch 1 and with weights of 1."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _CLASSES = 1000  # ImageNet's
 def convolution(
     channels: int, size: int, filters: int, kernel: int, stride: int = 1, groups: int = 1
 ) -> Workload:
-    """A square convolution, padded so that only the stride shrinks the image."""
+    """Return a square convolution, padded so that only the stride shrinks the image."""
     return ops.conv2d(
         (1, channels, size, size),
         (filters, channels // groups, kernel, kernel),
@@ -27,12 +27,12 @@ def convolution(
 
 
 def product(rows: int, depth: int, columns: int, dtype: str = "float32") -> Workload:
-    """A dense layer from (M, K, N)."""
+    """Return the dense layer of the sizes (M, K, N)."""
     return ops.dense((rows, depth), (columns, depth), dtype=dtype)
 
 
 class Architecture:
-    """A network that is being written. Each method adds nodes, and returns the result's name."""
+    """This class writes a network. Each method adds nodes, and returns the result's name."""
 
     def __init__(self, inputs: str) -> None:
         self.layers: list[Workload] = []  # as `export` and `bench` take them: NCHW, with no bias
@@ -115,7 +115,7 @@ def _resnet(blocks: tuple[int, ...], *, bottleneck: bool) -> Architecture:
     return net.classifier(x, channels)
 
 
-# Each stage's expansion, filters, blocks, and the stride of its first block.
+# A row has a stage's expansion, filters and blocks, and the stride of its first block.
 MOBILENET_V2_STAGES = (
     (1, 16, 1, 1),
     (6, 24, 2, 2),

@@ -1,4 +1,4 @@
-"""Judging a compiled model by ONNX Runtime.
+"""This module checks a compiled model against ONNX Runtime.
 
 Each step is judged on the inputs that it really got, so that the step at fault is the one named.
 The outputs are also judged from the model's inputs, unless it quantizes its activations. There a
@@ -36,7 +36,7 @@ class Difference:
 
 
 class ModelCheck:
-    """It judges any schedule that stores the tensors of this one, whatever its configs."""
+    """One check serves every schedule that stores the same tensors, whatever its configs."""
 
     def __init__(self, model: Path, schedule: Schedule, inputs: Mapping[str, Array]) -> None:
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
@@ -97,7 +97,7 @@ class ModelCheck:
 
 
 def _writers(schedule: Schedule) -> dict[str, int]:
-    """For each stored tensor, the index of the step that writes it. They are in that order."""
+    """Map each stored tensor to the index of the step that writes it, in the steps' order."""
     steps = {step.buffers["out"]: number for number, step in enumerate(schedule.steps)}
     stored = {
         name: steps[view.buffer] for name, view in (schedule.signed | schedule.values).items()

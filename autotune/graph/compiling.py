@@ -1,4 +1,4 @@
-"""`compile`: a whole network, ready to run."""
+"""`compile` turns a whole network into a model that is ready to run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ def compile_from(
     *,
     precision: str | None = None,
 ) -> Model:
-    """As `compile`, reading only `sources` and giving no notice."""
+    """Compile as `compile` does, but read only `sources`, and do not warn of untuned steps."""
     if not isinstance(shapes, Mapping | None):
         raise Error(f'shapes takes a dict such as {{"input_ids": (1, 128)}}, not {shapes!r}')
     if precision is not None:
@@ -75,7 +75,7 @@ def compile_from(
 
 @dataclass
 class Compiler:
-    """Compiles one model for any shapes, and keeps what it makes of a file in the disk cache."""
+    """A compiler serves one model at any shapes. It caches the results if the model is a file."""
 
     source: Source
     linker: Linker

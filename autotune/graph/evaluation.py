@@ -1,4 +1,4 @@
-"""What one node gives on constants.
+"""This module computes one node whose inputs are constants.
 
 A node that has a lowering is lowered, and its calls are computed by the NumPy references that
 kernels are checked against. So it gives the same on a constant as on an input. ONNX's evaluator
@@ -43,7 +43,7 @@ _LOOPED = """AffineGrid Col2Im Conv ConvInteger ConvTranspose DeformConv DFT Gat
     LpPool MaxRoiPool MaxUnpool NonMaxSuppression QLinearConv RoiAlign ScatterElements ScatterND
     STFT TfIdfVectorizer"""
 _PRODUCTS = "Attention Det Einsum Gemm MatMul MatMulInteger QLinearMatMul"
-# What ONNX's evaluator raises on a node that it cannot compute, or that is malformed.
+# ONNX's evaluator raises these on a node that it cannot compute, or that is malformed.
 _FAILURES = (
     *(RuntimeError, ValueError, TypeError, LookupError),
     *(ArithmeticError, AssertionError, ImportError),
@@ -56,7 +56,7 @@ def known(value: ir.Value) -> Known | None:
 
 
 def has_known_inputs(node: ir.Node) -> bool:
-    """No weight is read to find that out."""
+    """Return whether a node can be computed at compile time. No weight is read to tell."""
     return all(
         value is None
         or value.const_value is not None
@@ -103,7 +103,7 @@ def _input(node: Node, position: int) -> Known | None:
 
 
 class _Computing(Builder):
-    """Computes each call at once, as all its operands are constants."""
+    """This builder computes each call at once, since all its operands are constants."""
 
     def call_on(self, workload: Workload, buffers: list[str], *, is_new: bool = False) -> View:
         if workload.flops > _MOST_FLOPS:
@@ -137,7 +137,7 @@ def _by_lowering(node: Node, inputs: list[Known | None], budget: Budget) -> list
 
 
 def _is_trusted(node: Node) -> bool:
-    """Whether ONNX's evaluator gets this form of the node right."""
+    """Return whether ONNX's evaluator gets this form of the node right."""
     match node.kind:
         case "OneHot":  # it does not round fractional indices
             return all(index % 1 == 0 for index in node.numbers(0))

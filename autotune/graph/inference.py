@@ -1,4 +1,4 @@
-"""The types and shapes of one node's results."""
+"""This module infers the types and shapes of one node's results."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""Giving a size to every dimension that an ONNX model leaves open."""
+"""This module gives a size to each dynamic dimension of an ONNX model."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,8 +16,8 @@ _LARGEST_SIZE = 2**31 - 1
 def fix_input_shapes(graph: ir.Graph, given: Shapes) -> bool:
     """Return whether any shape was dynamic. A named dimension gets its size wherever it appears."""
     inputs = {str(each.name): each for each in graph.inputs if isinstance(each.type, ir.TensorType)}
-    for name in sorted(given.keys() - inputs.keys() - {""}):
-        raise unknown("input", name, inputs)
+    if extra := given.keys() - inputs.keys() - {""}:
+        raise unknown("input", min(extra), inputs)
     unsized = [name for name, each in inputs.items() if _is_dynamic(each)]
     shapes = {name: shape for name, shape in given.items() if name}
     if "" in given:

@@ -119,8 +119,8 @@ class _Lowering:
                 node.result()
             if node.kind not in LOWERINGS:
                 raise Error(given.meta.get("unfolded", ""))
-            for value in unknown:
-                raise Error(f"the shape of its input {value.name!r} is not known")
+            if unknown:
+                raise Error(f"the shape of its input {unknown[0].name!r} is not known")
             self._builder.nodes = node.names
             inputs = [None if value is None else self._view(value) for value in node.inputs]
             self._views |= lowered(self._builder, node, inputs, needed)
@@ -142,8 +142,7 @@ class _Lowering:
     def _output(self, value: ir.Value) -> View:
         network, view = self._builder.network, self._view(value)
         others = {each.buffer for each in (*network.inputs.values(), *network.outputs.values())}
-        is_whole = view.is_dense and view.size == network.buffers[view.buffer].size
-        if is_whole and view.buffer not in others and view.buffer not in network.weights:
+        if view.is_whole and view.buffer not in others and view.buffer not in network.weights:
             return view
         self._builder.nodes = [str(value.name)]
         try:
@@ -161,7 +160,7 @@ class _Lowering:
 
 
 def _needed(graph: ir.Graph) -> tuple[list[ir.Node], set[ir.Value]]:
-    """The nodes, in order, and the values that the outputs depend on."""
+    """Return the nodes, in order, and the values that the outputs depend on."""
     live, needed = [], set(graph.outputs)
     for node in reversed(graph):
         if not needed.isdisjoint(node.outputs):

@@ -1,4 +1,4 @@
-"""A network as calls of workloads on named buffers."""
+"""A network is a list of calls of workloads on named buffers."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -28,15 +28,15 @@ class Network:
     calls: list[Call] = field(default_factory=list)  # in order; each writes a buffer of its own
     buffers: dict[str, Tensor] = field(default_factory=dict)
     weights: dict[str, Array] = field(default_factory=dict)  # what the constant buffers hold
-    # By ONNX name. An input or an output is the whole of a buffer that is no other's.
+    # The keys are ONNX names. Each input and output is the whole of a buffer of its own.
     inputs: dict[str, View] = field(default_factory=dict)
     outputs: dict[str, View] = field(default_factory=dict)
     values: dict[str, View] = field(default_factory=dict)
-    # For a quantized uint8 buffer, the int8 one that is 128 less. Products read that one instead.
+    # This maps a quantized uint8 buffer to the int8 one that is 128 less, which GEMMs read.
     signed: dict[str, str] = field(default_factory=dict)
 
     def readers(self) -> dict[str, set[Call | None]]:
-        """Of each buffer. None stands for the caller, who reads the outputs."""
+        """Return the calls that read each buffer. None stands for the user, who reads outputs."""
         readers = defaultdict(set, {view.buffer: {None} for view in self.outputs.values()})
         for call in self.calls:
             for buffer in call.arguments:

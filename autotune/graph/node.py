@@ -1,4 +1,4 @@
-"""An ONNX node, as passes and lowering read it."""
+"""`Node` wraps an ONNX node, for rewrites and lowerings to read."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from autotune.tensor import Tensor
 
 
 def tensor_of(value: ir.Value | None) -> Tensor | None:
-    """None where the shape is not known."""
+    """Return a value's shape and dtype, or None if they are not known."""
     if value is None or not isinstance(value.type, ir.TensorType) or value.shape is None:
         return None
     if not value.shape.is_static() or min(value.shape.numpy(), default=0) < 0:
@@ -29,7 +29,7 @@ class Node:
         self.name = (
             node.name or f"{node.op_type} {next((v.name for v in node.outputs if v.name), '')}"
         )
-        # With those that a pass has merged into it.
+        # These include the names of the nodes that a rewrite has merged into this one.
         self.names: list[str] = [*node.meta.get("absorbed", ()), self.name]
 
     def input(self, position: int) -> ir.Value | None:
@@ -65,7 +65,7 @@ class Node:
         return given % rank
 
     def numbers(self, position: int, attribute: str = "") -> list[Any]:
-        """A constant input, which older operator sets had as an attribute; empty if absent."""
+        """Return a constant input, or else the attribute that older operator sets had, or []."""
         if (value := self.input(position)) is None:
             return list(np.ravel(self.attribute(attribute, [])).tolist())
         if (array := constant(value)) is None:
@@ -101,13 +101,13 @@ def rewrite(
 
 
 def producer(value: ir.Value | None, *kinds: str) -> ir.Node | None:
-    """The node that computes a value at run time, if it is of one of these standard kinds."""
+    """Return the node that computes a value at run time, if it is of one of these kinds."""
     node = value.producer() if value is not None and value.const_value is None else None
     return node if node is not None and not node.domain and node.op_type in kinds else None
 
 
 def scalar(value: ir.Value | None) -> float | None:
-    """The value of a constant that has one element."""
+    """Return the value of a constant that has one element, and None for anything else."""
     tensor = tensor_of(value)
     array = constant(value) if tensor and tensor.size == 1 and tensor.dtype != "object" else None
     return None if array is None else float(array.item())

@@ -1,4 +1,4 @@
-"""The faults of a node that ONNX's shape inference lets through. Lowerings rely on these checks."""
+"""These checks catch what ONNX's shape inference lets through. Lowerings rely on them."""
 
 from functools import cache
 
@@ -41,7 +41,7 @@ _LEAST_RANKS = {
     **dict.fromkeys(["MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"], 3),
     "ConvTranspose": 3,
 }
-# The input that must have the rank of the first.
+# For each kind, the input at this position must have the rank of the first.
 _OF_ONE_RANK = {
     **dict.fromkeys(["Conv", "ConvTranspose", "ConvInteger", "DeformConv"], 1),
     **{"QLinearConv": 3, "GatherElements": 1, "ScatterElements": 1},

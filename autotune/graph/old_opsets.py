@@ -1,4 +1,4 @@
-"""Nodes from before operator set 7, which broadcast in another way and trained by default."""
+"""Before operator set 7, nodes broadcast in another way and were in training mode by default."""
 
 import onnx
 import onnx_ir as ir

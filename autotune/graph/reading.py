@@ -1,4 +1,4 @@
-"""An ONNX model as a graph whose inputs have sizes. No weight is read until it is needed."""
+"""This module reads an ONNX model into a graph. No weight is read until it is needed."""
 
 from pathlib import Path
 
@@ -69,7 +69,7 @@ def external_files(graph: ir.Graph) -> set[Path]:
 
 
 def constant(value: ir.Value | None) -> Array | None:
-    """What the value holds, if that is known at compile time."""
+    """Return what the value holds, if that is known at compile time."""
     if value is None or (tensor := value.const_value) is None:
         return None
     try:

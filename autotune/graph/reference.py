@@ -1,4 +1,4 @@
-"""A model's tensors as ONNX Runtime computes them.
+"""A reference computes a model's tensors with ONNX Runtime.
 
 The file is read here anew, and ONNX Runtime's optimisations are off, so that the reference shares
 no pass with what it judges.
@@ -44,7 +44,7 @@ _IR_VERSION = 10  # ONNX Runtime refuses a number newer than its own, whatever t
 
 
 class Reference:
-    """It computes the outputs, and those of the `stored` tensors that the file names.
+    """This class computes the outputs, and those of the `stored` tensors that the file names.
 
     `outputs` has a name for each of the file's, in order, since a file may list one twice.
     """
@@ -79,7 +79,7 @@ class Reference:
 
 
 class _Graph:
-    """A copy of the model, which is rewritten and then run."""
+    """This class holds a copy of the model, which it rewrites and then runs."""
 
     def __init__(self, model: Path, stored: Collection[str], outputs: Collection[str]) -> None:
         self._folder = model.absolute().parent
@@ -222,7 +222,7 @@ class _Graph:
         yield node
 
     def _rounds(self, node: onnx.NodeProto) -> bool:
-        """Whether it is a jump or a sum of floats. A cast between floats does not count."""
+        """Return whether a node is a jump or a sum of floats. A cast between floats is neither."""
         if node.domain or node.op_type not in (*_JUMPS, *_SUMS):
             return False
         if node.op_type == "Cast" and helper.get_node_attr_value(node, "to") in _NUDGES:

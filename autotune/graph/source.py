@@ -1,4 +1,4 @@
-"""What a model is compiled from. Nothing here imports onnx until a graph is needed."""
+"""A source is what a model is compiled from. It does not import onnx until a graph is needed."""
 
 import hashlib
 import importlib.util
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Source:
-    """A path, an `onnx.ModelProto` or a `torch.export.ExportedProgram`."""
+    """This class wraps a path, an `onnx.ModelProto` or a `torch.export.ExportedProgram`."""
 
     def __init__(self, model: Any) -> None:
         kinds = {kind.__name__ for kind in type(model).__mro__}
@@ -42,7 +42,7 @@ class Source:
 
     @property
     def files(self) -> list[Path]:
-        """The model's file and its external weights. It parses the model if nothing has yet."""
+        """Return the model's file and its external weights, which may require parsing it."""
         if not self.is_file:
             return []
         if self._was_read:
@@ -77,7 +77,7 @@ class Source:
 
 
 def weights_stamp(file: Path) -> str:
-    """It has a checksum too, since a write through `numpy.memmap` may change none of the times."""
+    """The stamp has a checksum, since a write through `numpy.memmap` may change no timestamp."""
     checksum = 0
     with suppress(OSError):  # Reading the weights reports this, with the tensor's name.
         if file.is_file():

@@ -1,4 +1,4 @@
-"""The workloads of a model that a command names: an ONNX file or a built-in network."""
+"""These functions resolve a command's --model, which is an ONNX file or a built-in network."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

@@ -35,7 +35,7 @@ class Elementwise(Workload):
 
     @staticmethod
     def of(views: Iterable[View], steps: Iterable[Operation] = ()) -> "Elementwise":
-        """Merge the views' axes and drop their buffers' names, so that like calls are equal."""
+        """Merge the views' axes and drop their buffers' names, so that workloads can be shared."""
         return Elementwise(tuple(each.merged()._replace(buffer="") for each in views), tuple(steps))
 
     @property

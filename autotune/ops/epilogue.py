@@ -21,7 +21,7 @@ from autotune.tensor import Array, Tensor
 
 PER_TENSOR, PER_CHANNEL, PER_ELEMENT = "per_tensor", "per_channel", "per_element"
 MOST_STEPS = 32
-# For each dtype that a GEMM multiplies, the dtype in which it adds up the products.
+# This maps each dtype that a GEMM multiplies to the dtype of its accumulators.
 ACCUMULATORS = {**dict.fromkeys(arguments.FACTORS, "float32"), "int8": "int32"}
 _LARGEST = float(np.finfo(np.float32).max)
 _EXACT = ("add", "sub", "sub_product", "relu")  # on int32, with tensors for operands

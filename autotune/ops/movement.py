@@ -18,7 +18,7 @@ class Take(Workload):
     """This gathers slices of `data` (outer, length, inner). An index out of range gives zeros.
 
     With several `taps`, each result is a weighted sum of so many slices, which interpolates.
-    A `checked` one also reports such an index, by writing `length` into its temporary `FAULT`.
+    A `checked` take also reports such an index, by writing `length` into its temporary `FAULT`.
     """
 
     op = "take"

@@ -69,9 +69,8 @@ class Pool(Workload):
             if self.reducer == "max":
                 pooled = under.max(axis=-1, where=is_inside, initial=-math.inf)
             else:
-                counts = (places >= -window.counted_before) & (
-                    places < length + window.counted_after
-                )
+                low, high = -window.counted_before, length + window.counted_after
+                counts = (places >= low) & (places < high)
                 pooled = under.sum(axis=-1, where=is_inside) / np.maximum(counts.sum(axis=-1), 1)
             result = np.moveaxis(pooled, -1, axis)
         return result

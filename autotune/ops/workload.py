@@ -109,7 +109,7 @@ class Workload(ABC):
         return []
 
     def _described(self, even_if_default: Collection[str]) -> dict[str, Any]:
-        """A field's metadata may give its `keyword`, and a function that spells it for `json`."""
+        """A field's metadata may give its "keyword", and a function that makes its "json"."""
         arguments = {}
         for field in fields(self):
             value = getattr(self, field.name)

@@ -1,7 +1,7 @@
-"""Workloads in which each output is worked out by itself: elementwise, take, concat and pool.
+"""These templates compute each output by itself. They serve elementwise, take, concat and pool.
 
 An operator sees its output as a matrix, and its kernel file computes the value at a row and a
-column. A frame loops over those on a class of devices. A template inherits from one of each.
+column. A kernel for CPUs or for GPUs loops over those. A template inherits from one of each.
 """
 
 import math
@@ -36,7 +36,7 @@ _HELD = _INTEGERS | {"float32": "vector", "float16": "vector"}
 
 class Matrix(NamedTuple):
     widths: tuple[int, ...]  # of the segments of a row, which are computed in different ways
-    # For the inputs that are read along a row: from one column's element to the next's.
+    # Each input that is read along a row has a stride from one column to the next.
     strides: dict[str, int]
     dtypes: set[str]  # of the values, which are vectors only if they are all float32
     variables: dict[str, Any]
@@ -53,12 +53,12 @@ class Map(Template[W]):
     def temporaries(self) -> dict[str, Tensor]:
         return {}
 
-    def assemble(self, grid: int, block: int, frame: str, **variables: Any) -> Plan:
+    def assemble(self, grid: int, block: int, kernel: str, **variables: Any) -> Plan:
         workload, matrix = self.workload, self.matrix
         segments = list(zip(accumulate(matrix.widths, initial=0), matrix.widths, strict=False))
         shared = {
             "workload": workload,
-            "frame": frame,
+            "kernel": kernel,
             "c_types": _STORED,
             "held": _HELD,
             "segments": segments,
@@ -81,7 +81,7 @@ class Map(Template[W]):
         )
 
 
-class CpuFrame(Map[W]):
+class CpuMap(Map[W]):
     key = "cpu"
 
     def applies(self) -> bool:
@@ -103,7 +103,7 @@ class CpuFrame(Map[W]):
         return self.assemble(groups, 1, "cpu/map.j2", **sizes)
 
 
-class GpuFrame(Map[W]):
+class GpuMap(Map[W]):
     key = "gpu"
 
     def knobs(self) -> Space:
@@ -170,33 +170,33 @@ class PoolMap(Map[Pool]):
         return Matrix(self.workload.data[-1:], {"data": 1}, {self.workload.dtype}, {})
 
 
-class CpuElementwise(CpuFrame[Elementwise], ElementwiseMap):
+class CpuElementwise(CpuMap[Elementwise], ElementwiseMap):
     name = "elementwise.cpu"
 
 
-class GpuElementwise(GpuFrame[Elementwise], ElementwiseMap):
+class GpuElementwise(GpuMap[Elementwise], ElementwiseMap):
     name = "elementwise.gpu"
 
 
-class CpuTake(CpuFrame[Take], TakeMap):
+class CpuTake(CpuMap[Take], TakeMap):
     name = "take.cpu"
 
 
-class GpuTake(GpuFrame[Take], TakeMap):
+class GpuTake(GpuMap[Take], TakeMap):
     name = "take.gpu"
 
 
-class CpuConcat(CpuFrame[Concat], ConcatMap):
+class CpuConcat(CpuMap[Concat], ConcatMap):
     name = "concat.cpu"
 
 
-class GpuConcat(GpuFrame[Concat], ConcatMap):
+class GpuConcat(GpuMap[Concat], ConcatMap):
     name = "concat.gpu"
 
 
-class CpuPool(CpuFrame[Pool], PoolMap):
+class CpuPool(CpuMap[Pool], PoolMap):
     name = "pool.cpu"
 
 
-class GpuPool(GpuFrame[Pool], PoolMap):
+class GpuPool(GpuMap[Pool], PoolMap):
     name = "pool.gpu"

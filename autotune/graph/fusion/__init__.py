@@ -1,1 +1,1 @@
-"""Passes over a `Network` of calls, which run after lowering. Each has a file."""
+"""These passes run after lowering, and merge the calls of a `Network`."""

@@ -1,4 +1,4 @@
-"""Recognises activations that an exporter wrote out, such as GELU, by structure and constants.
+"""This pass recognises activations, such as GELU, that an exporter wrote out as arithmetic.
 
 Calls that depend on one buffer alone are a formula of one number. Its normal form is compared with
 those of the known ways to write each activation.
@@ -29,7 +29,7 @@ _FORMS = {
     "hardswish": [X * _RAMP],
 }
 
-# For each earlier buffer that one is a function of: the formula, and the calls that compute it.
+# This maps each buffer that a result is a function of to the formula and the calls that compute it.
 _Derivations = dict[str, tuple[Formula, list[Call]]]
 
 

@@ -1,6 +1,6 @@
-"""Merges an elementwise call into the one call that reads its result.
+"""This pass merges an elementwise call into the only call that reads its result.
 
-One that makes a single number is merged into every elementwise call that reads it.
+A call that makes a single number is merged into every elementwise call that reads it.
 """
 
 from autotune.graph.network import Call, Network
@@ -13,7 +13,7 @@ _MOST_OPERANDS = 12
 
 
 def fuse_elementwise(network: Network) -> None:
-    """From the last call backwards, so that a result with two readers finds them merged."""
+    """Work backwards, so that a result's two readers may already have been merged into one."""
     readers = network.readers()
     producers = {c.output: c for c in network.calls if isinstance(c.workload, Elementwise)}
 

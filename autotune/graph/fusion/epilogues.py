@@ -1,4 +1,4 @@
-"""Moves elementwise steps into the epilogue of the call that makes their operand."""
+"""This pass moves elementwise steps into the epilogue of the call that makes their operand."""
 
 import math
 

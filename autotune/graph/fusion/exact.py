@@ -1,4 +1,4 @@
-"""Gives precision="exact" to the convolutions where Winograd's errors would show.
+"""This pass gives precision="exact" to the convolutions where Winograd's errors would show.
 
 Winograd's algorithm, like the FFT, mixes a whole tile of inputs. So an output whose window holds
 only zeros is not quite zero, and a NaN or a huge pixel reaches outputs whose windows miss it.

@@ -1,4 +1,4 @@
-"""Formulas of one number in a normal form, so that two ways to write one can be compared.
+"""Formulas of one number are kept in a normal form, so that two spellings can be compared.
 
 A formula is a polynomial whose variables are x and functions of other formulas. The normal form
 reorders and distributes products, and does nothing that would hide a cancellation or an overflow.
@@ -52,7 +52,7 @@ class Formula:
 
     @property
     def number(self) -> float | None:
-        """Its value, if it is a constant."""
+        """Return the formula's value, if it is a constant."""
         if any(term.factors for term in self.terms):
             return None
         return sum(term.coefficient for term in self.terms)

@@ -1,4 +1,4 @@
-"""Joins a depthwise convolution to the 1×1 one that alone reads it. Only a CPU has the template."""
+"""This pass joins a depthwise convolution to the 1×1 one that alone reads it, on CPUs only."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""From ONNX nodes to calls: a short function for each kind of node."""
+"""Each kind of ONNX node has a short function here, which lowers it to calls of workloads."""
 
 import importlib
 import pkgutil
@@ -17,9 +17,9 @@ from autotune.view import View
 Lowering = Callable[..., View | list[View]]
 
 LOWERINGS: dict[str, Lowering] = {}
-# For the kinds whose shape ONNX's inference gets wrong. None leaves it to that.
+# ONNX's inference gets the shapes of these kinds wrong. A result of None accepts its answer.
 SHAPES: dict[str, Callable[[Node], Shape | None]] = {}
-# For the kinds that can be exported alone, the workload with the file's own shapes and layout.
+# These kinds can be exported alone, as a workload with the file's own shapes and layout.
 LAYERS: dict[str, Callable[[Node], Workload]] = {}
 
 

@@ -1,4 +1,4 @@
-"""Einsum, as transposes, sums and matrix products, from left to right."""
+"""Einsum is lowered to transposes, sums and GEMMs, from left to right."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Nodes that are rows of the table of functions, or a few of those."""
+"""Each of these nodes is lowered to one function of `ops.functions`, or to a few."""
 
 import math
 from functools import reduce

@@ -1,4 +1,4 @@
-"""Gathers and scatters. Each is a `take`, whose indices `index_checks` keeps in range."""
+"""Each gather and scatter is lowered to a `take`, whose indices are checked at run time."""
 
 import math
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def _gather_by_coordinates(b: Builder, node: Node, x: View, indices: View) -> Vi
 
 @lowers("ScatterElements", "ScatterND")
 def _scatter(b: Builder, node: Node, x: View, indices: View, updates: View) -> View:
-    """As exporters write an assignment to a slice."""
+    """Only constant indices are supported, with which exporters write an assignment to a slice."""
     if node.attribute("reduction", "none") != "none":
         raise Error("it has a reduction")
     rows, places = _addressed(b, node, x, indices)
@@ -49,7 +49,7 @@ def _scatter(b: Builder, node: Node, x: View, indices: View, updates: View) -> V
 
 
 def _addressed(b: Builder, node: Node, x: View, indices: View) -> tuple[View, View]:
-    """`x` as a matrix, and the row that each index names."""
+    """Return `x` as a matrix, and the row that each index names."""
     indices = cast(b, indices, "int64")
     if node.kind.endswith("Elements"):
         coordinates = _own_places(b, indices.shape)
@@ -68,7 +68,7 @@ def _own_places(b: Builder, shape: Sequence[int]) -> list[View]:
 
 
 def _flattened(b: Builder, coordinates: list[View], lengths: Shape) -> View:
-    """Row-major places. With any coordinate out of range, the place is past the end."""
+    """Return row-major positions. If any coordinate is out of range, the position is too."""
     flat, is_inside = b.constant(np.zeros((), np.int64)), b.constant(np.array(True))
     for given, length in zip(coordinates, lengths, strict=True):
         is_negative = b.apply("less", given, 0, dtype="bool")

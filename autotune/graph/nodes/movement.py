@@ -1,4 +1,4 @@
-"""Nodes that only move values. Most are another view of the same buffer."""
+"""These nodes only move values. Most become another view of the same buffer."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -45,10 +45,8 @@ def _filled(b: Builder, node: Node, _: View) -> View:
 @lowers("Slice")
 def _slice(b: Builder, node: Node, x: View, *_: View) -> View:
     starts, ends = node.numbers(1, "starts"), node.numbers(2, "ends")
-    axes, steps = (
-        node.numbers(3, "axes") or range(len(starts)),
-        node.numbers(4) or [1] * len(starts),
-    )
+    axes = node.numbers(3, "axes") or range(len(starts))
+    steps = node.numbers(4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         first = max(start, -x.shape[axis])  # going backwards, Python would find nothing there
         x = x.sliced(axis, range(x.shape[axis])[first:end:step])

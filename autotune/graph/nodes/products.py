@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""MatMul and Gemm are lowered to `dense` or `batch_matmul`."""
 
 import math
 

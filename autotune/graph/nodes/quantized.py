@@ -1,6 +1,6 @@
-"""Quantized nodes.
+"""This module lowers the quantized nodes.
 
-Products take int8 alone. A uint8 is the int8 that is 128 less, with its zero point moved likewise,
+GEMMs take only int8. A uint8 is the int8 that is 128 less, with its zero point moved likewise,
 and zero points are taken out of the finished sums:
 
     Σ (x - zx)(w - zw) = Σ x w - zx Σ w - zw Σ (x - zx)
@@ -112,7 +112,7 @@ def _signed(b: Builder, x: View, zero: View | None) -> Signed:
 
 
 def _shifted(b: Builder, x: View) -> View:
-    """As int8. Where a uint8 was made of one, it need never be stored."""
+    """Return bytes as int8. A uint8 that was made from an int8 is replaced by that one."""
     if x.dtype == "int8":
         return x
     call = next((each for each in reversed(b.network.calls) if each.output == x.buffer), None)
@@ -128,7 +128,7 @@ def _require_bytes(dtype: str) -> None:
 
 
 def _spread(b: Builder, node: Node, values: View, x: View) -> View:
-    """A scale or zero point, for the whole of x, along an axis of it, or for blocks along that."""
+    """Shape a scale or zero point to broadcast over x: per tensor, per axis or per block."""
     values = cast(b, values, "float32") if values.tensor.is_float else values
     if values.size == 1:
         return b.reshape(values, ())
@@ -172,7 +172,7 @@ def _matrix_product(b: Builder, node: Node, x: Signed, w: Signed) -> View:
 
 
 def _product(b: Builder, data: View, weight: View) -> View:
-    """Of (..., M, K) and (..., N, K). A batch of weights is the groups of a convolution."""
+    """Multiply (..., M, K) by (..., N, K). A batch of weights becomes a grouped convolution."""
     (m, k), n = data.shape[-2:], weight.shape[-2]
     if weight.size == n * k:
         return product(b, data, weight)
@@ -191,12 +191,8 @@ def _convolution(b: Builder, node: Node, x: Signed, w: Signed) -> View:
     strides, dilations, before, after = window_steps(node, weight.shape[2:])
     if rank == 1:
         data, weight = (b.reshape(v, (*v.shape[:2], 1, v.shape[2])) for v in (data, weight))
-        strides, dilations, before, after = (
-            [1, *strides],
-            [1, *dilations],
-            [0, *before],
-            [0, *after],
-        )
+        strides, dilations = [1, *strides], [1, *dilations]
+        before, after = [0, *before], [0, *after]
     data, padding, (filters, *window) = data.permuted(CHANNELS_LAST), before + after, weight.shape
     w_zero = w.zero and b.reshape(w.zero, (w.zero.size, 1, 1))
     steps = {"stride": strides, "dilation": dilations, "groups": groups, "layout": "NHWC"}
@@ -233,7 +229,7 @@ def _centred(
     x_zero: View | None,
     w_zero: View | None,
 ) -> View:
-    """The formula above, where `multiply` has the data and `totals` is Σ w."""
+    """Apply the module's formula. `multiply` multiplies the data by a weight; `totals` is Σ w."""
 
     def less(sums: View, zero: View | None, factor: View) -> View:
         return b.apply("sub_product", sums, zero, factor) if zero else sums

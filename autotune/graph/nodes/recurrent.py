@@ -1,4 +1,4 @@
-"""LSTM and GRU, unrolled in time. The inputs of all times go through one product."""
+"""LSTM and GRU are unrolled in time. One GEMM multiplies the inputs of all time steps."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from autotune.graph.nodes import lowers
 from autotune.graph.nodes.products import product
 from autotune.view import View
 
-# Gives the next states, from the input's share of the gates, the recurrent weight and its bias.
+# A cell computes the next states from the input's share of the gates, the weight and its bias.
 Cell = Callable[[Builder, Node, View, View, View, list[View]], list[View]]
 
 
@@ -43,7 +43,7 @@ def _gru(
     return [b.apply("add", added, b.apply("mul", update, hidden))]
 
 
-# With the default activations, and the number of states.
+# Each kind has its cell, its default activations and its number of states.
 _CELLS: dict[str, tuple[Cell, list[str], int]] = {
     "LSTM": (_lstm, ["Sigmoid", "Tanh", "Tanh"], 2),
     "GRU": (_gru, ["Sigmoid", "Tanh"], 1),
@@ -111,7 +111,7 @@ def _nth(b: Builder, view: View, n: int) -> View:
 
 
 def _whole(b: Builder, view: View) -> View:
-    """A constant in a buffer of its own, as an epilogue needs it."""
+    """Copy a constant into a buffer of its own, as an epilogue needs it."""
     return view if (array := b.known(view)) is None else b.constant(array)
 
 

@@ -1,4 +1,4 @@
-"""Nodes that combine values along axes: reductions, softmax and the normalisations."""
+"""These nodes combine values along axes: reductions, softmax and the normalisations."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import describes, lowers
 from autotune.graph.nodes.elementwise import cast
+from autotune.graph.nodes.movement import padded
 from autotune.ops.normalization import layer_norm
 from autotune.ops.workload import Workload
 from autotune.view import View
@@ -45,7 +46,7 @@ def _unit_length(b: Builder, node: Node, x: View) -> View:
 
 
 def _squares(b: Builder, x: View) -> View:
-    """Those of 16-bit floats would overflow."""
+    """Square floats in float32, since the squares of 16-bit floats would overflow."""
     wide = cast(b, x, "float32") if x.tensor.is_float else x
     return b.apply("mul", wide, wide)
 
@@ -57,18 +58,14 @@ def _axes(node: Node) -> Sequence[int]:
 
 @lowers("CumSum")
 def _running_sum(b: Builder, node: Node, x: View, _: View) -> View:
-    """Hillis and Steele's scan: each round adds what lies twice as far back as the last."""
+    """This is Hillis and Steele's scan: each round adds what lies twice as far back as the last."""
     node.require_shape(1, (), (1,))
     axis = node.axis(*node.numbers(1))
     places, zero = range(x.shape[axis]), b.constant(np.zeros((), x.dtype))
     way = places[::-1] if node.attribute("reverse") else places
 
     def shifted(view: View, by: int) -> View:
-        pieces = (
-            zero.expanded(view.sliced(axis, places[:by]).shape),
-            view.sliced(axis, places[:-by]),
-        )
-        return b.concat([piece for piece in pieces if piece.size], axis)
+        return padded(b, view.sliced(axis, places[:-by]), axis, (by, 0), zero)
 
     sums = x.sliced(axis, way)
     sums = shifted(sums, 1) if node.attribute("exclusive") else sums
@@ -97,7 +94,7 @@ def _index(b: Builder, node: Node, x: View) -> View:
 
 
 def reduced(b: Builder, x: View, reducer: str, axes: Sequence[int]) -> View:
-    """The axes are kept, with length 1."""
+    """Reduce x along the axes, which are kept with length 1."""
     if not axes:
         return x
     if x.dtype in ("int64", "bool") and reducer in _PAIRWISE:
@@ -111,7 +108,7 @@ def reduced(b: Builder, x: View, reducer: str, axes: Sequence[int]) -> View:
 
 
 def _by_halves(b: Builder, x: View, function: str, axis: int) -> View:
-    """For the types of masks and token ids, which are short, and which `reduce` does not take."""
+    """Reduce pairwise. This serves masks and token ids, whose dtypes `reduce` does not take."""
     if (length := x.shape[axis]) == 1:
         return x
     pairs = (x.sliced(axis, range(first, length // 2 * 2, 2)) for first in (0, 1))
@@ -146,7 +143,7 @@ def _layer(node: Node) -> Workload:
 
 
 def softmax_axis(node: Node) -> tuple[tuple[int, ...], int]:
-    """A shape and its axis. Until operator set 13, softmax ran over all axes from `axis` on."""
+    """Return a shape and an axis. Before operator set 13, softmax spanned all later axes too."""
     shape = node.tensor(0).shape
     if node.opset >= 13:
         return shape, node.attribute("axis", -1)
@@ -220,7 +217,7 @@ def _batch_norm(b: Builder, node: Node, x: View, *statistics: View) -> View:
 
 
 def is_training(batch_norm: Node) -> bool:
-    """Until operator set 14, further outputs said so."""
+    """Before operator set 14, a batch norm was in training mode if it had further outputs."""
     return bool(
         batch_norm.attribute("training_mode") or any(v.name for v in batch_norm.outputs[1:])
     )

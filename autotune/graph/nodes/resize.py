@@ -1,4 +1,4 @@
-"""Resize, one axis at a time, with indices and weights worked out at compile time.
+"""Resize is lowered one axis at a time, with indices and weights computed at compile time.
 
 Sizes and places are in float32, as in ONNX Runtime and PyTorch. The scale 0.7 is stored as a
 little less, so exact arithmetic would make 6 pixels of 10 where they make 7.
@@ -35,7 +35,7 @@ class _Stretch(NamedTuple):
 
 
 def _stretches(node: Node) -> list[_Stretch]:
-    """Return what it does to each axis."""
+    """Return what the node does to each axis."""
     shape = node.tensor(0).shape
     axes = [node.axis(each) for each in node.attribute("axes", range(len(shape)))]
     scales = node.numbers(1, "scales") if node.opset < 11 else node.numbers(2)
@@ -119,7 +119,7 @@ def _places(node: Node, length: int, count: int, scale: np.float32) -> Array:
 
 
 def _filter(node: Node, places: Array, length: int, scale: float) -> tuple[Array, Array]:
-    """The indices around each place, and their weights."""
+    """Return the indices around each place, and their weights."""
     is_cubic = node.attribute("mode") == "cubic"
     narrowing = min(scale, 1) if node.attribute("antialias") else 1
     if not is_cubic and not node.attribute("antialias"):

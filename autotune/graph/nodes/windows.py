@@ -1,4 +1,4 @@
-"""Pooling and LRN, and the attributes that every sliding window has."""
+"""This module lowers pooling and LRN, and reads the attributes of any sliding window."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from autotune.view import View
 
 
 def window_steps(node: Node, taps: Sequence[int]) -> tuple[list[int], ...]:
-    """For each axis of the image: stride, dilation, and the padding before and after it."""
+    """Return the strides, the dilations, and the padding before and after each image axis."""
     sizes, rank = node.tensor(0).shape[2:], len(taps)
     strides = list(arguments.integers("strides", node.attribute("strides", [1] * rank), minimum=1))
     dilations, mode = node.attribute("dilations", [1] * rank), node.attribute("auto_pad", "NOTSET")
@@ -70,11 +70,8 @@ def _pool(b: Builder, node: Node, x: View) -> View:
     x, first = x.permuted(order), order.index(2)
     for start in range(0, len(windows), 2):  # windows are separable, so two axes go at a time
         pair, axis = windows[start : start + 2], first + start
-        before, image, after = (
-            x.shape[:axis],
-            x.shape[axis:][: len(pair)],
-            x.shape[axis + len(pair) :],
-        )
+        end = axis + len(pair)
+        before, image, after = x.shape[:axis], x.shape[axis:end], x.shape[end:]
         data = (math.prod(before), *[1] * (2 - len(pair)), *image, math.prod(after))
         workload = pool(data, *[Window(1, 1), *pair][-2:], reducer=reducer, dtype=x.dtype)
         x = b.reshape(b.call(workload, x), (*before, *(each.outputs for each in pair), *after))

@@ -1,4 +1,4 @@
-"""Folds a batch norm into the weights and the bias of the convolution before it."""
+"""This pass folds a batch norm into the weights and the bias of the convolution before it."""
 
 import numpy as np
 import onnx_ir as ir

@@ -1,4 +1,4 @@
-"""Works out every shape from the inputs alone, and every value that does not depend on theirs."""
+"""This pass infers every shape, and computes every value that does not depend on input data."""
 
 from collections.abc import Sequence
 
@@ -197,7 +197,7 @@ def _inline_branch(node: ir.Node, graph: ir.Graph) -> bool:
 
 
 def _adopt_constant(node: ir.Node) -> bool:
-    """Its tensor is not read, as it may lie in another file."""
+    """Turn a Constant node into a value. Its tensor is not read, as it may be in another file."""
     value = node.attributes.get("value") if node.op_type == "Constant" else None
     if value is None or value.type != ir.AttributeType.TENSOR or len(node.outputs) != 1:
         return False

@@ -1,4 +1,4 @@
-"""Recognises a product of dequantized data and dequantized weights, which can be done in int8."""
+"""This pass recognises a GEMM of dequantized data and weights, which can be done in int8."""
 
 import onnx_ir as ir
 
@@ -8,7 +8,7 @@ PRODUCTS = {"Conv": "Conv", "MatMul": "MatMul", "Gemm": "MatMul"}
 
 
 def is_quantized_weight(node: ir.Node) -> bool:
-    """Whether it dequantizes weights for such a product, and so is not to be folded."""
+    """Return whether a node dequantizes weights for such a GEMM, and so must not be folded."""
     return _dequantizes_bytes(node) and any(
         position == 1
         and Node(reader).kind in PRODUCTS
@@ -40,13 +40,11 @@ def _dequantizes_bytes(given: ir.Node) -> bool:
 
 
 def _gains(node: Node, data: Node, weight: Node) -> bool:
-    """Whether the scales come out of the sums, and the product is of a kind that int8 speeds up."""
+    """Return whether the scales factor out of the sums, and int8 speeds up this kind of GEMM."""
     shape = weight.tensor(0).shape
     if node.kind == "Conv":
-        outputs, is_plain = (
-            0,
-            len(shape) in (3, 4) and (shape[1] > 1 or node.attribute("group", 1) == 1),
-        )
+        is_depthwise = shape[1:2] == (1,) and node.attribute("group", 1) > 1
+        outputs, is_plain = 0, len(shape) in (3, 4) and not is_depthwise
     else:
         factors = node.attribute("alpha", 1), node.attribute("beta", 1)
         outputs = 0 if node.attribute("transB") else 1

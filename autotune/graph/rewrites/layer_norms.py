@@ -1,4 +1,4 @@
-"""Recognises (x - mean) / sqrt(mean((x - mean)²) + epsilon), as older exporters write it."""
+"""This pass recognises the layer norm (x - mean) / sqrt(mean((x - mean)²) + epsilon)."""
 
 import onnx_ir as ir
 
@@ -31,7 +31,7 @@ def recognise_layer_norms(graph: ir.Graph) -> None:
 
 
 def _axes(mean: ir.Node) -> list[int]:
-    """Empty unless they are constant and are kept."""
+    """Return a mean's axes, or [] unless they are constant and it keeps them."""
     node = Node(mean)
     if not tensor_of(mean.outputs[0]) or not node.attribute("keepdims", 1):
         return []
