@@ -24,7 +24,10 @@ class Function(NamedTuple):
 
 
 class Operation(NamedTuple):
-    """An operand is a number, or names a tensor or the result of an earlier step: "v0", "v1"..."""
+    """An operand is a number, or names a tensor or the result of an earlier step: "v0", "v1"...
+
+    Kernels hold a number that is a Python int as an int32, and any other as a float32.
+    """
 
     function: str
     operands: tuple[str | float, ...]
