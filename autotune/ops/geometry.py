@@ -18,6 +18,11 @@ class Dimension(NamedTuple):
     dilation: int = 1
     before: int = 0
 
+    @property
+    def reach(self) -> int:
+        """The windows of a forward convolution span this many inputs, padding included."""
+        return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
     def joined(self, tap: int, is_transposed: bool) -> tuple[slice, slice]:
         """Return the slices of the inputs and of the outputs that a tap joins."""
         dense, sparse = (

@@ -34,6 +34,11 @@ def layer(batch, channels, size, filters, taps=3, **options):
     return ops.conv2d(*shapes, padding=taps // 2, **options)
 
 
+def volume(taps, channels=8, **options):
+    shapes = (1, channels, *(n + 1 for n in taps)), (4, channels, *taps)
+    return ops.conv3d(*shapes, stride=(2, 1, 2), padding=(1, 0, 2, 0, 1, 1), **options)
+
+
 def tiles(*values):
     names = "threads_y", "threads_x", "work_y", "work_x", "tile_k", "split_k"
     return dict(zip(names, values, strict=True))
@@ -51,6 +56,9 @@ def tiles(*values):
         (ops.conv2d((2, 32, 9, 6), (24, 16, 2, 3), **UNEVEN, **FUSED), IMPLICIT, {"split_k": 2}),
         (ops.conv2d((2, 9, 6, 24), (2, 3, 12, 10), **UNEVEN, **HALF_NHWC, **FUSED), IMPLICIT, None),
         (layer(3, 5, 6, 7, taps=1), IMPLICIT, tiles(4, 8, 2, 4, 8, 1)),  # wide loads of pixels
+        (volume((2, 3, 2), **FUSED), "conv3d_implicit.gpu", {"split_k": 2}),  # a table of taps
+        (volume((1, 2, 16)), "conv3d_implicit.gpu", {"tile_k": 8}),  # too wide for its masks
+        (volume((9, 8, 1), channels=1), "conv3d_implicit.gpu", None),  # too many bits for them
         (layer(3, 70, 13, 6, **FUSED), WINOGRAD, {"split_k": 2}),
         pytest.param(layer(1, 3, 7, 5, taps=5), WINOGRAD, None, marks=slow),
     ],
@@ -167,8 +175,11 @@ def test_tensor_cores_on_the_stand_in(capability):
     ]
     if capability >= (8, 0):
         brain = ops.conv2d((2, 22, 5, 4), (40, 11, 2, 3), **UNEVEN, **FUSED, dtype="bfloat16")
+        shapes = (1, 3, 4, 3, 8), (2, 3, 2, 8, 24)
+        video = ops.conv3d(*shapes, padding=1, layout="NDHWC", dtype="float16")
         cases += [
             (brain, NCHW_MMA, (64, 4, 1)),
+            (video, "conv3d_ndhwc_mma.cuda", (32, 3, 1)),
             (dense(20, 72, 36, precision="tf32"), MMA, (16, 2, 1)),
         ]
     script = [

@@ -1,123 +1,166 @@
-"""conv2d as an implicit GEMM, which gathers its im2col matrix from the image as it loads."""
+"""An implicit GEMM computes a convolution, and gathers the im2col matrix as it loads."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, TypeVar
 
-from autotune.ops.convolution import Conv2d
+from autotune.ops.convolution import Conv2d, Conv3d, Convolution
+from autotune.ops.deformable import DeformableConv2d
+from autotune.ops.geometry import Dimension, Geometry
+from autotune.ops.workload import Workload
 from autotune.plan import Plan
 from autotune.space import Config
 from autotune.templates.gpu.gemm import Matrices, Operand, TiledGemm
 from autotune.templates.gpu.mainloop_mma import MmaMainloop
+from autotune.templates.gpu.mainloop_simt import SimtMainloop
 from autotune.templates.gpu.textures import Textured
 from autotune.templates.template import MAX_ELEMENTS, ceil_div
 from autotune.tensor import Tensor
 
-_MASK_BITS = 15  # for a filter's rows, and as many for its columns
+C = TypeVar("C", bound=Convolution | DeformableConv2d)
+
+# In a mask of taps, those across start at this bit, and those of the other axes lie below it.
+_ACROSS_BIT = 16
+_LONGEST_SIDE = 15  # of a kernel that has such masks
 
 
-class ImplicitGemm(TiledGemm[Conv2d]):
-    """Each group is one problem. k runs over the taps, and within each over the channels."""
+class Axis(NamedTuple):
+    """This is a dimension of the image, with its strides in the flat numbering of each kind."""
 
-    computes = Conv2d
+    name: str
+    dimension: Dimension
+    input_stride: int
+    output_stride: int
+    tap_stride: int
+    first_bit: int  # of its taps, in the mask of those that fall on padding
+
+
+def axes_of(g: Geometry) -> list[Axis]:
+    """Return the axes of the image, outermost first, without leading ones of a single pixel."""
+    axes: list[Axis] = []
+    for number, (name, dimension) in enumerate(zip("ZYX", g.dimensions, strict=True)):
+        inner = g.dimensions[number + 1 :]
+        if axes or not inner or dimension != Dimension():
+            inputs, outputs, taps = (math.prod(d[field] for d in inner) for field in range(3))
+            bit = sum(axis.dimension.taps for axis in axes) if inner else _ACROSS_BIT
+            axes.append(Axis(name, dimension, inputs, outputs, taps, bit))
+    return axes
+
+
+class ImplicitGemm(TiledGemm[C]):
+    """Each group is one GEMM of the batch. K runs over the taps, and within each over the channels.
+
+    The pixels are M and the filters N if the channels are last, and otherwise the reverse.
+    """
+
     file = "gpu/implicit.c.j2"
+    destination: ClassVar[str] = "out"
+
+    @property
+    def source(self) -> str:
+        return "data"
+
+    @property
+    def geometry(self) -> Geometry:
+        """The GEMM computes this forward convolution, from `source` to `destination`."""
+        return self.workload.geometry
+
+    @property
+    def image(self) -> Geometry:
+        """The patches are gathered as for this convolution, which differs if `source` is copied."""
+        return self.geometry
 
     def applies(self) -> bool:
-        return not self.workload.is_depthwise
+        return self.image.is_channels_last or not self.uses_tensor_cores
 
-    @property
-    def depth(self) -> int:
-        """The values of k in one tap: a group's channels, and any zeros that follow them."""
-        return self.workload.group_channels
-
-    @property
-    def gathers_nhwc(self) -> bool:
-        """Whether the patches come from an image whose channels are innermost."""
-        return self.workload.layout == "NHWC"
-
-    def patches(self, buffer: str, run: int) -> Operand:
-        conv, s = self.workload, self.workload.sizes
-        top, left, bottom, right = conv.padding
-        area = (top + s.height + bottom) * (left + s.width + right)
-        fits = s.batch * area * conv.groups * self.depth <= MAX_ELEMENTS  # both parts of an index
-        gathered = fits and 1 < max(s.kernel_height, s.kernel_width) <= _MASK_BITS
-        return Operand(buffer, self.gathers_nhwc, run, any(conv.padding), gathered)
+    def patches(self, buffer: str) -> Operand:
+        g = self.image
+        padded = any(d.before or d.reach > d.inputs for d in g.dimensions)
+        # Each of the two parts of a gathered index must fit into 32 bits.
+        area = math.prod(max(d.reach, d.before + d.inputs) for d in g.dimensions)
+        fits = g.batch * area * g.groups * g.channels <= MAX_ELEMENTS
+        sides = [axis.dimension.taps for axis in axes_of(g)]
+        gathered = fits and 1 < max(sides) <= _LONGEST_SIDE and sum(sides[:-1]) <= _ACROSS_BIT
+        if self.uses_tensor_cores and g.channels * self._itemsize % 16:
+            gathered = False  # Copies of single elements would make the masks anew at every step.
+        if g.is_channels_last:
+            return Operand(buffer, True, g.channels, padded, gathered)
+        is_pointwise = g.input_pixels == g.output_pixels and not padded
+        return Operand(buffer, False, g.input_pixels if is_pointwise else 1, padded, gathered)
 
     @cached_property
     def operands(self) -> tuple[Operand, Operand]:
         """These are the patches and the filters, in that order."""
-        conv, s = self.workload, self.workload.sizes
-        padded, count = any(conv.padding), s.filters // conv.groups
-        if conv.layout == "NHWC":  # whose weights are in this order already
-            return self.patches("data", self.depth), Operand("weight", k_major=False, run=count)
-        pointwise = (s.kernel_height, s.kernel_width) == conv.stride == (1, 1) and not padded
-        run = s.out_height * s.out_width if pointwise else 1
-        return self.patches("data", run), Operand("packed", k_major=False, run=count)
+        g, patches = self.image, self.patches(self.source)
+        if self.uses_tensor_cores:
+            return patches, Operand("packed", k_major=True, run=g.taps * g.channels)
+        buffer = "weight" if g.has_filters_last else "packed"
+        return patches, Operand(buffer, k_major=False, run=g.filters)
 
     @cached_property
     def matrices(self) -> Matrices:
-        conv, s, (patches, filters) = self.workload, self.workload.sizes, self.operands
-        image, k = s.out_height * s.out_width, s.kernel_height * s.kernel_width * self.depth
-        count, pixels = s.filters // conv.groups, s.batch * image
+        g, (patches, filters) = self.geometry, self.operands
+        k, pixels = g.taps * self.image.channels, g.batch * g.output_pixels
         constants = {}
         if filters.buffer != "weight":
-            constants[filters.buffer] = Tensor((s.filters * k,), self.word)
-        if conv.layout == "NHWC":
-            gemm = self.gemm_of(conv.groups, pixels, count, k, **constants)
-            return Matrices(gemm, patches, filters, count)
-        gemm = self.gemm_of(conv.groups, count, pixels, k, **constants)
-        return Matrices(gemm, filters, patches, image)
+            constants[filters.buffer] = Tensor((g.groups * g.filters * k,), self.word)
+        if g.is_channels_last:
+            gemm = self.gemm_of(g.groups, pixels, g.filters, k, **constants)
+            return Matrices(gemm, patches, filters, g.filters, self.destination)
+        gemm = self.gemm_of(g.groups, g.filters, pixels, k, **constants)
+        return Matrices(gemm, filters, patches, g.output_pixels, self.destination)
 
     def plan(self, config: Config) -> Plan:
         plan = super().plan(config)
-        variables = {**plan.variables, "depth": self.depth, "gathers_nhwc": self.gathers_nhwc}
-        return replace(plan, variables=variables)
+        variables = {"g": self.geometry, "image": self.image, "axes": axes_of(self.geometry)}
+        return replace(plan, variables={**plan.variables, **variables})
 
 
-class Conv2dImplicit(Textured[Conv2d], ImplicitGemm):
+class Conv2dImplicit(Textured[Conv2d], ImplicitGemm[Conv2d]):
     name = "conv2d_implicit.gpu"
+    computes = Conv2d
+
+    def applies(self) -> bool:
+        return not self.workload.is_depthwise
 
     @property
     def priority(self) -> int:
         return 15
 
 
-class Conv2dMma(MmaMainloop[Conv2d], ImplicitGemm):
-    """Tensor cores are fed whole chunks of channels. Any other image is rearranged first."""
+class Conv2dMma(MmaMainloop[Conv2d], ImplicitGemm[Conv2d]):
+    """Tensor cores are fed whole chunks of channels. Any other image is copied into that form."""
 
+    computes: ClassVar[type[Workload]] = Conv2d
     layout: ClassVar[str]
 
     def applies(self) -> bool:
-        fits = self._image is None or self._image.size <= MAX_ELEMENTS
-        return self.workload.layout == self.layout and fits and super().applies()
-
-    @property
-    def depth(self) -> int:
-        return ceil_div(self.workload.group_channels, self.chunk) * self.chunk
-
-    @property
-    def gathers_nhwc(self) -> bool:
-        return True
+        conv, fits = self.workload, self._copy is None or self._copy.size <= MAX_ELEMENTS
+        return conv.layout == self.layout and not conv.is_depthwise and fits and super().applies()
 
     @cached_property
-    def operands(self) -> tuple[Operand, Operand]:
-        patches = self.patches("image" if self._image else "data", self.depth)
-        return patches, Operand("packed", k_major=True, run=self.depth)
+    def image(self) -> Geometry:
+        channels = ceil_div(self.geometry.channels, self.chunk) * self.chunk
+        return self.geometry._replace(channels=channels, is_channels_last=True)
+
+    @property
+    def source(self) -> str:
+        return "data" if self._copy is None else "image"
 
     def plan(self, config: Config) -> Plan:
         plan = super().plan(config)
-        if self._image is None:
+        if self._copy is None:
             return plan
-        rearrange = self.elementwise("to_nhwc", ("data", "image"), self._image.size // self.chunk)
-        temporaries = {**plan.temporaries, "image": self._image}
-        return replace(plan, launches=(rearrange, *plan.launches), temporaries=temporaries)
+        copy = self.elementwise("to_nhwc", ("data", "image"), self._copy.size // self.chunk)
+        temporaries = {**plan.temporaries, "image": self._copy}
+        return replace(plan, launches=(copy, *plan.launches), temporaries=temporaries)
 
     @cached_property
-    def _image(self) -> Tensor | None:
-        conv, s = self.workload, self.workload.sizes
-        if conv.layout == "NHWC" and self.depth == conv.group_channels:
+    def _copy(self) -> Tensor | None:
+        if self.image == self.geometry:
             return None
-        return Tensor((s.batch, s.height, s.width, conv.groups * self.depth), conv.dtype)
+        return Tensor((self.image.batch * self.image.data_strides.image,), self.workload.dtype)
 
 
 class Conv2dNhwcMma(Conv2dMma):
@@ -128,3 +171,13 @@ class Conv2dNhwcMma(Conv2dMma):
 class Conv2dNchwMma(Conv2dMma):
     name = "conv2d_nchw_mma.cuda"
     layout = "NCHW"
+
+
+class Conv3dImplicit(SimtMainloop[Conv3d], ImplicitGemm[Conv3d]):
+    name = "conv3d_implicit.gpu"
+    computes = Conv3d
+
+
+class Conv3dMma(MmaMainloop[Conv3d], ImplicitGemm[Conv3d]):
+    name = "conv3d_ndhwc_mma.cuda"
+    computes = Conv3d

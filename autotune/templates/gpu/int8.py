@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from autotune.ops.convolution import Conv2d
+from autotune.ops.geometry import Geometry
 from autotune.ops.products import Dense, Product
 from autotune.ops.workload import Workload
 from autotune.plan import Plan
@@ -46,8 +47,8 @@ class Int8Gemm(TiledGemm[W]):
         """The inputs that must be packed into words, by name."""
 
     @property
-    def depth(self) -> int:
-        """The words of a line. Tensor cores are fed whole chunks of four."""
+    def words(self) -> int:
+        """A line has this many words. Tensor cores are fed whole chunks of four."""
         multiple = 4 if self.uses_tensor_cores else 1
         return ceil_div(self.channels, 4 * multiple) * multiple
 
@@ -61,11 +62,11 @@ class Int8Gemm(TiledGemm[W]):
     def plan(self, config: Config) -> Plan:
         plan = super().plan(config)
         if lines := self.rearranged.get("data"):
-            words = Tensor((lines.total * self.depth,), self.word)
+            words = Tensor((lines.total * self.words,), self.word)
             launch = self.elementwise("pack_data", ("data", "data_words"), words.size)
             temporaries = {**plan.temporaries, "data_words": words}
             plan = replace(plan, launches=(launch, *plan.launches), temporaries=temporaries)
-        packing = {"depth": self.depth, "channels": self.channels, "rearranged": self.rearranged}
+        packing = {"words": self.words, "channels": self.channels, "rearranged": self.rearranged}
         return replace(plan, variables={**plan.variables, **packing}, flops=4 * plan.flops)
 
 
@@ -81,44 +82,45 @@ class Int8Dense(Int8Gemm[Product]):
     def rearranged(self) -> dict[str, Lines]:
         _, m, n, k = self.workload.sizes
         lines = {"data": Lines(((m, k),), 1), "weight": Lines(((n, k),), 1)}
-        return {} if k == 4 * self.depth else lines
+        return {} if k == 4 * self.words else lines
 
     @cached_property
     def matrices(self) -> Matrices:
-        (_, m, n, _), k = self.workload.sizes, self.depth
+        (_, m, n, _), k = self.workload.sizes, self.words
         data, weight = (Operand(self.buffer(name), True, k) for name in ("data", "weight"))
         constants = {weight.buffer: Tensor((n * k,), self.word)} if self.rearranged else {}
         return Matrices(self.gemm_of(1, m, n, k, **constants), data, weight, out_run=n)
 
 
-class Int8Conv2d(Int8Gemm[Conv2d], ImplicitGemm):
-    def applies(self) -> bool:
-        return True
+class Int8Conv2d(Int8Gemm[Conv2d], ImplicitGemm[Conv2d]):
+    computes: ClassVar[type[Workload]] = Conv2d
 
     @property
     def channels(self) -> int:
         return self.workload.group_channels
 
-    @property
-    def gathers_nhwc(self) -> bool:
-        return True
+    @cached_property
+    def image(self) -> Geometry:
+        return self.geometry._replace(channels=self.words, is_channels_last=True)
 
     @cached_property
     def rearranged(self) -> dict[str, Lines]:
-        conv, s, c = self.workload, self.workload.sizes, self.channels
-        area, taps = s.height * s.width, s.kernel_height * s.kernel_width
-        if conv.layout == "NCHW":
-            pixels = (s.batch, s.channels * area), (area, 1), (conv.groups, c * area)
-            filters = (s.filters, c * taps), (taps, 1)
-            return {"data": Lines(pixels, area), "weight": Lines(filters, taps)}
-        weight = {"weight": Lines(((s.filters, 1), (taps, c * s.filters)), s.filters)}
-        data = {"data": Lines(((s.batch * area * conv.groups, c),), 1)}
-        return weight if c == 4 * self.depth else weight | data
+        g, data, weight = self.geometry, self.geometry.data_strides, self.geometry.weight_strides
+        filters = (g.groups * g.filters, weight.filter), (g.taps, weight.tap)
+        lines = {"weight": Lines(filters, weight.channel)}
+        if not g.is_channels_last:
+            groups = g.groups, g.channels * data.channel
+            lines["data"] = Lines(
+                ((g.batch, data.image), (g.input_pixels, 1), groups), data.channel
+            )
+        elif g.channels != 4 * self.words:
+            lines["data"] = Lines(((g.batch * g.input_pixels * g.groups, g.channels),), 1)
+        return lines
 
     @cached_property
     def operands(self) -> tuple[Operand, Operand]:
-        filters = Operand(self.buffer("weight"), k_major=True, run=self.depth)
-        return self.patches(self.buffer("data"), self.depth), filters
+        filters = Operand(self.buffer("weight"), k_major=True, run=self.words)
+        return self.patches(self.buffer("data")), filters
 
 
 class DenseInt8(SimtMainloop[Product], Int8Dense):
