@@ -60,8 +60,7 @@ def seconds_of_python_in_a_call() -> float:
     kernel = autotune.build(ops.dense((16, 16), (16, 16)), "opencl")
     device, ones = kernel.device, np.ones((16, 16), np.float32)
     layer, data, out = kernel.bind(weight=ones), device.to_device(ones), device.to_device(ones)
-    named = {"data": data.data, "out": out.data, **layer._constants, **(layer._scratch or {})}
-    launch = layer._executable.run
+    buffers, launch = [data.data, out.data], layer._entry_point.executor._replay
 
     def enqueue_seconds(call: Callable[[], object]) -> float:
         start = time.perf_counter()
@@ -71,7 +70,7 @@ def seconds_of_python_in_a_call() -> float:
         return seconds
 
     return statistics.median(
-        enqueue_seconds(lambda: layer(data, out=out)) - enqueue_seconds(lambda: launch(named))
+        enqueue_seconds(lambda: layer(data, out=out)) - enqueue_seconds(lambda: launch(buffers))
         for _ in range(5000)
     )
 

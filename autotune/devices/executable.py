@@ -1,4 +1,4 @@
-"""A program compiled for a device."""
+"""This module compiles a program for a device, and checks that its launches can run there."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,14 +10,17 @@ from autotune.target import Target
 
 
 class Executable:
-    """Queues a program's launches on buffers named as its plan names them."""
+    """`pack` and `run` queue a program's launches on buffers that have the plan's names.
+
+    Unlike an executor, it owns no buffer. So measurement can put each between guard zones.
+    """
 
     def __init__(self, device: Device, program: Program, target: Target) -> None:
         self.program = program
         launches = program.kernel_launches
-        module = device.compile(program.source, launches, target) if launches else None
-        self.pack = _by_name(device, module, program.packing)
-        self.run = _by_name(device, module, program.launches)
+        self.module = device.compile(program.source, launches, target) if launches else None
+        self.pack = _by_name(device, self.module, program.packing)
+        self.run = _by_name(device, self.module, program.launches)
 
 
 def _by_name(

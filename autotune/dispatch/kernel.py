@@ -1,4 +1,4 @@
-"""A compiled workload, as the caller holds it."""
+"""A kernel is a compiled workload, as the caller holds it. It runs as a schedule of one step."""
 
 import copy
 from typing import Any, Self
@@ -6,125 +6,80 @@ from typing import Any, Self
 import numpy as np
 
 from autotune.devices.device import Buffer, Device
-from autotune.devices.executable import Executable
 from autotune.dispatch.lookup import Selection
 from autotune.errors import Error, unknown
-from autotune.forking import new_lock
 from autotune.ops.workload import Workload
-from autotune.runtime.arrays import as_numpy, checked, contiguous
-from autotune.tensor import Array, Tensor
+from autotune.runtime.arrays import Argument, as_argument, contiguous
+from autotune.runtime.entry_point import EntryPoint
+from autotune.runtime.executor import Executor
+from autotune.runtime.schedule import assemble
+from autotune.tensor import as_scalar
+from autotune.view import View
 
 
 class Kernel:
-    """Call it with the workload's inputs in order, and optionally `out=`.
+    """Call it with the workload's inputs in order. Several outputs come as a tuple.
 
-    NumPy arrays and host DLPack tensors give a NumPy array. Device arrays (on CUDA, anything with
-    `__cuda_array_interface__`) give a device array, and the call returns once the work is queued.
+    NumPy arrays and host DLPack tensors give NumPy arrays. Device arrays (on CUDA, anything with
+    `__cuda_array_interface__`) give device arrays, and the call returns once the work is queued.
+    An input that is also an output is changed in place, and `out=` takes the other outputs.
     """
 
     def __init__(
-        self, workload: Workload, selection: Selection, device: Device, executable: Executable
+        self, workload: Workload, selection: Selection, device: Device, module: Any
     ) -> None:
         self.workload, self.device, self.target = workload, device, selection.template.target
         self.origin, self.template = selection.origin, selection.template.name
         self.config = dict(selection.config)
-        self.source = executable.program.source
-        self._executable = executable
-        self._parameters, self._output = workload.inputs, workload.output
-        self._constants: dict[str, Buffer] = {}
-        self._scratch: dict[str, Buffer] | None = None
-        self._is_packed = not executable.program.packing
-        self._lock = new_lock()  # one call's launches must not interleave with another's
+        self.source = selection.program.source
+        self._selection, self._module = selection, module
+        self._parameters, self._scalars = workload.inputs, workload.scalars
+        self._bound: dict[str, Buffer] = {}
+        # It is made at the first call, so that a kernel which is only ever bound holds no memory.
+        self._entry_point: EntryPoint | None = None
 
-    def bind(self, **constants: Any) -> Self:
-        """This kernel with some inputs fixed, uploaded and packed once."""
+    def bind(self, /, **constants: Any) -> Self:
+        """Return this kernel with some inputs fixed, which are uploaded and packed once."""
         bound = copy.copy(self)
-        bound._parameters, bound._constants = dict(self._parameters), dict(self._constants)
+        bound._parameters, bound._bound = dict(self._parameters), dict(self._bound)
         for name, given in constants.items():
-            if name not in bound._parameters:
+            if name not in self._parameters:
                 raise unknown("input", name, self._parameters)
-            tensor = bound._parameters.pop(name)
-            if (buffer := self._on_device(name, given, tensor)) is None:
-                buffer = self.device.allocate(tensor.nbytes)
-                self.device.write(buffer, _on_host(name, given, tensor))
-            bound._constants[name] = buffer
-        bound._scratch = bound._allocate_scratch()
-        known = bound._constants | bound._scratch
-        packing = self._executable.program.packing
-        bound._is_packed = all(name in known for launch in packing for name in launch.arguments)
-        if bound._is_packed:
-            with self._lock:
-                self._executable.pack(known)
-            self.device.synchronize()
+            if name in self.workload.outputs:
+                raise Error(f"{name} is changed in place, so it cannot be bound")
+            bound._bound[name] = argument = self._argument(name, given)
+            if isinstance(argument, np.ndarray):
+                bound._bound[name] = self.device.allocate(argument.nbytes)
+                self.device.write(bound._bound[name], contiguous(argument))
+            del bound._parameters[name]
+        bound._entry_point = bound._start()
         return bound
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         if len(inputs) != len(self._parameters):
             names = ", ".join(self._parameters)
-            raise Error(f"this kernel takes the arrays ({names}), but was given {len(inputs)}")
-        buffers, hosts = dict(self._constants), []
-        for (name, tensor), given in zip(self._parameters.items(), inputs, strict=True):
-            if (buffer := self._on_device(name, given, tensor)) is None:
-                hosts.append(_on_host(name, given, tensor))
-                buffer = self.device.mirror(hosts[-1], copy=True)
-            if given is out:
-                raise Error(f"out must not be the input {name}")
-            buffers[name] = buffer
-
-        if out is None and len(hosts) < len(inputs):
-            out = self.device.empty(self._output)
-        if out is None or (buffer := self._on_device("out", out, self._output)) is None:
-            return self._run_to_host(buffers, hosts, out)
-        if buffer in buffers.values():
-            raise Error("out must not share its memory with an input")
-        buffers["out"] = buffer
-        self._run(buffers)
-        if hosts:  # the device may be reading them in place
-            self.device.synchronize()
-        return out
+            raise Error(f"this kernel takes ({names}), but was given {len(inputs)}")
+        arguments = list(map(self._argument, self._parameters, inputs))
+        if self._entry_point is None:
+            self._entry_point = self._start()
+        return self._entry_point(inputs, arguments, out)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.workload} on {self.device.info.id}: {self.template}, {self.origin}>"
 
-    def _run(self, buffers: dict[str, Buffer]) -> None:
-        with self._lock:
-            if self._scratch is None:
-                self._scratch = self._allocate_scratch()
-            buffers.update(self._scratch)
-            self.device.keep_if_captured(self)
-            if not self._is_packed:
-                self._executable.pack(buffers)
-            self._executable.run(buffers)
+    def _argument(self, name: str, given: Any) -> Argument:
+        tensor = self._parameters[name]
+        if name in self._scalars:
+            return self.device.scalar(as_scalar(name, given, tensor.dtype))
+        return as_argument(self.device, name, given, tensor)
 
-    def _run_to_host(self, buffers: dict[str, Buffer], hosts: list[Array], out: Any) -> Any:
-        destination = None if out is None else checked("out", as_numpy("out", out), self._output)
-        if destination is not None and not destination.flags.writeable:
-            raise Error("out is read-only")
-        result = destination
-        if result is None or not result.flags.carray or _overlaps(result, hosts):
-            result = np.empty(*self._output)
-        buffers["out"] = self.device.mirror(result, copy=False)
-        self._run(buffers)
-        self.device.read(buffers["out"], result)
-        self.device.run_pending_checks()
-        if destination is not None and destination is not result:
-            destination[...] = result
-        return result if out is None else out
-
-    def _allocate_scratch(self) -> dict[str, Buffer]:
-        scratch = self._executable.program.scratch
-        return {name: self.device.allocate_for(tensor) for name, tensor in scratch.items()}
-
-    def _on_device(self, name: str, given: Any, tensor: Tensor) -> Buffer | None:
-        buffer = self.device.buffer_of(given)
-        if buffer is not None:
-            checked(name, given, tensor)
-        return buffer
-
-
-def _on_host(name: str, given: Any, tensor: Tensor) -> Array:
-    return contiguous(checked(name, as_numpy(name, given), tensor))
-
-
-def _overlaps(array: Array, others: list[Array]) -> bool:
-    return any(np.may_share_memory(array, other) for other in others)
+    def _start(self) -> EntryPoint:
+        workload, selection = self.workload, self._selection
+        tensors = workload.inputs | workload.outputs | selection.program.scratch
+        buffers = {name: name for name in tensors}
+        step = selection.step(workload, [workload.op], buffers, "weight" in self._bound)
+        inputs = {name: View.of(name, tensors[name]) for name in self._parameters}
+        outputs = {name: View.of(name, tensors[name]) for name in workload.outputs}
+        schedule = assemble([step], tensors, inputs, outputs, self._bound, {}, {})
+        executor = Executor(schedule, self.device, {self.source: self._module}, {**self._bound}, {})
+        return EntryPoint(executor, any, self._bound)

@@ -13,6 +13,7 @@ from autotune.plan import Program
 from autotune.records import DeviceKey, ErrorNumber, Record
 from autotune.records.index import LogIndex
 from autotune.records.ranking import grouped, standings
+from autotune.runtime.schedule import Step
 from autotune.space import Config
 from autotune.target import Target
 from autotune.templates import Template, template_classes, templates_for
@@ -30,6 +31,16 @@ class Selection:
     @cached_property
     def program(self) -> Program:
         return self.template.program(self.config)
+
+    def step(
+        self, workload: Workload, nodes: list[str], buffers: dict[str, str], is_weight_fixed: bool
+    ) -> Step:
+        """Return the step that runs this program. A fixed weight is packed only once."""
+        program = self.program
+        once = program.packing if is_weight_fixed else ()
+        launches = program.launches if is_weight_fixed else program.packing + program.launches
+        chosen = self.template.name, self.config, self.origin, program
+        return Step(nodes, workload, *chosen, buffers, once, launches)
 
     @cached_property
     def digests(self) -> set[str]:

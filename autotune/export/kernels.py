@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from autotune import catalogue
-from autotune.dispatch import Lookup, Selection, log_sources
+from autotune.dispatch import Selection, log_sources
 from autotune.dispatch.advice import tune_command
-from autotune.dispatch.building import acceptable
+from autotune.dispatch.selector import Selector
 from autotune.dispatch.sources import Logs
 from autotune.errors import Error
 from autotune.export.project import Project, numbered, placement
@@ -42,15 +42,15 @@ def export(
     if not listed or any(getattr(each, "op", None) not in operators for each in listed):
         raise Error(f"export takes workloads of {', '.join(operators)}")
     placed, sources = placement(target, device), log_sources(logs, only_logs=only_logs)
+    selector = Selector(placed.target, placed.info, sources, require)
     project = Project("kernels", name, placed.target, target)
     distinct, entries = dict.fromkeys(listed), {}
     labels = numbered(f"custom_{w.name}" if isinstance(w, Custom) else w.op for w in distinct)
     for workload, label in zip(distinct, labels, strict=True):
         if label in project.programs:
             raise Error(f"two kernels would be called {name}_{label}; rename one")
-        lookup = Lookup(workload, placed.target, placed.info, sources, template)
         hint = partial(tune_command, workload, placed.target)
-        chosen = next(acceptable(lookup, lookup, require, hint))
+        chosen = next(selector.selections(workload, hint, template))
         file, cuts = project.add(label, chosen.program), [(label, chosen.program)]
         if project.has_wide_cut:
             made_from = workload, chosen.template.name, chosen.config, placed.target

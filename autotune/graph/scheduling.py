@@ -9,9 +9,8 @@ from autotune.graph.network import Call, Network
 from autotune.graph.packing import digest, packed_names
 from autotune.ops.movement import FAULT, Take
 from autotune.ops.workload import Workload
-from autotune.runtime import arena
 from autotune.runtime.faults import IndexOutOfRange, fault_message
-from autotune.runtime.schedule import Schedule, Step, Weights
+from autotune.runtime.schedule import Schedule, Step, Weights, assemble
 from autotune.tensor import Array
 
 
@@ -22,23 +21,11 @@ def make_schedule(
     names = {buffer: _content_name(array) for buffer, array in network.weights.items()}
     weights = {names[buffer]: array for buffer, array in network.weights.items()}
     buffers = {names.get(name, name): tensor for name, tensor in network.buffers.items()}
-    steps, constant = [], set(weights)
+    steps = []
     for call in network.calls:
         workload = _with_index_check(call, network.weights)
         steps.append(step := _step(replace(call, workload=workload), select(workload), names))
         buffers |= {step.buffers[name]: tensor for name, tensor in step.program.scratch.items()}
-        constant.update(step.buffers[name] for launch in step.packing for name in launch.arguments)
-
-    uses: dict[str, list[int]] = {}
-    for number, step in enumerate(steps):
-        for name in (name for launch in step.launches for name in launch.arguments):
-            uses.setdefault(step.buffers[name], []).append(number)
-    ends = {view.buffer for view in (*network.inputs.values(), *network.outputs.values())}
-    lifetimes = {
-        name: arena.Lifetime(buffers[name].nbytes, range(numbers[0], numbers[-1] + 1))
-        for name, numbers in uses.items()
-        if name not in constant and name not in ends and name != FAULT
-    }
     stored = {call.output for call in network.calls}
     values = {name: view for name, view in network.values.items() if view.buffer in stored}
     signed = {
@@ -46,32 +33,21 @@ def make_schedule(
         for name, view in network.values.items()
         if view.buffer not in stored and network.signed.get(view.buffer) in stored
     }
-    schedule = Schedule(
-        steps,
-        network.inputs,
-        network.outputs,
-        values | network.outputs,
-        {name: buffers[name] for name in sorted({*uses, *constant, *ends})},
-        *arena.place(lifetimes),
-        [name for name in uses if name in constant],
-        signed,
-    )
-    return schedule, weights
+    ends = network.inputs, network.outputs
+    return assemble(steps, buffers, *ends, weights, values, signed), weights
 
 
 def _step(call: Call, selection: Selection, constants: dict[str, str]) -> Step:
-    program, template = selection.program, selection.template.name
+    program = selection.program
     given = dict(zip(call.workload.inputs, call.arguments, strict=True))
     buffers = {name: constants.get(buffer, buffer) for name, buffer in given.items()}
     buffers |= {"out": call.output} | {name: f"{call.output} {name}" for name in program.scratch}
     if FAULT in program.temporaries:
-        buffers[FAULT] = FAULT  # all steps share it, so the host reads one word
-    packing, launches = (), program.packing + program.launches
-    if program.packing and given["weight"] in constants:
+        buffers[FAULT] = FAULT  # All steps share it, so the host reads one word.
+    is_weight_fixed = given.get("weight") in constants
+    if program.packing and is_weight_fixed:
         buffers |= packed_names(program, selection.template.target, buffers["weight"])
-        packing, launches = program.packing, program.launches  # type: ignore[assignment]
-    chosen = template, selection.config, selection.origin, program
-    return Step(call.nodes, call.workload, *chosen, buffers, packing, launches)
+    return selection.step(call.workload, call.nodes, buffers, is_weight_fixed)
 
 
 def _content_name(array: Array) -> str:

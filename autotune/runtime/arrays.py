@@ -1,11 +1,30 @@
-"""Checking the arrays that a caller hands to a kernel or a model."""
+"""This module checks the arrays that a caller hands to a kernel or a model."""
 
 from typing import Any
 
 import numpy as np
 
+from autotune.devices.device import Buffer, Device
 from autotune.errors import Error
-from autotune.tensor import Array, Tensor
+from autotune.tensor import Array, Shape, Tensor
+
+Argument = Array | Buffer  # a NumPy array, or the memory of a device array
+
+
+def as_argument(device: Device, name: str, given: Any, tensor: Tensor) -> Argument:
+    """Return a caller's array as an executor takes it, once its shape and dtype are checked."""
+    buffer = device.buffer_of(given)
+    if buffer is None:
+        return checked(name, as_numpy(name, given), tensor)
+    checked(name, given, tensor)
+    return buffer
+
+
+def shape_of(name: str, given: Any) -> Shape:
+    if hasattr(given, "shape"):
+        return tuple(given.shape)
+    is_cuda = hasattr(given, "__cuda_array_interface__")
+    return _shape_and_dtype(given if is_cuda else as_numpy(name, given))[0]
 
 
 def as_numpy(name: str, given: Any) -> Array:
@@ -30,7 +49,7 @@ def contiguous(array: Array) -> Array:
     return array if flags.c_contiguous and flags.aligned else array.copy()
 
 
-def shape_and_dtype(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _shape_and_dtype(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     shape, dtype = getattr(array, "shape", None), getattr(array, "dtype", None)
     if shape is None or not isinstance(dtype, np.dtype):  # another library's array
         interface = array.__cuda_array_interface__
@@ -40,7 +59,7 @@ def shape_and_dtype(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
 
 
 def checked(name: str, array: Any, tensor: Tensor) -> Any:
-    shape, dtype = shape_and_dtype(array)
+    shape, dtype = _shape_and_dtype(array)
     if shape != tensor.shape:
         raise Error(f"{name} must have the shape {tensor.shape}, not {tuple(shape)}")
     if dtype != tensor.dtype:

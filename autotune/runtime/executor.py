@@ -1,7 +1,7 @@
-"""A schedule on a device."""
+"""An executor runs a schedule on a device. Kernels and models all run through one."""
 
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,12 +12,13 @@ from autotune.devices.device import Buffer, Command, Device, Launcher
 from autotune.forking import new_lock
 from autotune.ops.movement import FAULT
 from autotune.plan import Launch
+from autotune.runtime.arrays import Argument, contiguous
 from autotune.runtime.faults import FaultWord
 from autotune.runtime.schedule import Schedule, Step, Weights
 from autotune.target import Target
 from autotune.tensor import Array
 
-Progress = Callable[[int, int], None]  # told how many programs are compiled, and of how many
+Progress = Callable[[int, int], None]  # It is told how many programs are compiled, of how many.
 
 
 class Executor:
@@ -27,23 +28,20 @@ class Executor:
         self,
         schedule: Schedule,
         device: Device,
-        target: Target,
+        modules: Mapping[str, Any],
         constants: dict[str, Buffer],
         weights: Weights,
-        progress: Progress,
     ) -> None:
-        """`weights` is emptied as it goes to the device."""
-        self.schedule, self._device = schedule, device
-        self._lock = new_lock()  # runs share the arena
-        self._modules = _compiled(schedule, device, target, progress)
+        """`modules` are compiled programs by source. `weights` is emptied as it is uploaded."""
+        self.schedule, self.device, self._modules = schedule, device, modules
+        self._lock = new_lock()  # Runs share the arena, so they take turns.
         self._make_constants(constants, weights)
-        self._ends = [
-            view.buffer for view in (*schedule.inputs.values(), *schedule.outputs.values())
-        ]
-        self._arena = arena = device.allocate(max(schedule.arena_bytes, 1))
+        self._parameters, self._written = schedule.parameters, schedule.output_positions
+        self._staging: dict[int, Buffer] = {}  # A GPU's copies of host arrays, by position.
+        self._arena = arena = device.allocate(schedule.arena_bytes) if schedule.offsets else None
         self._buffers: dict[str, Buffer | int] = {
             **{name: constants[name] for name in schedule.constants},
-            **{name: position for position, name in enumerate(self._ends)},
+            **{name: position for position, name in enumerate(self._parameters)},
             **{
                 name: device.slice(arena, offset, tensor.nbytes)
                 if (tensor := schedule.buffers[name]).scope == "global"
@@ -51,59 +49,60 @@ class Executor:
                 for name, offset in schedule.offsets.items()
             },
         }
-        self.checks_indices = True  # a caller that makes up its inputs may turn this off
+        self.checks_indices = True  # A caller that makes up its inputs may turn this off.
         # Calls that wait have a word apart, so that no other thread's wait can take their error.
         self._fault: FaultWord | None = None
         self._queued_fault: FaultWord | None = None
         if messages := schedule.fault_messages:
             self._fault = FaultWord(device, messages)
             self._queued_fault = FaultWord(device, messages, "in an earlier call, ")
-            self._buffers[FAULT] = len(self._ends)
-        self._replay = self._recorded(schedule.steps)
+            self._buffers[FAULT] = len(self._parameters)
+        # For the few launches of one step, recording would cost more than it saves.
+        queue = device.record if len(schedule.steps) > 1 else device.sequence
+        self._replay = self._launcher(schedule.steps, queue)
 
-    def run(self, inputs: Sequence[Array | Buffer]) -> list[Any]:
-        """New NumPy arrays, or device arrays if every input was a buffer on the device."""
-        device, outputs = self._device, self.schedule.outputs.values()
-        if inputs and not any(isinstance(each, np.ndarray) for each in inputs):
-            results = [device.empty(view.tensor) for view in outputs]
-            self.run_into(inputs, [device.buffer_of(each) for each in results])
-        else:
-            self.run_into(inputs, results := [np.empty(view.shape, view.dtype) for view in outputs])
-        return results
+    def run(self, inputs: Sequence[Argument]) -> list[Array]:
+        """Run once, and return the new outputs as NumPy arrays."""
+        outputs = [np.empty(*view.tensor) for view in self.schedule.new_outputs.values()]
+        self.run_into(inputs, outputs)
+        return outputs
 
-    def run_into(self, inputs: Sequence[Array | Buffer], outputs: Sequence[Array | Buffer]) -> None:
-        """It waits for the device only if an output is a NumPy array.
+    def run_into(self, inputs: Sequence[Argument], outputs: Sequence[Argument]) -> None:
+        """Run once, and wait for the device only if an argument is a NumPy array.
 
         An index that is out of range raises at that wait, or else at the device's next one.
+        The outputs must be contiguous, and share no memory with any other argument.
         """
-        device = self._device
+        device, arguments = self.device, [*inputs, *outputs]
+        buffers, has_host_array = arguments.copy(), False
         with self._lock:
-            ends = [
-                self._from_host(n, x) if isinstance(x, np.ndarray) else x
-                for n, x in enumerate((*inputs, *outputs))
-            ]
-            results = zip(ends[len(inputs) :], outputs, strict=True)
-            copies = [(buffer, output) for buffer, output in results if buffer is not output]
-            waits = bool(copies) or not device.is_queued
+            for position, argument in enumerate(arguments):
+                if isinstance(argument, np.ndarray):
+                    buffers[position], has_host_array = self._from_host(position, argument), True
+            waits = has_host_array or not device.is_queued
             if fault := self._fault if waits else self._queued_fault:
-                ends.append(fault.buffer)
+                buffers.append(fault.buffer)
             device.keep_if_captured(self)
-            self._replay(ends)
-            for buffer, output in copies:
-                device.read(buffer, output)
+            self._replay(buffers)
             if waits:
+                to_read = [n for n in self._written if buffers[n] is not arguments[n]]
+                for position in to_read:
+                    device.read(buffers[position], arguments[position])
                 self._after_waiting()
+                if has_host_array and not to_read:  # The device may be reading an input in place.
+                    device.synchronize()
             elif fault and self.checks_indices:
                 device.check_after_wait(fault.check)
 
-    def trace(self, inputs: Sequence[Array | Buffer]) -> dict[str, Array]:
+    def trace(self, inputs: Sequence[Argument]) -> dict[str, Array]:
+        """Run step by step, and return each of the model's tensors that a step stores."""
         stored = {}
         with self._lock:
             for step, launch, ends in self._each_step(inputs):
                 launch()
                 name = step.buffers["out"]
                 buffer, stored[name] = self._buffers[name], np.empty(*self.schedule.buffers[name])
-                self._device.read(ends[buffer] if isinstance(buffer, int) else buffer, stored[name])
+                self.device.read(ends[buffer] if isinstance(buffer, int) else buffer, stored[name])
             self._after_waiting()
         unsigned = {
             name: np.array(view.read(stored[view.buffer]).view(np.uint8) ^ 128)
@@ -114,26 +113,26 @@ class Executor:
             for name, view in self.schedule.values.items()
         }
 
-    def step_seconds(self, inputs: Sequence[Array | Buffer], runs: int) -> list[float]:
+    def step_seconds(self, inputs: Sequence[Argument], runs: int) -> list[float]:
         """Steps are timed in their order, so that each finds the caches as a run leaves them."""
         with self._lock:
             launches = [launch for _, launch, _ in self._each_step(inputs)]
-            samples = [[self._device.time(each, 1) for each in launches] for _ in range(1 + runs)]
+            samples = [[self.device.time(each, 1) for each in launches] for _ in range(1 + runs)]
             self._after_waiting()
         return [statistics.median(each[1:]) for each in zip(*samples, strict=True)]
 
     def _after_waiting(self) -> None:
         if self._fault and self.checks_indices:
             self._fault.check()
-        self._device.run_pending_checks()  # an input may be the result of a call that failed
+        self.device.run_pending_checks()  # An input may be the result of a call that failed.
 
     def _each_step(
-        self, inputs: Sequence[Array | Buffer]
+        self, inputs: Sequence[Argument]
     ) -> Iterator[tuple[Step, Callable[[], None], list[Buffer]]]:
         given = [
             self._from_host(n, x) if isinstance(x, np.ndarray) else x for n, x in enumerate(inputs)
         ]
-        ends = given + self._staging[len(given) :]
+        ends = given + [self._staged(n) for n in range(len(given), len(self._parameters))]
         if self._fault:
             ends.append(self._fault.buffer)
         for step, replay in zip(self.schedule.steps, self._single_steps, strict=True):
@@ -141,24 +140,28 @@ class Executor:
 
     @cached_property
     def _single_steps(self) -> list[Launcher]:
-        return [self._recorded([step]) for step in self.schedule.steps]
+        return [self._launcher([step], self.device.record) for step in self.schedule.steps]
 
-    @cached_property
-    def _staging(self) -> list[Buffer]:
-        return [self._device.allocate(self.schedule.buffers[name].nbytes) for name in self._ends]
-
-    def _from_host(self, position: int, array: Array) -> Buffer:
-        """A CPU works on the array itself."""
-        is_input = position < len(self.schedule.inputs)
-        if self._device.info.target.is_cpu:
-            return self._device.mirror(array, copy=is_input)
-        if is_input:
-            self._device.write(self._staging[position], array)
+    def _staged(self, position: int) -> Buffer:
+        if position not in self._staging:
+            tensor = self.schedule.buffers[self._parameters[position]]
+            self._staging[position] = self.device.allocate(tensor.nbytes)
         return self._staging[position]
 
-    def _recorded(self, steps: Iterable[Step]) -> Launcher:
+    def _from_host(self, position: int, array: Array) -> Buffer:
+        """Return a buffer that stands for a host array. A CPU works on the array itself."""
+        array = contiguous(array)
+        if self.device.info.target.is_cpu:
+            return self.device.mirror(array, copy=position not in self._written)
+        if position < len(self.schedule.inputs):
+            self.device.write(self._staged(position), array)
+        return self._staged(position)
+
+    def _launcher(
+        self, steps: Iterable[Step], queue: Callable[[list[Command]], Launcher]
+    ) -> Launcher:
         commands = [c for s in steps for c in self._commands(s, s.launches, self._buffers)]
-        return libraries.interleaved(self._device, commands, self._device.record)
+        return libraries.interleaved(self.device, commands, queue)
 
     def _commands(
         self, step: Step, launches: Iterable[Launch], buffers: dict[str, Any]
@@ -171,7 +174,7 @@ class Executor:
 
     def _make_constants(self, constants: dict[str, Buffer], weights: Weights) -> None:
         """Pack a layer at a time, so that few unpacked weights are held at once."""
-        device, schedule = self._device, self.schedule
+        device, schedule = self.device, self.schedule
         last_use = {step.buffers["weight"]: step for step in schedule.steps if step.packing}
 
         def new(name: str) -> Buffer:
@@ -186,8 +189,9 @@ class Executor:
         for step in schedule.steps:
             packed = [step.buffers[name] for name in step.program.constants] if step.packing else []
             if any(name not in constants for name in packed):
-                made = {name: new(name) for name in (step.buffers["weight"], *packed)}
-                device.record(self._commands(step, step.packing, made))([])
+                made, weight = {name: new(name) for name in packed}, step.buffers["weight"]
+                made[weight] = constants[weight] if weight in constants else new(weight)
+                device.sequence(self._commands(step, step.packing, made))([])
                 device.synchronize()
                 constants.update({name: made[name] for name in packed})
             if packed and last_use[step.buffers["weight"]] is step:
@@ -201,9 +205,10 @@ def require_room(schedule: Schedule, device: Device) -> None:
     device.info.require_room("the model", sizes)
 
 
-def _compiled(
+def compile_programs(
     schedule: Schedule, device: Device, target: Target, progress: Progress
 ) -> dict[str, Any]:
+    """Compile the schedule's programs side by side, and return their modules by source."""
     programs = {s.program.source: s.program for s in schedule.steps if s.program.kernel_launches}
     counts = iter(range(1, len(programs) + 1))
     modules = device.compile_all(

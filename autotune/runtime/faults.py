@@ -1,4 +1,4 @@
-"""Turns an index that is out of range into an error.
+"""This module turns an index that is out of range into an error.
 
 A kernel cannot raise. So a `take` that meets such an index writes the length of its axis into the
 schedule's fault word, and the host reads that word when it next waits for the device.
@@ -23,7 +23,7 @@ def fault_message(nodes: Iterable[list[str]], length: int) -> str:
 
 
 class FaultWord:
-    """It may outlive its model, so that dropping the model does not lose the error."""
+    """A fault word may outlive its model, so that dropping the model does not lose the error."""
 
     def __init__(self, device: Device, messages: Mapping[int, str], preamble: str = "") -> None:
         self._device, self._messages, self._preamble = device, messages, preamble

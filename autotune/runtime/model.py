@@ -1,4 +1,4 @@
-"""A compiled network, as the caller holds it."""
+"""A model is a compiled network, as the caller holds it."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -7,7 +7,8 @@ from autotune.devices import Device
 from autotune.errors import Error, unknown
 from autotune.forking import new_lock
 from autotune.ops.workload import Workload
-from autotune.runtime import arrays
+from autotune.runtime.arrays import Argument, as_argument, shape_of
+from autotune.runtime.entry_point import EntryPoint
 from autotune.runtime.executor import Executor
 from autotune.target import Target
 from autotune.tensor import Array, Shape, Tensor
@@ -15,7 +16,7 @@ from autotune.tensor import Array, Shape, Tensor
 if TYPE_CHECKING:
     import pandas
 
-_SIZES_KEPT = 32  # each has an arena
+_SIZES_KEPT = 32  # Each size holds an arena.
 _PROFILED_RUNS = 9
 
 
@@ -24,6 +25,7 @@ class Model:
 
     NumPy arrays and host DLPack tensors give NumPy arrays. Device arrays give device arrays, and
     the call returns once the work is queued. Its attributes describe the sizes it was compiled for.
+    `out=` takes the arrays to write the outputs to, unless it is needed as the name of an input.
     """
 
     def __init__(
@@ -42,27 +44,28 @@ class Model:
         self.launches = sum(len(step.launches) for step in schedule.steps)
         self.memory = schedule.arena_bytes
         self._executor, self._resize, self._tune_command = executor, resize, tune_command
-        self._resized: dict[tuple[Shape, ...], Executor] = {}
+        self._entry_point = EntryPoint(executor, all)
+        self._resized: dict[tuple[Shape, ...], EntryPoint] = {}
         self._resizing = new_lock()
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        executor, given = self._prepared(inputs, named)
-        results = executor.run(given)
-        return results[0] if len(results) == 1 else tuple(results)
+        is_input = "out" in self.inputs and "out" not in list(self.inputs)[: len(inputs)]
+        out = None if is_input else named.pop("out", None)
+        entry_point, given, arguments = self._prepared(inputs, named)
+        return entry_point(given, arguments, out)
 
     def trace(self, /, *inputs: Any, **named: Any) -> dict[str, Array]:
-        """Each tensor that a step stores, by its ONNX name and in ONNX's layout."""
-        executor, given = self._prepared(inputs, named)
-        return executor.trace(given)
+        """Return each tensor that a step stores, by its ONNX name and in ONNX's layout."""
+        entry_point, _, arguments = self._prepared(inputs, named)
+        return entry_point.executor.trace(arguments)
 
     def profile(self, /, *inputs: Any, **named: Any) -> "pandas.DataFrame":
-        """A row for each step. Each is launched and waited for alone, which a run is spared."""
+        """Return a row for each step. Each is waited for alone, so they add up to over a run."""
         import pandas
 
-        executor, given = self._prepared(inputs, named)
-        timed = zip(
-            executor.schedule.steps, executor.step_seconds(given, _PROFILED_RUNS), strict=True
-        )
+        entry_point, _, arguments = self._prepared(inputs, named)
+        seconds = entry_point.executor.step_seconds(arguments, _PROFILED_RUNS)
+        timed = zip(entry_point.executor.schedule.steps, seconds, strict=True)
         rows = [(s.nodes, s.workload, s.template, s.origin, seconds) for s, seconds in timed]
         return pandas.DataFrame(
             rows, columns=["nodes", "workload", "template", "origin", "seconds"]
@@ -74,33 +77,31 @@ class Model:
 
     def _prepared(
         self, inputs: tuple[Any, ...], named: dict[str, Any]
-    ) -> tuple[Executor, list[Any]]:
-        """The executor for these inputs' sizes, and each as a NumPy array or a device's buffer."""
+    ) -> tuple[EntryPoint, list[Any], list[Argument]]:
+        """Return the entry point for these inputs' sizes, the inputs in order, and as arguments."""
         given = dict(zip(self.inputs, inputs, strict=False)) | named
-        for name in named.keys() - self.inputs.keys():
-            raise unknown("input", name, self.inputs)
+        if strangers := named.keys() - self.inputs.keys():
+            raise unknown("input", min(strangers), self.inputs)
         if not len(given) == len(inputs) + len(named) == len(self.inputs):
             count = len(inputs) + len(named)
             raise Error(
                 f"this model takes ({', '.join(self.inputs)}), each once, but was given {count}"
             )
-        prepared, shapes = [], []
+        arguments, shapes = [], []
         for name, tensor in self.inputs.items():
-            buffer = self.device.buffer_of(given[name])
-            array = arrays.as_numpy(name, given[name]) if buffer is None else given[name]
-            shapes.append(arrays.shape_and_dtype(array)[0] if self._resize else tensor.shape)
-            arrays.checked(name, array, Tensor(shapes[-1], tensor.dtype))
-            prepared.append(arrays.contiguous(array) if buffer is None else buffer)
-        if shapes == [tensor.shape for tensor in self.inputs.values()]:
-            return self._executor, prepared
-        return self._executor_for(tuple(shapes)), prepared
+            shapes.append(shape_of(name, given[name]) if self._resize else tensor.shape)
+            argument = as_argument(self.device, name, given[name], Tensor(shapes[-1], tensor.dtype))
+            arguments.append(argument)
+        return self._entry_point_for(tuple(shapes)), [given[n] for n in self.inputs], arguments
 
-    def _executor_for(self, shapes: tuple[Shape, ...]) -> Executor:
-        assert self._resize
+    def _entry_point_for(self, shapes: tuple[Shape, ...]) -> EntryPoint:
+        if not self._resize or shapes == tuple(tensor.shape for tensor in self.inputs.values()):
+            return self._entry_point
         with self._resizing:
-            executor = self._resized.pop(shapes, None)
-            executor = executor or self._resize(dict(zip(self.inputs, shapes, strict=True)))
-            self._resized[shapes] = executor  # the most recently used is last
+            if not (entry_point := self._resized.pop(shapes, None)):
+                executor = self._resize(dict(zip(self.inputs, shapes, strict=True)))
+                entry_point = EntryPoint(executor, all)
+            self._resized[shapes] = entry_point  # The most recently used is last.
             if len(self._resized) > _SIZES_KEPT:
                 del self._resized[next(iter(self._resized))]
-            return executor
+            return entry_point

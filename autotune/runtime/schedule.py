@@ -1,13 +1,15 @@
-"""A network as plain data: programs in order, and a place for every buffer that they name."""
+"""A schedule is plain data: programs in order, and a place for every buffer that they name."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from autotune.ops.movement import Take
+from autotune.ops.movement import FAULT, Take
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, Program
+from autotune.runtime import arena
 from autotune.runtime.faults import fault_message
 from autotune.runtime.validation import validate
 from autotune.space import Config
@@ -19,15 +21,17 @@ Weights = dict[str, Array]
 
 @dataclass(frozen=True)
 class Step:
+    """A step runs the program of one workload, which computes the named nodes of a model."""
+
     nodes: list[str]
     workload: Workload
     template: str
     config: Config
     origin: str
     program: Program
-    buffers: dict[str, str]  # the schedule's name for each of the program's
-    packing: tuple[Launch, ...]  # the program's, where the weight is constant: they run once
-    launches: tuple[Launch, ...]  # of each run
+    buffers: dict[str, str]  # maps the program's name for each buffer to the schedule's
+    packing: tuple[Launch, ...]  # These run once, because the weight is constant.
+    launches: tuple[Launch, ...]  # These run at every call.
 
 
 @dataclass(frozen=True)
@@ -35,25 +39,47 @@ class Schedule:
     """A buffer is an input, an output, in the arena, constant, or the fault word `FAULT`.
 
     A constant one is named after what it holds, so that schedules can share it. It is a weight,
-    or is written by a step's packing.
+    or is written by a step's packing. An output that has an input's buffer is changed in place.
     """
 
     steps: list[Step]
-    inputs: dict[str, View]  # by ONNX name
+    inputs: dict[str, View]  # by the names that the caller knows
     outputs: dict[str, View]
-    values: dict[str, View]  # those that the steps store
+    values: dict[str, View]  # the model's tensors that the steps store
     buffers: dict[str, Tensor]
     offsets: dict[str, int]
     arena_bytes: int
-    constants: list[str]  # that a run reads, which an unpacked weight need not be
+    constants: list[str]  # A run reads these. A weight that is only packed is not among them.
     signed: dict[str, View]  # the uint8 values that are stored only as the int8 that is 128 less
 
     def __post_init__(self) -> None:
         validate(self)
 
     @property
+    def new_outputs(self) -> dict[str, View]:
+        """These outputs need an array of their own, as they are not inputs changed in place."""
+        inputs = {view.buffer for view in self.inputs.values()}
+        return {name: view for name, view in self.outputs.items() if view.buffer not in inputs}
+
+    @property
+    def parameters(self) -> list[str]:
+        """The caller supplies these buffers to each run: the inputs, and then the new outputs."""
+        return [view.buffer for view in (*self.inputs.values(), *self.new_outputs.values())]
+
+    @property
+    def output_positions(self) -> list[int]:
+        """Return where each output stands among the `parameters`."""
+        parameters = self.parameters
+        return [parameters.index(view.buffer) for view in self.outputs.values()]
+
+    @property
+    def scalars(self) -> set[str]:
+        """These buffers stand for numbers that are passed by value."""
+        return {step.buffers[name] for step in self.steps for name in step.workload.scalars}
+
+    @property
     def fault_messages(self) -> dict[int, str]:
-        """What each value of the fault word means. It is empty if no index is computed."""
+        """Map each value of the fault word to its error. It is empty if no index is computed."""
         nodes: dict[int, list[list[str]]] = {}
         for step in self.steps:
             if isinstance(step.workload, Take) and step.workload.checked:
@@ -81,3 +107,39 @@ class Schedule:
             if isinstance(step.workload, Take) and step.workload.data[1] == 1:
                 found.add(step.buffers["indices"])
         return found
+
+
+def assemble(
+    steps: list[Step],
+    tensors: Mapping[str, Tensor],
+    inputs: dict[str, View],
+    outputs: dict[str, View],
+    weights: Collection[str],
+    values: dict[str, View],
+    signed: dict[str, View],
+) -> Schedule:
+    """Return the schedule of these steps, with a place in the arena for each of their buffers."""
+    constant, uses = set(weights), dict[str, list[int]]()
+    outside = {view.buffer for view in (*inputs.values(), *outputs.values())}
+    for number, step in enumerate(steps):
+        constant.update(step.buffers[name] for launch in step.packing for name in launch.arguments)
+        for name in (name for launch in step.launches for name in launch.arguments):
+            uses.setdefault(step.buffers[name], []).append(number)
+        if isinstance(step.workload, Take) and step.workload.checked:
+            outside.add(FAULT)
+    lifetimes = {
+        name: arena.Lifetime(tensors[name].nbytes, range(numbers[0], numbers[-1] + 1))
+        for name, numbers in uses.items()
+        if name not in constant and name not in outside
+    }
+    named = {name for step in steps for name in step.buffers.values()}
+    return Schedule(
+        steps,
+        inputs,
+        outputs,
+        values | outputs,
+        {name: tensors[name] for name in sorted(named | constant | outside)},
+        *arena.place(lifetimes),
+        [name for name in uses if name in constant],
+        signed,
+    )

@@ -1,4 +1,4 @@
-"""A schedule as JSON, which unlike a pickle runs no code when it is read."""
+"""A schedule is stored as JSON, which unlike a pickle runs no code when it is read."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Checks that a schedule's steps stay inside their tensors, and that live tensors lie apart."""
+"""This module checks that steps stay inside their tensors, and that live tensors lie apart."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -18,7 +18,7 @@ class InvalidSchedule(RuntimeError):
 
 def validate(schedule: "Schedule") -> None:
     for check in _misfits, _misordered, _misplaced:
-        for fault in check(schedule):
+        if fault := next(check(schedule), None):
             raise InvalidSchedule(f"autotune made an invalid schedule, which is a bug: {fault}")
 
 
@@ -47,8 +47,14 @@ def _is_inside(view: View, tensor: Tensor) -> bool:
 
 
 def _misordered(schedule: "Schedule") -> Iterator[str]:
-    """Each tensor is written once, and before it is read."""
-    ends = [view.buffer for view in (*schedule.inputs.values(), *schedule.outputs.values())]
+    """Each tensor is written before it is read, and only once unless it is changed in place."""
+    in_place = {
+        step.buffers[name]
+        for step in schedule.steps
+        for name in step.workload.outputs.keys() & step.workload.inputs.keys()
+    }
+    ends = [view.buffer for view in schedule.inputs.values() if view.buffer not in in_place]
+    ends += [view.buffer for view in schedule.outputs.values()]
     if len(set(ends)) < len(ends):
         yield "two inputs or outputs share a buffer"
     written = {*schedule.constants, *(view.buffer for view in schedule.inputs.values())}
@@ -57,16 +63,17 @@ def _misordered(schedule: "Schedule") -> Iterator[str]:
         for name in used & step.workload.inputs.keys():
             if step.buffers[name] not in written:
                 yield f"{_label(step)} reads its {name} before anything writes it"
-        if step.buffers["out"] in written:
-            yield f"{_label(step)} overwrites an input, a constant or another step's result"
-        written.add(step.buffers["out"])
+        for name in step.workload.outputs.keys() - step.workload.inputs.keys():
+            if step.buffers[name] in written:
+                yield f"{_label(step)} overwrites an input, a constant or another step's result"
+            written.add(step.buffers[name])
     for name, view in schedule.outputs.items():
         if view.buffer not in written or view.buffer in schedule.constants:
             yield f"no step writes the output {name!r}"
 
 
 def _misplaced(schedule: "Schedule") -> Iterator[str]:
-    """It works the lifetimes out again, so as not to trust those that the arena was given."""
+    """Work the lifetimes out again, so as not to trust those that the arena was given."""
     tensors = schedule.buffers
     spans = {name: (at, at + tensors[name].nbytes) for name, at in schedule.offsets.items()}
     for name, (start, end) in spans.items():

@@ -338,7 +338,7 @@ def test_a_callers_graph_outlives_the_model_that_it_captured(device):
         halve (float[64] x) => (float[64] y) <float half = {0.5}> { y = Mul(x, half) }"""
     held = [autotune.compile(onnx.parser.parse_model(text), "cuda")]
     x, out = device.to_device(X), device.to_device(X)
-    graph = captured(device, lambda: held[0]._executor.run_into([x.base], [out.base]))
+    graph = captured(device, lambda: held[0](x, out=out))
     held.clear()
     gc.collect()
     gpu.queue += graph

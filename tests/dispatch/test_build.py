@@ -60,7 +60,7 @@ def test_threads_can_share_a_kernel(kernel):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda k: k(X, W), r"takes the arrays \(data, weight, bias\)"),
+        (lambda k: k(X, W), r"takes \(data, weight, bias\)"),
         (lambda k: k(X[0], W, B), r"data must have the shape \(1, 5, 9, 9\)"),
         (lambda k: k(X, W.astype(float), B), "weight must have the dtype float32, not float64"),
         (lambda k: k(X, W, list(B)), "must be an array"),
@@ -163,6 +163,25 @@ def test_out_cannot_be_a_view_of_an_input():
     data = kernel.device.to_device(np.ones((4, 4), np.float32))
     with pytest.raises(Error, match="must not share"):
         kernel(data, out=data.view())
+
+
+def test_out_cannot_be_a_bound_input():
+    kernel = autotune.build(ops.softmax((4, 4)), CPU)
+    data = kernel.device.to_device(np.ones((4, 4), np.float32))
+    with pytest.raises(Error, match="out must not share its memory with data"):
+        kernel.bind(data=data)(out=data)
+
+
+def test_a_weight_on_the_device_is_packed_once_and_only_for_the_bound_kernel(monkeypatch):
+    workload, allocated = ops.dense((40, 32), (48, 32)), []
+    x, w = workload.make_inputs(np.random.default_rng(0))
+    device = devices.open_device(devices.require_device("llvm")[1])
+    weight, allocate = device.to_device(w), device.allocate
+    monkeypatch.setattr(device, "allocate", lambda n: allocated.append(n) or allocate(n))
+    layer = autotune.build(workload, "llvm").bind(weight=weight)
+    assert len(allocated) == 1
+    weight.set(0 * w)
+    assert mismatch(layer(x), workload.reference(x, w), 1e-4) is None
 
 
 def test_only_logs_reads_neither_the_store_nor_the_environment(cli, home, tmp_path, monkeypatch):

@@ -48,7 +48,7 @@ def test_an_index_out_of_range_raises_after_a_replay_and_after_each_of_a_callers
 
     gpu.capturing, gpu.captured = STREAM, []
     with device.on_stream(STREAM):
-        model._executor.run_into([ids.base], [out.base])
+        model(ids, out=out)
     gpu.capturing = None
     for _ in range(2):
         ids.set(bad)

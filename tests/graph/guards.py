@@ -18,9 +18,8 @@ class GuardedRun:
     """An executor's launches, with each tensor that is not constant between two guard zones."""
 
     def __init__(self, executor):
-        schedule, self.device = executor.schedule, executor._device
-        ends = [view.buffer for view in (*schedule.inputs.values(), *schedule.outputs.values())]
-        names = [*ends, *schedule.offsets, *[FAULT] * bool(schedule.fault_messages)]
+        schedule, self.device = executor.schedule, executor.device
+        names = [*schedule.parameters, *schedule.offsets, *[FAULT] * bool(schedule.fault_messages)]
         tensors = {name: schedule.buffers[name] for name in names}
         self.sizes = {name: each.nbytes for name, each in tensors.items() if each.scope == "global"}
         self.starts, pieces, end = {}, [], 0
@@ -42,7 +41,7 @@ class GuardedRun:
         before, after = self.poisoned.copy(), np.empty_like(self.poisoned)
         given = dict(zip((view.buffer for view in schedule.inputs.values()), inputs, strict=True))
         for name, array in given.items():
-            before[self.span(name)] = array.reshape(-1).view(np.uint8)
+            before[self.span(name)] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         type(device).write(device, self.memory, before)  # a test may have replaced the method
         self.replay([])
         type(device).read(device, self.memory, after)
@@ -72,7 +71,7 @@ def install(monkeypatch):
             executor.guarded = GuardedRun(executor)
             # Most tests' models are in memory, so nothing else would take them through the cache.
             assert serialization.loads(serialization.dumps(executor.schedule)) == executor.schedule
-        device, nbytes = executor._device, executor.schedule.arena_bytes
+        device, nbytes = executor.device, executor.schedule.arena_bytes
         if nbytes:
             type(device).write(device, executor._arena, poison(nbytes))
         return executor.guarded(inputs)

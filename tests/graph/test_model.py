@@ -93,6 +93,55 @@ def test_outputs_that_are_an_input_a_constant_a_view_or_a_repeat_are_arrays_of_t
     assert all(map(np.array_equal, model(x.get()), wanted)) and len(model.outputs) == len(wanted)
 
 
+PAIR = networks.model("""(float[2, 32] x, float[2, 32] out) => (float[2, 32] y, float[2, 32] z) {
+    y = Sub(x, out)  z = Neg(y)
+}""")
+
+
+def test_out_takes_host_and_device_arrays_and_allocates_none(layers, monkeypatch):
+    device, wanted = layers.device, layers(X)
+    here, strided = np.zeros((2, 8), np.float32), np.zeros((2, 16), np.float32)[:, ::2]
+    x, there, mixed = map(device.to_device, (X, here, here))
+    for name in "allocate", "empty":
+        monkeypatch.setattr(device, name, None)
+    for given, out in (X, here), (x, strided), (x, there), (X, mixed):
+        assert layers(given, out=out) is out
+    assert np.array_equal([here, strided, there.get(), mixed.get()], [wanted] * 4)
+
+
+def test_out_takes_several_outputs_unless_it_names_an_input():
+    model, (y, z) = autotune.compile(PAIR, "llvm"), np.zeros((2, 2, 32), np.float32)
+    assert np.array_equal(model(X, out=-X), [2 * X, -2 * X])
+    assert np.array_equal(model(out=-X, x=X), [2 * X, -2 * X])
+    first, second = model(X, -X, out=[y, z])
+    assert first is y and second is z and np.array_equal([y, z], [2 * X, -2 * X])
+    rows = np.concatenate([X, X[:1]])
+    model(rows[:2], -X, out=(rows[1:], z))  # The output overlaps the input.
+    assert np.array_equal([rows[1:], z], [2 * X, -2 * X])
+
+
+def test_out_has_the_size_of_the_call():
+    model, out = autotune.compile(OPEN_LAYERS, "llvm", shapes={"x": (2, 32)}), np.zeros((1, 8), "f")
+    assert close(model(X[:1], out=out), expected(OPEN_LAYERS, {"x": X[:1]})["y"]) and out.any()
+
+
+def test_an_unusable_out_is_named_and_nothing_is_written():
+    model, (x, y, z) = autotune.compile(PAIR, "llvm"), np.ones((3, 2, 32), np.float32)
+    there = model.device.to_device(x)
+    for given, out, cause in [
+        (x, y, r"out takes the outputs: \(y, z\)"),
+        (x, (y, z[0]), r"z must have the shape \(2, 32\)"),
+        (x, (y, z.astype(float)), "z must have the dtype float32"),
+        (x, (y, np.broadcast_to(z, z.shape)), "z is read-only"),
+        (x, (y, y[::-1]), "y must not share its memory with z"),
+        (x, (y, x), "z must not share its memory with x"),
+        (there, (y, there), "z must not share its memory with x"),
+    ]:
+        with pytest.raises(Error, match=cause):
+            model(given, X, out=out)
+    assert (np.array([x, y, z, there.get()]) == 1).all()
+
+
 def test_any_host_array_will_do(layers):
     class Foreign:
         __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__

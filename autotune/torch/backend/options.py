@@ -9,7 +9,7 @@ import torch
 from autotune import devices
 from autotune.devices import DeviceInfo
 from autotune.dispatch import Sources, log_sources
-from autotune.dispatch.building import check_requirement
+from autotune.dispatch.selector import check_requirement
 from autotune.errors import Error, unknown
 from autotune.ops import arguments
 from autotune.target import Target

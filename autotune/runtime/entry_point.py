@@ -1,0 +1,93 @@
+"""This module stands between a caller's arrays and an executor, for kernels and models alike."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autotune.devices.device import Buffer
+from autotune.errors import Error
+from autotune.runtime.arrays import Argument, as_argument
+from autotune.runtime.executor import Executor
+
+
+class EntryPoint:
+    """An entry point checks `out=`, runs the executor, and returns the outputs to the caller.
+
+    `any_or_all` says how many of the inputs must be on the device for new outputs to be there too.
+    `bound` holds the buffers of inputs that were fixed beforehand, which no output may overwrite.
+    """
+
+    def __init__(
+        self,
+        executor: Executor,
+        any_or_all: Callable[[Iterable[bool]], bool],
+        bound: Mapping[str, Buffer] | None = None,
+    ) -> None:
+        schedule, scalars, bound = executor.schedule, executor.schedule.scalars, bound or {}
+        self.executor, self._any_or_all, self._bound = executor, any_or_all, list(bound.values())
+        self._outputs = {name: view.tensor for name, view in schedule.new_outputs.items()}
+        # A position counts through the inputs, then the new outputs, and then the bound inputs.
+        self._names = [*schedule.inputs, *self._outputs, *bound]
+        self._arrays = [n for n, name in enumerate(self._names) if name not in scalars]
+        self._array_inputs = [n for n in self._arrays if n < len(schedule.inputs)]
+        self._written = schedule.output_positions
+        self._in_place = [n for n in self._written if n < len(schedule.inputs)]
+
+    def __call__(self, inputs: Sequence[Any], arguments: list[Argument], out: Any) -> Any:
+        """Run on the caller's `inputs`, which `as_argument` has turned into `arguments`."""
+        device, count = self.executor.device, len(inputs)
+        given = [*inputs, *(self._allocated(arguments) if out is None else self._listed(out))]
+        arguments = arguments.copy()
+        for name, tensor in self._outputs.items():
+            arguments.append(as_argument(device, name, given[len(arguments)], tensor))
+        staged, copied = arguments.copy(), []
+        for position in self._in_place if out is None else self._written:
+            if self._needs_copy(position, given + self._bound, arguments + self._bound):
+                staged[position] = arguments[position].copy()
+                copied.append(position)
+        self.executor.run_into(staged[:count], staged[count:])
+        for position in copied:
+            arguments[position][...] = staged[position]
+        if len(self._written) == 1:
+            return given[self._written[0]]
+        return tuple(given[position] for position in self._written)
+
+    def _allocated(self, arguments: list[Argument]) -> list[Any]:
+        on_device = [not isinstance(arguments[n], np.ndarray) for n in self._array_inputs]
+        if on_device and self._any_or_all(on_device):
+            return [self.executor.device.empty(tensor) for tensor in self._outputs.values()]
+        return [np.empty(*tensor) for tensor in self._outputs.values()]
+
+    def _listed(self, out: Any) -> Sequence[Any]:
+        listed = out if isinstance(out, (tuple, list)) else [out]
+        if len(listed) != len(self._outputs):
+            which = " that are not inputs" if self._in_place else ""
+            raise Error(f"out takes the outputs{which}: ({', '.join(self._outputs)})")
+        return listed
+
+    def _needs_copy(self, position: int, given: list[Any], arguments: list[Argument]) -> bool:
+        """Return whether the kernels must work on a copy of an output. Raise if it is unusable.
+
+        Kernels assume that their arrays lie apart. A copy keeps a host output from the inputs
+        that it overlaps, but two outputs cannot both be right in the same memory.
+        """
+        name, output = self._names[position], arguments[position]
+        is_host = isinstance(output, np.ndarray)
+        if is_host and not output.flags.writeable:
+            raise Error(f"{name} is read-only")
+        needs_copy = is_host and not output.flags.carray
+        for number in self._arrays:
+            other = arguments[number]
+            if number == position or isinstance(other, np.ndarray) != is_host:
+                continue
+            if not is_host:
+                is_shared = output == other
+            elif is_shared := np.may_share_memory(output, other):
+                needs_copy = True
+                is_shared = given[position] is given[number] or (
+                    number in self._written and np.shares_memory(output, other)
+                )
+            if is_shared:
+                raise Error(f"{name} must not share its memory with {self._names[number]}")
+        return needs_copy
