@@ -13,7 +13,7 @@ Argument = Array | Buffer  # a NumPy array, or the memory of a device array
 
 def as_argument(device: Device, name: str, given: Any, tensor: Tensor) -> Argument:
     """Return a caller's array as an executor takes it, once its shape and dtype are checked."""
-    buffer = device.buffer_of(given)
+    buffer = None if type(given) is np.ndarray else device.buffer_of(given)
     if buffer is None:
         return checked(name, as_numpy(name, given), tensor)
     checked(name, given, tensor)

@@ -26,6 +26,7 @@ class EntryPoint:
     ) -> None:
         schedule, scalars, bound = executor.schedule, executor.schedule.scalars, bound or {}
         self.executor, self._any_or_all, self._bound = executor, any_or_all, list(bound.values())
+        self._device = executor.device
         self._outputs = {name: view.tensor for name, view in schedule.new_outputs.items()}
         # A position counts through the inputs, then the new outputs, and then the bound inputs.
         self._names = [*schedule.inputs, *self._outputs, *bound]
@@ -35,17 +36,21 @@ class EntryPoint:
         self._in_place = [n for n in self._written if n < len(schedule.inputs)]
 
     def __call__(self, inputs: Sequence[Any], arguments: list[Argument], out: Any) -> Any:
-        """Run on the caller's `inputs`, which `as_argument` has turned into `arguments`."""
-        device, count = self.executor.device, len(inputs)
-        given = [*inputs, *(self._allocated(arguments) if out is None else self._listed(out))]
-        arguments = arguments.copy()
+        """Run on the caller's `inputs`, which `as_argument` has turned into `arguments`.
+
+        The new outputs are appended to that list.
+        """
+        destinations = self._allocated(arguments) if out is None else self._listed(out)
+        given, count = [*inputs, *destinations], len(inputs)
         for name, tensor in self._outputs.items():
-            arguments.append(as_argument(device, name, given[len(arguments)], tensor))
-        staged, copied = arguments.copy(), []
+            arguments.append(as_argument(self._device, name, given[len(arguments)], tensor))
+        copied = []
         for position in self._in_place if out is None else self._written:
-            if self._needs_copy(position, given + self._bound, arguments + self._bound):
-                staged[position] = arguments[position].copy()
+            if self._needs_copy(position, given, arguments + self._bound):
                 copied.append(position)
+        staged = arguments
+        if copied:
+            staged = [each.copy() if n in copied else each for n, each in enumerate(arguments)]
         self.executor.run_into(staged[:count], staged[count:])
         for position in copied:
             arguments[position][...] = staged[position]
@@ -56,7 +61,7 @@ class EntryPoint:
     def _allocated(self, arguments: list[Argument]) -> list[Any]:
         on_device = [not isinstance(arguments[n], np.ndarray) for n in self._array_inputs]
         if on_device and self._any_or_all(on_device):
-            return [self.executor.device.empty(tensor) for tensor in self._outputs.values()]
+            return [self._device.empty(tensor) for tensor in self._outputs.values()]
         return [np.empty(*tensor) for tensor in self._outputs.values()]
 
     def _listed(self, out: Any) -> Sequence[Any]:
@@ -79,7 +84,7 @@ class EntryPoint:
         needs_copy = is_host and not output.flags.carray
         for number in self._arrays:
             other = arguments[number]
-            if number == position or isinstance(other, np.ndarray) != is_host:
+            if number == position or isinstance(other, np.ndarray) is not is_host:
                 continue
             if not is_host:
                 is_shared = output == other

@@ -73,21 +73,21 @@ class Executor:
         An index that is out of range raises at that wait, or else at the device's next one.
         The outputs must be contiguous, and share no memory with any other argument.
         """
-        device, arguments = self.device, [*inputs, *outputs]
-        buffers, has_host_array = arguments.copy(), False
+        device, buffers, has_host_array, to_read = self.device, [*inputs, *outputs], False, []
         with self._lock:
-            for position, argument in enumerate(arguments):
+            for position, argument in enumerate(buffers):
                 if isinstance(argument, np.ndarray):
                     buffers[position], has_host_array = self._from_host(position, argument), True
+                    if position in self._written:
+                        to_read.append((buffers[position], argument))
             waits = has_host_array or not device.is_queued
             if fault := self._fault if waits else self._queued_fault:
                 buffers.append(fault.buffer)
             device.keep_if_captured(self)
             self._replay(buffers)
             if waits:
-                to_read = [n for n in self._written if buffers[n] is not arguments[n]]
-                for position in to_read:
-                    device.read(buffers[position], arguments[position])
+                for buffer, array in to_read:
+                    device.read(buffer, array)
                 self._after_waiting()
                 if has_host_array and not to_read:  # The device may be reading an input in place.
                     device.synchronize()
