@@ -1,4 +1,4 @@
-"""Finding devices, and matching them to targets."""
+"""This package finds devices, and matches them to targets."""
 
 import importlib
 import os
@@ -24,7 +24,7 @@ _FAMILY_NAMES = {"bifrost": "mali", "intel_graphics": "intel"}
 
 @dataclass(frozen=True)
 class Placement:
-    """A complete target, and the device that completed it, if one did."""
+    """A placement holds a complete target, and the device that completed it, if one did."""
 
     target: Target
     info: DeviceInfo | None
@@ -32,7 +32,7 @@ class Placement:
 
 @cache
 def discover(backend: str) -> tuple[list[DeviceInfo], str]:
-    """A backend's devices and, if there are none, the reason."""
+    """Return a backend's devices and, if there are none, the reason."""
     try:
         found = _backend(backend).discover()
     except DeviceError as error:
@@ -43,7 +43,7 @@ def discover(backend: str) -> tuple[list[DeviceInfo], str]:
 
 @cache
 def open_device(info: DeviceInfo) -> Device:
-    """One context for each device, so that kernels can pass device arrays to each other."""
+    """Each device is opened once, so that kernels can pass device arrays to each other."""
     backend = info.id.partition(":")[0]
     after_fork.require_usable(backend)
     device: Device = _backend(backend).open_device(info)
@@ -52,7 +52,7 @@ def open_device(info: DeviceInfo) -> Device:
 
 
 def is_reserved_here(info: DeviceInfo) -> bool:
-    """Whether this process has the device open, and no other can."""
+    """Return whether this process has the device open, and no other can."""
     return info.is_exclusive and _backend(info.id.partition(":")[0]).is_open_here(info)
 
 
@@ -72,7 +72,7 @@ def place(target: TargetLike | None, device: str | None = None) -> Placement:
 def require_device(
     target: TargetLike | None, device: str | None = None
 ) -> tuple[Target, DeviceInfo]:
-    """As `place`, for work that has to run: the device that will run it, or `DeviceError`."""
+    """Do as `place` does for work that has to run, and raise `DeviceError` if no device can."""
     wanted = wanted_target(target)
     info = _select(wanted, device)
     if wanted is not None and wanted.kind.name == "llvm":
@@ -110,7 +110,7 @@ def _select(target: Target | None, device: str | None) -> DeviceInfo:
 
 
 def _is_of_family(target: Target, info: DeviceInfo) -> bool:
-    """Whether `-mtriple` or OpenCL's `-device` can mean this device. "gpu" can mean any."""
+    """Return whether `-mtriple` or OpenCL's `-device` can mean this device. "gpu" can mean any."""
     if target.kind.name == "llvm" and (triple := target.options.get("mtriple")):
         return bool(triple.partition("-")[0] == os.uname().machine)
     family = target.options.get("device", "gpu")
@@ -129,7 +129,7 @@ def backend_name(target: Target) -> str:
 
 
 def completed(target: Target | None, probed: Target) -> Target:
-    """What the user wrote, over what the device reports, but never beyond its limits."""
+    """Fill in what the user left out from what the device reports, and keep within its limits."""
     if target is None:
         return probed
     if target.model != "unknown" and not (target.gpu and is_same_model(target, probed)):
@@ -154,7 +154,7 @@ def completed(target: Target | None, probed: Target) -> Target:
 
 
 def is_same_model(target: Target, probed: Target) -> bool:
-    """Also by a short name: an H100 PCIe is an "h100", with the multiprocessors that it has."""
+    """A short name counts: an H100 PCIe is an "h100", with the multiprocessors that it has."""
     return target.model == probed.model or target.model.lower() in gpus.short_names(probed.model)
 
 

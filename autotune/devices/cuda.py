@@ -20,7 +20,7 @@ from autotune.devices.module_api import Memory, Module, ModuleDevice, kernel_par
 from autotune.errors import CompileError, DeviceError, Error, MachineError
 from autotune.plan import Launch
 from autotune.target import Target
-from autotune.tensor import Array, Tensor, is_float
+from autotune.tensor import Tensor, is_float
 
 _ALIGNMENT = 16  # of the widest load
 # The driver's errors that no kernel causes: the installation is unsound, or the GPU is.
@@ -48,7 +48,7 @@ def open_device(info: DeviceInfo) -> Device:
 
 
 def is_open_here(info: DeviceInfo) -> bool:
-    """Whether anything in this process, such as PyTorch, has a context on the device."""
+    """Return whether anything in this process, such as PyTorch, has a context on the device."""
     _, is_active = _results("cuDevicePrimaryCtxGetState", int(info.id.partition(":")[2]))
     return bool(is_active)
 
@@ -59,7 +59,7 @@ class _Module(Module):
 
 
 class _Graph:
-    """A chain of kernel nodes. It is filled at the first replay, which brings the last pointers."""
+    """A graph chains kernel nodes. It is filled at the first replay, which brings the pointers."""
 
     def __init__(self, commands: Sequence[Command]) -> None:
         self.commands, self.handle = tuple(commands), _call("cuGraphCreate", 0)
@@ -99,7 +99,7 @@ def _node_parameters(command: Command, given: Sequence[Buffer]) -> Any:
 
 
 class CudaDevice(ModuleDevice):
-    """Works in the primary context, as PyTorch does, and leaves every thread's own untouched."""
+    """It works in the primary context, as PyTorch does, and leaves each thread's own untouched."""
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
@@ -138,11 +138,6 @@ class CudaDevice(ModuleDevice):
 
     def _is_pending(self, event: Any) -> bool:
         return bool(_driver().cuEventQuery(event)[0])  # any status but "done" is true
-
-    def to_device(self, array: Array) -> Any:
-        copy = self.empty(Tensor(array.shape, array.dtype.name))
-        self.write(copy.base, np.asarray(array, copy.dtype, order="C"))
-        return copy
 
     def empty(self, tensor: Tensor) -> Any:
         memory = self.allocate(tensor.nbytes)

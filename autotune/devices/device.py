@@ -1,4 +1,4 @@
-"""What every backend offers. A device knows buffers and launches, nothing of operators."""
+"""Every backend offers a `Device`, which knows buffers and launches, and nothing of operators."""
 
 import statistics
 import time
@@ -22,7 +22,7 @@ Launcher = Callable[[Sequence[Buffer]], None]
 
 
 class Command(NamedTuple):
-    """One launch of a schedule. An int stands for that one of the buffers given to a replay."""
+    """A command is a launch with its buffers. An int indexes the buffers given to a replay."""
 
     module: Any
     launch: Launch
@@ -33,13 +33,15 @@ class Command(NamedTuple):
 
 
 class Device(ABC):
-    """One open device with one in-order queue. Its failures are raised as `autotune.Error`."""
+    """An open device has one in-order queue. Its failures are raised as `autotune.Error`."""
 
     info: DeviceInfo
 
-    @abstractmethod
     def to_device(self, array: Array) -> Any:
-        """A copy of `array` as a pyopencl or pycuda array."""
+        """Return a copy of `array` as a device array."""
+        copy = self.empty(Tensor(array.shape, array.dtype.name))
+        self.write(self.buffer_of(copy), np.asarray(array, copy.dtype, order="C"))
+        return copy
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -47,22 +49,22 @@ class Device(ABC):
 
     @abstractmethod
     def empty(self, tensor: Tensor) -> Any:
-        """An uninitialised device array."""
+        """Return an uninitialised device array."""
 
     @abstractmethod
     def buffer_of(self, array: Any) -> Buffer | None:
-        """The memory of a device array; None for any other object."""
+        """Return the memory of a device array, or None for any other object."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer: ...
 
     @abstractmethod
     def scalar(self, value: np.generic) -> Buffer:
-        """What a launch takes in a buffer's place, for an argument that is passed by value."""
+        """Return what a launch takes in a buffer's place, for an argument that is passed by value."""
 
     @abstractmethod
     def slice(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
-        """Part of an allocation, at a multiple of 4096 bytes. It keeps the whole alive."""
+        """Return part of an allocation, from a multiple of 4096 bytes. It keeps the whole alive."""
 
     @abstractmethod
     def write(self, buffer: Buffer, array: Array) -> None:
@@ -74,29 +76,30 @@ class Device(ABC):
 
     @abstractmethod
     def compile(self, source: str, launches: Sequence[Launch], target: Target) -> Any:
-        """A loaded module that can serve those launches, or `CompileError`."""
+        """Return a loaded module that can serve those launches, or raise `CompileError`."""
 
     @abstractmethod
     def launcher(self, module: Any, launch: Launch) -> Launcher:
-        """What queues that launch; `InvalidConfig` if the compiled kernel cannot run so."""
-
-    @abstractmethod
-    def record(self, commands: Sequence[Command]) -> Launcher:
-        """What queues all the commands in order, allocating nothing. It raises as `launcher` does.
-
-        It keeps their modules and buffers alive. One thread at a time may call it.
-        """
+        """Return a function that queues the launch. Raise `InvalidConfig` if it cannot run."""
 
     @abstractmethod
     def time(self, enqueue: Callable[[], object], calls: int) -> float:
-        """Seconds per call: synchronised wall time on a CPU, the device's own clock on a GPU."""
+        """Return the seconds of a call, by the wall clock on a CPU and by a GPU's own clock."""
 
     def allocate_for(self, tensor: Tensor) -> Buffer:
-        """Memory of the tensor's scope. A texture can be read and written, but not sliced."""
+        """Allocate memory of the tensor's scope. A texture can be read and written, but not sliced."""
         return self.allocate(tensor.nbytes)
 
+    def record(self, commands: Sequence[Command]) -> Launcher:
+        """Return a function that queues all the commands in order, and allocates nothing.
+
+        It keeps their modules and buffers alive, and one thread at a time may call it. A backend
+        overrides this if it can queue many launches at once. Errors are those of `launcher`.
+        """
+        return self.sequence(commands)
+
     def sequence(self, commands: Sequence[Command]) -> Launcher:
-        """As `record`, for the few launches of one program, where recording would not pay."""
+        """Do as `record` does, but launch by launch, which is cheaper for only a few."""
         launchers = [(self.launcher(each.module, each.launch), each) for each in commands]
 
         def enqueue(given: Sequence[Buffer]) -> None:
@@ -111,7 +114,7 @@ class Device(ABC):
         target: Target,
         on_compiled: Callable[[], None] = lambda: None,
     ) -> list[Any]:
-        """A module for each program, compiled side by side. `on_compiled` is called for each."""
+        """Compile the programs side by side, call `on_compiled` for each, and return modules."""
         threads = ThreadPoolExecutor(usable_cores())
         try:
             futures = {
@@ -134,7 +137,7 @@ class Device(ABC):
 
     @cached_property
     def is_queued(self) -> bool:
-        """Whether a launch may return before it is done."""
+        """On a queued device, a launch may return before it is done."""
         return bool(self.info.target.kind.attribute("backend") != "llvm")
 
     def check_after_wait(self, check: Callable[[], None]) -> None:
@@ -162,7 +165,7 @@ class Device(ABC):
         return set()
 
     def mirror(self, array: Array, *, copy: bool) -> Buffer:
-        """A buffer that stands for a contiguous host array during one call."""
+        """Return a buffer that stands for a contiguous host array during one call."""
         buffer = self.allocate(array.nbytes)
         if copy:
             self.write(buffer, array)
@@ -184,7 +187,7 @@ def wrong_parameter(launch: Launch, position: int, declared: str) -> CompileErro
 
 
 def wall_time(call: Callable[[], object], calls: int) -> float:
-    """The median, in seconds."""
+    """Return the median time of a call, in seconds."""
     times = []
     for _ in range(calls):
         start = time.perf_counter()

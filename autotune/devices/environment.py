@@ -1,4 +1,4 @@
-"""Settings for libraries that take them only from the environment, once, as they start."""
+"""Some libraries read their settings only from the environment, once, as they start."""
 
 import os
 from collections.abc import Iterator

@@ -18,16 +18,14 @@ from ctypes import (
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from autotune.devices import hiprtc, rocm
-from autotune.devices.device import Buffer, Command, Device, Launcher
+from autotune.devices.device import Device
+from autotune.devices.device_array import OwnArrays
 from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.module_api import Module, ModuleDevice
-from autotune.errors import DeviceError, Error
+from autotune.errors import DeviceError
 from autotune.plan import Launch
 from autotune.target import Target
-from autotune.tensor import Array, Tensor
 
 _COPY = [c_void_p, c_void_p, c_size_t]
 # CUDA's name: HIP's name, the type of a result that comes back first, and the other parameters'.
@@ -82,26 +80,7 @@ def open_device(info: DeviceInfo) -> Device:
     return HipDevice(info)
 
 
-class HipArray:
-    """A device array, with `get` and `set` as pyopencl's and pycuda's have them."""
-
-    def __init__(self, device: Device, tensor: Tensor) -> None:
-        self.shape, self.dtype, self.nbytes = tensor.shape, np.dtype(tensor.dtype), tensor.nbytes
-        self._device, self._memory = device, device.allocate(tensor.nbytes)
-
-    def get(self) -> Array:
-        array = np.empty(self.shape, self.dtype)
-        self._device.read(self._memory, array)
-        self._device.run_pending_checks()
-        return array
-
-    def set(self, array: Array) -> None:
-        if (array.shape, array.dtype) != (self.shape, self.dtype):
-            raise Error(f"the array must have the shape {self.shape} and the dtype {self.dtype}")
-        self._device.write(self._memory, np.asarray(array, order="C"))
-
-
-class HipDevice(ModuleDevice):
+class HipDevice(OwnArrays, ModuleDevice):
     @contextmanager
     def current(self) -> Iterator[None]:
         outer = _call("cuCtxGetDevice")
@@ -125,28 +104,10 @@ class HipDevice(ModuleDevice):
     def _is_pending(self, event: Any) -> bool:
         return bool(_runtime().hipEventQuery(c_void_p(event)))
 
-    def to_device(self, array: Array) -> HipArray:
-        copy = self.empty(Tensor(array.shape, array.dtype.name))
-        copy.set(np.asarray(array, copy.dtype))
-        return copy
-
-    def empty(self, tensor: Tensor) -> HipArray:
-        return HipArray(self, tensor)
-
-    def buffer_of(self, array: Any) -> Buffer | None:
-        if type(array) is not HipArray:
-            return None
-        if array._device is not self:
-            raise Error(f"the array is not on {self.info.id}; use kernel.device.to_device")
-        return array._memory
-
     def compile(self, source: str, launches: Sequence[Launch], target: Target) -> Any:
         counts = {launch.kernel: len(launch.arguments) for launch in launches}
         code, symbols = hiprtc.compile_hip(source, counts, self.info.target.architecture)
         return self._load(code, lambda handle: Module(handle, symbols))
-
-    def record(self, commands: Sequence[Command]) -> Launcher:
-        return self.sequence(commands)
 
 
 def _describe(index: int) -> DeviceInfo:

@@ -1,4 +1,4 @@
-"""Compiling HIP with hipRTC, which needs no GPU."""
+"""This module compiles HIP with hipRTC, which needs no GPU."""
 
 import json
 import re
@@ -23,7 +23,7 @@ _EMPTY = "__global__ void empty() {}"
 def compile_hip(
     source: str, parameter_counts: Mapping[str, int], architecture: str
 ) -> tuple[bytes, dict[str, str]]:
-    """A code object, and the symbol in it of each of those kernels."""
+    """Return a code object, and the symbol in it of each of those kernels."""
     checks = [_CHECK.format(*each) for each in sorted(parameter_counts.items())]
     # hipRTC has this header built in, and cannot find its file.
     text = re.sub(r"#\s*include\s*<hip/hip_runtime\.h>", "", "\n".join([source, _COUNT, *checks]))

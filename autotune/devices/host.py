@@ -1,4 +1,4 @@
-"""What Linux says of this machine's processor."""
+"""This module reads what Linux says of this machine's processor."""
 
 import os
 import platform
@@ -19,7 +19,7 @@ def features() -> list[str]:
 
 
 def identity() -> str:
-    """Equal only where clang would make the same code for the native processor."""
+    """Return a text that is equal only where clang would make the same code for the native processor."""
     numbers = [_cpuinfo().get(field) for field in ("cpu family", "model", "CPU implementer")]
     return f"{name()} {numbers} {features()}"
 
@@ -51,7 +51,7 @@ def memory_bytes() -> int:
 
 @cache
 def _cpuinfo() -> dict[str, str]:
-    """Of the first core."""
+    """Return the fields of the first core."""
     with Path("/proc/cpuinfo").open() as file:
         pairs = [line.partition(":") for line in iter(lambda: file.readline().strip(), "")]
     return {field.strip(): value.strip() for field, _, value in pairs}

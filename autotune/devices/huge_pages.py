@@ -15,7 +15,7 @@ AVAILABLE = hasattr(mmap, "MADV_HUGEPAGE")
 
 
 def allocate(nbytes: int) -> Array:
-    """Bytes that start on a cache line or, if they fill one, on a huge page."""
+    """Return bytes that start on a cache line or, if they fill one, on a huge page."""
     alignment = _PAGE_BYTES if nbytes >= _PAGE_BYTES else _LINE_BYTES
     try:
         whole = np.empty(nbytes + alignment, np.uint8)
@@ -28,7 +28,7 @@ def allocate(nbytes: int) -> Array:
 
 
 def request(memory: Array) -> None:
-    """It is only advice, and counts for the pages that nothing has touched yet."""
+    """Ask for huge pages. This is only advice, and counts for pages that nothing has touched yet."""
     skipped = -memory.ctypes.data % mmap.PAGESIZE
     start, length = memory.ctypes.data + skipped, memory.nbytes - skipped
     ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)

@@ -1,4 +1,4 @@
-"""What is known of a device without opening it."""
+"""This much is known of a device without opening it."""
 
 import re
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ class DeviceInfo:
     is_exclusive: bool = False  # whether only one process at a time can open it
 
     def is_like(self, other: "DeviceInfo") -> bool:
-        """Whether times taken on the two compare."""
+        """Return whether times taken on the two compare."""
         return (self.target, self.runtime) == (other.target, other.runtime)
 
     def require_room(self, what: str, sizes: Sequence[int]) -> None:
-        """`DeviceError` unless buffers of these sizes in bytes fit together."""
+        """Raise `DeviceError` unless buffers of these sizes in bytes fit together."""
         for needed, room in (max(sizes), self.max_buffer_bytes), (sum(sizes), self.memory_bytes):
             if needed > room:
                 amounts = f"it needs {needed / 2**30:.1f} GiB where {room / 2**30:.1f} fit"
@@ -43,7 +43,7 @@ _TOPHUB_MODELS = {
 
 
 def model_slug(name: str) -> str:
-    """A device's name as a `-model`: "NVIDIA H100 80GB HBM3" is "h100-80gb-hbm3"."""
+    """Turn a device's name into a `-model`: "NVIDIA H100 80GB HBM3" is "h100-80gb-hbm3"."""
     name = name.lower()
     for pattern, model in _TOPHUB_MODELS.items():
         if re.search(pattern, name):

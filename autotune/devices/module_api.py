@@ -1,4 +1,4 @@
-"""What CUDA and HIP share: memory, modules, launches and events, under CUDA's names."""
+"""CUDA and HIP share this code for memory, modules, launches and events, under CUDA's names."""
 
 import ctypes
 import math
@@ -89,7 +89,7 @@ class ModuleDevice(Device):
             self._thread.stream = outer
 
     def stream(self) -> int:
-        """The stream to queue on. Launches share scratch, so those on another finish first."""
+        """Return the stream to queue on. Launches share scratch, so another's finish first."""
         stream = self._thread.stream
         if stream != self._last_stream:
             if not self._is_capturing():  # waiting would end the capture
@@ -234,5 +234,5 @@ class ModuleDevice(Device):
 
 
 def kernel_parameters(buffers: Sequence[Buffer]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """A launch's values, and their C types."""
+    """Return a launch's values, and their C types."""
     return tuple(buffer.pointer for buffer in buffers), (ctypes.c_void_p,) * len(buffers)

@@ -1,4 +1,4 @@
-"""Compiling CUDA C with NVRTC, which needs neither a GPU nor a driver."""
+"""This module compiles CUDA C with NVRTC, which needs neither a GPU nor a driver."""
 
 import re
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ class Compiled:
     kernels: Mapping[str, CompiledKernel]  # by their names in the source
 
     def image(self, driver: tuple[int, int], *, as_ptx: bool = False) -> bytes:
-        """What to hand to a driver for that version of CUDA."""
+        """Return what to hand to a driver for that version of CUDA."""
         cubin = None if as_ptx else self.cubin
         require_driver(driver, for_ptx=cubin is None)
         return cubin or self.ptx.encode() + b"\0"
@@ -41,7 +41,7 @@ class Compiled:
 
 @cache
 def version() -> tuple[int, int]:
-    """NVRTC's own version, or `MachineError` if it is not installed."""
+    """Return NVRTC's own version, or raise `MachineError` if it is not installed."""
     try:
         major, minor = _call("nvrtcVersion")
     except (ImportError, RuntimeError):  # of the bindings, and of the library behind them
@@ -72,7 +72,7 @@ def compile_cuda(source: str, capability: int) -> Compiled:
 
 
 def _compile(source: str, capability: int) -> tuple[bytes, bytes, bytes]:
-    """The PTX, the report, and the cubin if there is one for this GPU."""
+    """Return the PTX, the report, and the cubin if there is one for this GPU."""
     chosen = architecture(capability)
     options = [each.encode() for each in (f"--gpu-architecture=sm_{chosen}", *_options(source))]
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"kernel.cu", 0, [], [])
@@ -91,7 +91,7 @@ def _compile(source: str, capability: int) -> tuple[bytes, bytes, bytes]:
 
 
 def architecture(capability: int) -> int:
-    """The newest that NVRTC knows and whose code the device can run."""
+    """Return the newest architecture that NVRTC knows and whose code the device can run."""
     major, minor = version()
     (known,) = _call("nvrtcGetSupportedArchs")
     if capability < min(known):
@@ -136,7 +136,7 @@ def _figure(section: str, unit: str) -> int:
 
 
 def _demangled(symbol: str) -> str:
-    """`scale` out of `_Z5scalePKfPf`."""
+    """Return `scale` for `_Z5scalePKfPf`."""
     match = re.match(r"_Z(\d+)(.*)", symbol)
     return match[2][: int(match[1])] if match else symbol
 

@@ -250,7 +250,7 @@ class OpenCLDevice(Device):
             first_call()
 
     def enqueue_foreign(self, enqueue: Callable[[], Any]) -> None:
-        """For a library's launches, of which `enqueue` returns only the last one's event."""
+        """Queue a library's launches, of which `enqueue` returns only the last one's event."""
         if self._events is None:
             enqueue()
             return
@@ -258,7 +258,7 @@ class OpenCLDevice(Device):
             self._spans.append((cl.enqueue_marker(self.queue), enqueue()))
 
     def _first_launch_check(self) -> Callable[[], None]:
-        """It checks until it has once passed."""
+        """Return a check of PoCL's disk space, which does nothing once it has passed."""
         is_pocl = self.info.runtime == pocl.PLATFORM
         return cache(pocl.cache.require_room) if is_pocl else lambda: None
 
@@ -330,7 +330,7 @@ def _native_devices() -> list[Any]:
 
 
 def _rank(device: Any) -> tuple[bool, ...]:
-    """GPUs first; of CPUs, a vendor's runtime, then the system's PoCL, then the wheel's."""
+    """GPUs come first, then a vendor's CPU runtime, the system's PoCL and the wheel's."""
     from_wheel = pocl.wheel.provides(device)
     # A PoCL older than the processor compiles nothing, so it comes last.
     too_old = not from_wheel and device.version.endswith("-generic")
@@ -376,7 +376,7 @@ def _texture_side(device: Any) -> int:
 
 
 def _region(buffer: Buffer) -> dict[str, Any]:
-    """What a copy of a whole image must be told."""
+    """Return what a copy of a whole image must be told."""
     return {"origin": (0, 0), "region": buffer.shape} if isinstance(buffer, cl.Image) else {}
 
 
@@ -396,7 +396,9 @@ def _raw_info(device: Any, parameter: int, nbytes: int) -> bytes:
 
 def _check_signature(kernel: Any, launch: Launch) -> None:
     """A runtime checks sizes at most: it would take a number for an address, or for a float."""
-    passed = [*launch.arguments, *["__local memory"] * bool(launch.dynamic_shared_bytes)]
+    passed = list(launch.arguments)
+    if launch.dynamic_shared_bytes:
+        passed.append("__local memory")
     if kernel.num_args != len(passed):
         listed = ", ".join(passed)
         raise CompileError(f"{launch.kernel} has {kernel.num_args} parameters for ({listed})")
@@ -414,7 +416,7 @@ def _work_items(launch: Launch) -> tuple[int, ...]:
 
 
 def _diagnostics(report: str) -> str:
-    """The compiler's own lines, out of pyopencl's account of a failed build."""
+    """Pick the compiler's own lines out of pyopencl's account of a failed build."""
     lines = [line for line in report.splitlines() if "error" in line.lower()]
     return "\n".join(lines) or report
 

@@ -1,4 +1,4 @@
-"""Finding ROCm's libraries, which are seldom on the loader's path."""
+"""This module finds ROCm's libraries, which are seldom on the loader's path."""
 
 import os
 from contextlib import suppress
@@ -11,7 +11,7 @@ from autotune.errors import MachineError
 
 @cache
 def load(*names: str) -> CDLL:
-    """The first of these libraries that is present."""
+    """Load the first of these libraries that is present."""
     folder = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
     for name in names:
         files = [f"lib{name}.so", *(f"lib{name}.so.{major}" for major in range(12, 0, -1))]

@@ -1,4 +1,4 @@
-"""From a workload to a kernel that can be called, by way of the logs. Nothing here measures."""
+"""This package turns a workload into a kernel by way of the logs. Nothing here measures."""
 
 from autotune.dispatch.building import build, build_from
 from autotune.dispatch.kernel import Kernel

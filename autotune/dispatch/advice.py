@@ -1,4 +1,4 @@
-"""Telling the user how to tune what is untuned."""
+"""This module tells the user how to tune what is untuned."""
 
 import logging
 import shlex
@@ -14,7 +14,7 @@ _notices: set[str] = set()
 
 
 def notify_untuned(what: str, command: str) -> None:
-    """Once in a process."""
+    """Log the notice, but only once in a process."""
     if "untuned" not in _notices:
         _notices.add("untuned")
         logging.getLogger("autotune").warning("autotune: %s. To tune it: %s", what, command)
@@ -28,7 +28,7 @@ def model_tune_command(model: str, shapes: Mapping[str, Sequence[int]], target: 
 
 
 def tune_command(workload: Workload, target: Target) -> str:
-    """The shell command that tunes a workload or, if only Python has it, the call."""
+    """Return the shell command that tunes a workload or, if only Python has it, the call."""
     named = _target_flag(target)
     if isinstance(workload, Custom) and workload.loaded_from:
         return shlex.join(["autotune", "tune", "--custom", workload.loaded_from, "--target", named])
@@ -45,7 +45,7 @@ def tune_command(workload: Workload, target: Target) -> str:
 
 
 def _target_flag(target: Target) -> str:
-    """The kind alone where a device here fills in the rest alike, and else all that was given."""
+    """Return the kind alone if a device here fills in the rest alike, and else the whole target."""
     short = target.kind.name
     if short == "opencl":
         short += f" -device={target.options.get('device', 'cpu' if target.is_cpu else 'gpu')}"

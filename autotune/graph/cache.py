@@ -1,4 +1,4 @@
-"""Compiled models between processes: the schedule, and the constant buffers as they are packed.
+"""The cache keeps a model between processes: its schedule, and its constant buffers as packed.
 
 A process that finds its model here reads no ONNX. Kernels have a cache of their own.
 """
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 
 def load(key: str, device: Device, constants: dict[str, Buffer]) -> Entry | None:
-    """Adds to `constants` those that it lacks."""
+    """Return the entry if it is current, and upload the buffers that `constants` lacks."""
     if not (stored := disk_cache.get(_full_key(key, device), MODELS)):
         return None
     schedule, is_dynamic, weights, readers, readers_stamp = serialization.loads(stored)

@@ -1,4 +1,4 @@
-"""Names packed weights after all that makes them, so that only equal ones are shared."""
+"""Packed weights are named after all that makes them, so that only equal ones are shared."""
 
 import hashlib
 import re

@@ -18,7 +18,7 @@ from autotune.target.target import as_written, without
 
 
 def usable(target: Target, *, here: bool) -> Target:
-    """Without the libraries that do not serve its kind or, for work `here`, are missing."""
+    """Drop the libraries that do not serve the target's kind or, for work `here`, are missing."""
     offered, kept = target.kind.attribute("libraries", ()), []
     for name in target.libs:
         try:
@@ -37,7 +37,7 @@ def usable(target: Target, *, here: bool) -> Target:
 def interleaved(
     device: Device, commands: Sequence[Command], record: Callable[[list[Command]], Launcher]
 ) -> Launcher:
-    """What queues the commands in order. `record` is given each run of kernels between calls."""
+    """Return a function that queues the commands. `record` gets the kernels between libraries."""
     parts: list[Launcher] = []
     for is_call, group in groupby(commands, lambda each: isinstance(each.launch, LibraryCall)):
         run = list(group)
@@ -53,7 +53,7 @@ def interleaved(
 
 
 def _prepared(device: Device, command: Command) -> Launcher:
-    """It is called once now, as that is when a library compiles its kernels, or refuses."""
+    """The library is called once now, as that is when it compiles its kernels, or refuses."""
     call = command.launch
     assert isinstance(call, LibraryCall)
     launcher = _module(call.kernel).launcher(device, call.problem)

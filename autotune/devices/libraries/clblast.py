@@ -27,17 +27,16 @@ def launcher(device: OpenCLDevice, gemm: Gemm) -> Launcher:
     function = load().CLBlastSgemmStridedBatched if is_batch else load().CLBlastSgemm
 
     def matrix(buffer: Buffer, rows: int, columns: int) -> list[Any]:
-        """With its offset and row length; in a batch, also the step to the next matrix."""
-        return [
-            c_void_p(buffer.int_ptr),
-            *map(c_size_t, [0, columns, *[rows * columns] * is_batch]),
-        ]
+        """Return the buffer, its offset, its row length and, in a batch, its matrices' stride."""
+        sizes = [0, columns, rows * columns] if is_batch else [0, columns]
+        return [c_void_p(buffer.int_ptr), *map(c_size_t, sizes)]
 
     def multiply(a: Buffer, b: Buffer, c: Buffer) -> Any:
         m, n, k, event = gemm.m, gemm.n, gemm.k, c_void_p()
         arguments = [_ROW_MAJOR, _AS_STORED, _TRANSPOSED, *map(c_size_t, (m, n, k)), c_float(1)]
         arguments += [*matrix(a, m, k), *matrix(b, n, k), c_float(0), *matrix(c, m, n)]
-        arguments += [c_size_t(gemm.batch)] * is_batch
+        if is_batch:
+            arguments.append(c_size_t(gemm.batch))
         if status := function(*arguments, byref(queue), byref(event)):
             raise DeviceError(f"CLBlast failed with status {status}")
         return cl.Event.from_int_ptr(event.value, retain=False)

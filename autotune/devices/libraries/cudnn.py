@@ -70,7 +70,7 @@ def launcher(device: ModuleDevice, conv: Conv) -> Launcher:
 
 
 def _described(conv: Conv) -> tuple[_Descriptor, ...]:
-    """The data, the weight, the output and the convolution."""
+    """Describe the data, the weight, the output and the convolution."""
     dtype, layout = _DTYPES[conv.dtype], _LAYOUTS[conv.layout]
     geometry = *conv.padding, *conv.stride, *conv.dilation
     how = _Descriptor("Convolution", "2d", *geometry, _CROSS_CORRELATION, _DTYPES["float32"])

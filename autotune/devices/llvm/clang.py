@@ -1,4 +1,4 @@
-"""Finding a clang, and making shared libraries with it."""
+"""This module finds a clang, and makes shared libraries with it."""
 
 import importlib.util
 import os
@@ -35,7 +35,7 @@ class Clang:
         return found[1] if found else "0"
 
     def library(self, key: str, text: Callable[[], str], options: Sequence[str]) -> bytes:
-        """A shared library, which takes the C library's functions from the process that loads it.
+        """Return a shared library, which takes libc's functions from the process that loads it.
 
         `key` stands for the text, which is asked for only if the cache lacks the library.
         """
@@ -54,7 +54,7 @@ class Clang:
         _run([*self.command, *options, "-fPIC", "-c", "-", "-o", str(output)], text)
 
     def require_runnable(self, target: Target) -> None:
-        """`DeviceError` unless this processor has every instruction that the target allows."""
+        """Raise `DeviceError` unless this processor has every instruction that the target allows."""
         wanted, native = processor_options(target), processor_options(Target("llvm"))
         if wanted == native:
             return
@@ -99,7 +99,7 @@ def find() -> Clang:
 
 
 def processor_options(target: Target) -> list[str]:
-    """For the processor that `-mtriple`, `-mcpu` and `-mattr` describe; by default this one."""
+    """Return the flags for the target's `-mtriple`, `-mcpu` and `-mattr`, or for this processor."""
     triple, cpu = target.options.get("mtriple"), target.options.get("mcpu")
     machine = os.uname().machine
     architecture = triple.partition("-")[0] if triple else machine
@@ -114,7 +114,7 @@ def processor_options(target: Target) -> list[str]:
 
 
 def _candidates() -> Iterator[Clang]:
-    """`clang`, then the newest `clang-NN`, then the one inside Zig."""
+    """Look for `clang`, then the newest `clang-NN`, then the one inside Zig."""
     for name in "clang", *(f"clang-{version}" for version in range(40, OLDEST - 1, -1)):
         if path := shutil.which(name):
             yield Clang((path,), (path, "-nostdlib"))

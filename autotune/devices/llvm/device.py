@@ -1,4 +1,4 @@
-"""The processor as a device. Nothing is queued: a launch returns when it is done."""
+"""This backend makes the processor a device. Nothing is queued: a launch returns when it is done."""
 
 import ctypes
 import os
@@ -13,12 +13,13 @@ import numpy as np
 from autotune.cores import usable_cores
 from autotune.devices import host, huge_pages
 from autotune.devices.device import Buffer, Command, Device, Launcher, wall_time
+from autotune.devices.device_array import OwnArrays
 from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.llvm import clang, driver, library, unit
-from autotune.errors import DeviceError, Error, InvalidConfig
+from autotune.errors import DeviceError, InvalidConfig
 from autotune.plan import Launch, compiler_options, has_includes
 from autotune.target import Target
-from autotune.tensor import Array, Tensor
+from autotune.tensor import Array
 
 
 def discover() -> list[DeviceInfo]:
@@ -56,42 +57,13 @@ class _Module(NamedTuple):
     threads: int
 
 
-class HostArray:
-    """A device array, with `get` and `set` as pyopencl's and pycuda's have them."""
-
-    def __init__(self, array: Array) -> None:
-        self.shape, self.dtype, self.nbytes = array.shape, array.dtype, array.nbytes
-        self._memory = _Memory(array)
-
-    def get(self) -> Array:
-        return self._memory.array.copy()
-
-    def set(self, array: Array) -> None:
-        if (array.shape, array.dtype) != (self.shape, self.dtype):
-            raise Error(f"the array must have the shape {self.shape} and the dtype {self.dtype}")
-        self._memory.array[...] = array
-
-
-class LlvmDevice(Device):
+class LlvmDevice(OwnArrays):
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info
         self.driver = driver.Driver(info.target.compute_units)
 
-    def to_device(self, array: Array) -> HostArray:
-        copy = self.empty(Tensor(array.shape, array.dtype.name))
-        copy.set(np.asarray(array, copy.dtype))
-        return copy
-
     def synchronize(self) -> None:
         pass
-
-    def empty(self, tensor: Tensor) -> HostArray:
-        return HostArray(
-            self.allocate(tensor.nbytes).array.view(tensor.dtype).reshape(tensor.shape)
-        )
-
-    def buffer_of(self, array: Any) -> Buffer | None:
-        return array._memory if type(array) is HostArray else None
 
     def allocate(self, nbytes: int) -> Buffer:
         return _Memory(huge_pages.allocate(nbytes))

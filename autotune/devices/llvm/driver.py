@@ -39,7 +39,7 @@ class _Schedule(ctypes.Structure):
 
 
 class Driver:
-    """Runs one schedule at a time, each on up to `threads` threads."""
+    """A driver runs one schedule at a time, each on up to `threads` threads."""
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
@@ -62,9 +62,9 @@ class Driver:
         threads: int,
         owners: object,
     ) -> Callable[[Sequence[Any]], None]:
-        """What runs the launches. Their arguments count through `given` buffers, then `pointers`.
+        """Return a function that runs the launches, and keeps `owners` alive.
 
-        It keeps `owners` alive.
+        Their arguments count through `given` buffers, and then through `pointers`.
         """
         buffers = (c_void_p * (given + len(pointers)))(*[None] * given, *pointers)
         schedule = _Schedule(
@@ -107,9 +107,9 @@ def _outlast_interrupts(future: Any) -> None:
 
 @cache
 def openmp() -> ctypes.CDLL:
-    """The runtime that the process has, so that PyTorch and we share one team of threads.
+    """Return the runtime that the process has, so that PyTorch and we share one team of threads.
 
-    Failing that the system's, and failing that the one in xgboost's wheel.
+    If it has none, take the system's, or else the one in xgboost's wheel.
     """
     xgboost = importlib.util.find_spec("xgboost")
     site = Path(xgboost.origin).parents[1] if xgboost and xgboost.origin else Path(os.devnull)

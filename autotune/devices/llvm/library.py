@@ -1,4 +1,4 @@
-"""A shared library, loaded from its bytes."""
+"""This module loads a shared library from its bytes."""
 
 import _ctypes
 import ctypes
@@ -10,7 +10,7 @@ from autotune.errors import CompileError, MachineError
 
 
 def load(image: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
-    """It is unloaded when it is dropped, since a tuning run goes through thousands."""
+    """The library is unloaded when it is dropped, since a tuning run goes through thousands."""
     try:
         # The loader would take a name that it has seen before for the same library.
         with tempfile.NamedTemporaryFile(

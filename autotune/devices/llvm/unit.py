@@ -1,4 +1,4 @@
-"""A program in OpenCL C as a translation unit that C can call."""
+"""This module turns a program in OpenCL C into a translation unit that C can call."""
 
 import hashlib
 import math
@@ -33,7 +33,7 @@ _C_TYPES: dict[str | None, str] = {
 
 
 def translation_unit(source: str, launches: Iterable[Launch], prefix: str = ENTRY_PREFIX) -> str:
-    """It exports `prefix` and the kernel's name for each launch: an entry as driver.h has it."""
+    """The unit exports an entry, as in driver.h, named `prefix` and the name of each kernel."""
     return _template().render(
         source=source,
         kernels=signatures(launches),
@@ -47,7 +47,7 @@ def translation_unit(source: str, launches: Iterable[Launch], prefix: str = ENTR
 
 
 def signatures(launches: Iterable[Launch]) -> dict[str, tuple[list[str | None], int]]:
-    """For each kernel, the type of each scalar or None for a buffer, and its most local bytes."""
+    """Return each kernel's scalar types, with None for a buffer, and its most local bytes."""
     return {
         launch.kernel: ([_C_TYPES.get(each) for each in launch.dtypes], launch.dynamic_shared_bytes)
         for launch in sorted(launches, key=lambda launch: launch.dynamic_shared_bytes)
@@ -56,7 +56,7 @@ def signatures(launches: Iterable[Launch]) -> dict[str, tuple[list[str | None], 
 
 @cache
 def digest() -> str:
-    """It changes with the prelude, the driver and this module."""
+    """The digest changes with the prelude, the driver and this module."""
     contents = b"".join(file.read_bytes() for file in [*sorted(FILES.iterdir()), Path(__file__)])
     return hashlib.sha256(contents).hexdigest()
 

@@ -28,12 +28,12 @@ _built: list[tuple[str, set[Path], set[Path]]] = []  # a key, its folders, and t
 
 
 def redirected() -> AbstractContextManager[None]:
-    """What to start PoCL within."""
+    """Start PoCL within this context, so that it keeps its files in our folder."""
     return defaulted("POCL_CACHE_DIR", str(_folder()))
 
 
 def is_in_use() -> bool:
-    """Not if the user has given PoCL a folder."""
+    """Our cache is not in use if the user has given PoCL a folder."""
     return "POCL_CACHE_DIR" not in os.environ
 
 

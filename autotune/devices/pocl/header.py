@@ -20,7 +20,7 @@ _HIDES_NAMES = re.compile(r"##|#\s*include|\w\\\s*\n\w")  # by pasting, includin
 
 
 def abridged(source: str) -> tuple[str, list[str]]:
-    """A source and build options that mean what `source` does."""
+    """Return a source and build options that mean what `source` does."""
     if _HIDES_NAMES.search(source):
         return source, []
     # Cutting it takes longer than a cached build. The wheel is pinned, so its header is fixed.
@@ -34,7 +34,7 @@ def abridged(source: str) -> tuple[str, list[str]]:
 
 @cache
 def _pieces() -> list[tuple[str | None, str]]:
-    """The header in order: each declaration with its name, and what lies between them."""
+    """Split the header into its declarations, with their names, and what lies between them."""
     path = Path(str(distribution("pocl-binary-distribution").locate_file(_PATH)))
     header = _COMMENT.sub("", path.read_text(encoding="utf-8"))
     header = header.replace('#include "opencl-c-base.h"', "")  # PoCL still reads that

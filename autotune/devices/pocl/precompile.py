@@ -28,7 +28,7 @@ _TIMEOUT_SECONDS = 300
 def in_children(
     info: DeviceInfo, programs: Mapping[str, Sequence[Launch]]
 ) -> Iterator[Callable[[str], object]]:
-    """Gives a function that waits for one source. Whatever fails here is left to the caller."""
+    """Yield a function that waits for one source. Whatever fails here is left to the caller."""
     count = min(usable_cores(), _MOST_PROCESSES, len(programs) // _PROGRAMS_EACH)
     if count < 2 or not cache.is_in_use():
         yield lambda source: None

@@ -17,7 +17,7 @@ _THREAD_LIMITS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
 
 @contextmanager
 def pinned() -> Iterator[None]:
-    """What to start PoCL within. It pins thread n to CPU n, which suits only a whole machine.
+    """Start PoCL within this context. It pins thread n to CPU n, which suits only a whole machine.
 
     It would also start a thread for each core of the machine, whatever this process may use.
     """

@@ -36,7 +36,7 @@ def correct_processor(device: Any) -> None:
 
 
 def processor(device: Any) -> str:
-    """What to compile for on this machine."""
+    """Return the processor to compile for on this machine."""
     with Path("/proc/cpuinfo").open() as lines:
         features = next(line for line in lines if line.startswith("flags")).split()
     return substitute(_guess(device), features)
