@@ -60,11 +60,11 @@ class Device(ABC):
 
     @abstractmethod
     def scalar(self, value: np.generic) -> Buffer:
-        """Return what a launch takes in a buffer's place, for an argument that is passed by value."""
+        """Return what a launch takes in a buffer's place, for an argument passed by value."""
 
     @abstractmethod
     def slice(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
-        """Return part of an allocation, from a multiple of 4096 bytes. It keeps the whole alive."""
+        """Return a part, which starts at a multiple of 4096 bytes and keeps the whole alive."""
 
     @abstractmethod
     def write(self, buffer: Buffer, array: Array) -> None:
@@ -87,7 +87,7 @@ class Device(ABC):
         """Return the seconds of a call, by the wall clock on a CPU and by a GPU's own clock."""
 
     def allocate_for(self, tensor: Tensor) -> Buffer:
-        """Allocate memory of the tensor's scope. A texture can be read and written, but not sliced."""
+        """Allocate in the tensor's scope. A texture can be read and written, but not sliced."""
         return self.allocate(tensor.nbytes)
 
     def record(self, commands: Sequence[Command]) -> Launcher:

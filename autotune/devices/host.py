@@ -19,7 +19,7 @@ def features() -> list[str]:
 
 
 def identity() -> str:
-    """Return a text that is equal only where clang would make the same code for the native processor."""
+    """Two processors have one identity only if clang would make the same native code for both."""
     numbers = [_cpuinfo().get(field) for field in ("cpu family", "model", "CPU implementer")]
     return f"{name()} {numbers} {features()}"
 

@@ -28,7 +28,7 @@ def allocate(nbytes: int) -> Array:
 
 
 def request(memory: Array) -> None:
-    """Ask for huge pages. This is only advice, and counts for pages that nothing has touched yet."""
+    """Ask for huge pages. This is only advice, and counts for pages that are still untouched."""
     skipped = -memory.ctypes.data % mmap.PAGESIZE
     start, length = memory.ctypes.data + skipped, memory.nbytes - skipped
     ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)

@@ -80,9 +80,11 @@ def in_child(call):
 autotune.devices.require_device(sys.argv[1])
 in_child(lambda: build()(x))
 kernel = build()
-kernel._lock.acquire()  # as if another thread were in a call
+in_child(lambda: kernel(x))  # its first call
+kernel(x)
+kernel._entry_point.executor._lock.acquire()  # as if another thread were in a call
 in_child(lambda: kernel(x))
-kernel._lock.release()
+kernel._entry_point.executor._lock.release()
 print(kernel(x).sum(), flush=True)
 in_child(lambda: kernel(x))
 in_child(lambda: build()(x))
@@ -98,7 +100,7 @@ def test_a_forked_child_works_or_is_told_the_remedy_and_the_parent_goes_on(targe
         cuda_standin.python("-c", FORKING, target) if target == "cuda" else python(FORKING, target)
     )
     child = "4.0" if target == "llvm" else "refused"
-    assert done.stdout.split() == [child, child, "4.0", child, child], done.stderr
+    assert done.stdout.split() == [child, child, child, "4.0", child, child], done.stderr
 
 
 def test_building_a_cached_kernel_again_keeps_nothing():

@@ -54,7 +54,7 @@ class Clang:
         _run([*self.command, *options, "-fPIC", "-c", "-", "-o", str(output)], text)
 
     def require_runnable(self, target: Target) -> None:
-        """Raise `DeviceError` unless this processor has every instruction that the target allows."""
+        """Raise `DeviceError` unless this processor has all the target's instructions."""
         wanted, native = processor_options(target), processor_options(Target("llvm"))
         if wanted == native:
             return
@@ -99,7 +99,7 @@ def find() -> Clang:
 
 
 def processor_options(target: Target) -> list[str]:
-    """Return the flags for the target's `-mtriple`, `-mcpu` and `-mattr`, or for this processor."""
+    """Return the flags for `-mtriple`, `-mcpu` and `-mattr`, or else for this processor."""
     triple, cpu = target.options.get("mtriple"), target.options.get("mcpu")
     machine = os.uname().machine
     architecture = triple.partition("-")[0] if triple else machine

@@ -1,4 +1,4 @@
-"""This backend makes the processor a device. Nothing is queued: a launch returns when it is done."""
+"""The processor is a device. Nothing is queued: a launch returns when it is done."""
 
 import ctypes
 import os
