@@ -1,14 +1,15 @@
 """This module measures one benchmark, a kernel or a whole network, beside its peers."""
 
 import hashlib
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from autotune.bench import peers, requantized
 from autotune.bench.comparison import Comparison
 from autotune.bench.isolation import Isolated
-from autotune.bench.own_kernel import own_comparison, series_of
 from autotune.bench.results import Result
 from autotune.bench.suite import Benchmark
 from autotune.bench.timing import ROUNDS, Contender
@@ -18,6 +19,7 @@ from autotune.dispatch import Kernel, Sources, build_from, log_sources
 from autotune.errors import Error
 from autotune.measure.case import Case
 from autotune.measure.mismatch import mismatch
+from autotune.measure.timing import restoring
 from autotune.ops.convolution import Conv2d, Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Dense
@@ -65,7 +67,9 @@ def compare_in(process: Isolated, benchmark: Benchmark, *arguments: object) -> R
 def unmeasured(benchmark: Benchmark, error: str | None = None) -> Result:
     name, group, workload = benchmark
     flops, nbytes = (0, 0) if isinstance(workload, Network) else (workload.flops, workload.bytes)
-    described = series_of(workload) if isinstance(workload, Custom) else workload.to_json()
+    # A series leaves out a user's source, so that an edit which slows it shows as a regression.
+    edited = ("source", "headers", "options") if isinstance(workload, Custom) else ()
+    described = {name: value for name, value in workload.to_json().items() if name not in edited}
     return Result(
         name=name, group=group, workload=described, flops=flops, bytes=nbytes, error=error
     )
@@ -90,9 +94,9 @@ def kernel_comparison(benchmark: Benchmark, kernel: Kernel) -> Comparison:
     result.executed_flops = template.checked_plan(kernel.config).flops or None
 
     case = Case.of(workload)
-    if isinstance(workload, Custom):
-        return own_comparison(result, kernel, case)
     comparison = Comparison(result, contender(kernel, case), partial(_mismatch, case))
+    if isinstance(workload, Custom):  # No library has a user's kernel.
+        return comparison
     arrays, peer_fault = list(case.inputs.values()), None
     if isinstance(workload, Conv2d) and requantized.stands_in_for(workload):
         workload, arrays, peer_fault = requantized.for_peers(workload, arrays)
@@ -107,18 +111,37 @@ def contender(kernel: Kernel, case: Case) -> Contender:
     device, varying = kernel.device, dict(case.inputs)
     is_layer = isinstance(kernel.workload, Convolution | DeformableConv2d | Dense)
     constants = {name: varying.pop(name) for name in case.inputs if is_layer and name != "data"}
-    layer = kernel.bind(**constants)
-    out = device.empty(case.output)
-    enqueue = partial(layer, *map(device.to_device, varying.values()), out=out)
+    inputs = {
+        name: value if name in case.scalars else device.to_device(value)
+        for name, value in varying.items()
+    }
+    out = {name: device.empty(e.tensor) for name, e in case.outputs.items() if name not in inputs}
+    if isinstance(kernel.workload, Custom):
+        enqueue = partial(kernel, *inputs.values(), out=list(out.values()))
+    else:
+        enqueue = partial(kernel.bind(**constants), *inputs.values(), out=out["out"])
 
-    def result() -> Array:
+    def restore() -> None:
+        for name in case.in_place:
+            device.write(device.buffer_of(inputs[name]), case.inputs[name])
+
+    def result() -> list[Array]:
+        restore()
         enqueue()
-        array = np.empty(*case.output)
-        device.read(device.buffer_of(out), array)
-        return array
+        arrays = {name: np.empty(*each.tensor) for name, each in case.outputs.items()}
+        for name, array in arrays.items():
+            device.read(device.buffer_of((inputs | out)[name]), array)
+        return list(arrays.values())
 
-    return Contender("", result, partial(device.time, enqueue))
+    time: Callable[[int], float] = partial(device.time, enqueue)
+    return Contender("", result, restoring(time, restore) if case.in_place else time)
 
 
-def _mismatch(case: Case, output: Array) -> str | None:
-    return mismatch(np.reshape(output, case.output.shape), case.expected, case.tolerance)
+def _mismatch(case: Case, output: Any) -> str | None:
+    """Describe the first wrong output. Our kernel gives a list of them, and a peer gives one."""
+    arrays = output if isinstance(output, list) else [output]
+    for array, (name, each) in zip(arrays, case.outputs.items(), strict=True):
+        array = np.reshape(array, each.tensor.shape)
+        if fault := mismatch(array, each.values, each.tolerance, name):
+            return fault
+    return None

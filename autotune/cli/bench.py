@@ -8,7 +8,8 @@ import typer
 from autotune.bench import suite as suites
 from autotune.bench.timing import ROUNDS
 from autotune.cli.app import app
-from autotune.cli.options import DeviceOption, LogsOption, OnlyLogsOption, TargetOption, numbers
+from autotune.cli.model import one_shape_set
+from autotune.cli.options import DeviceOption, LogsOption, OnlyLogsOption, TargetOption
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.errors import Error
 
@@ -42,12 +43,8 @@ def bench(
     from autotune.dispatch import log_sources
 
     complete, info = devices.require_device(target, device)
-    parts = [flag.rpartition("=") for flag in input_shape or []]
-    shapes = {name: numbers("input-shape", sizes) for name, _, sizes in parts}
-    if len(shapes) < len(parts):
-        raise Error("a run times one size of each input; give --input-shape once for each")
     named = suite or ([] if custom else ["quick"])
-    benchmarks = suites.load(named, gpu=not info.target.is_cpu, shapes=shapes)
+    benchmarks = suites.load(named, gpu=not info.target.is_cpu, shapes=one_shape_set(input_shape))
     benchmarks += suites.own_kernels(custom or [])
     sources = log_sources(logs, store=store, only_logs=only_logs)
     if history:

@@ -1,15 +1,13 @@
 """This module compiles a model for the inputs that a command is given."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from autotune.cli.model import one_shape_set
-from autotune.cli.output import stderr
+from autotune.cli.progress import ProgressBar
 from autotune.dispatch import Sources
 from autotune.errors import Error
 from autotune.graph.compiling import compile_from
@@ -41,15 +39,8 @@ def compile_with_inputs(
     for name in given.keys() & stated.keys():
         arrays.checked(name or "--input", given[name], Tensor(stated[name], given[name].dtype.name))
     shapes = stated | {name: array.shape for name, array in given.items()}
-    columns = "Compiling kernels", BarColumn(bar_width=20), MofNCompleteColumn()
-    bar = Progress(*columns, console=stderr, transient=True)
-    task = bar.add_task("", total=None)
-
-    def progress(done: int, total: int) -> None:
-        bar.update(task, completed=done, total=total)
-
-    with bar if stderr.is_terminal else nullcontext():
-        compiled = compile_from(model, target, device, sources, shapes, progress=progress)
+    with ProgressBar() as bar:
+        compiled = compile_from(model, target, device, sources, shapes, progress=bar.compiled)
     if "" in given:
         if len(compiled.inputs) > 1:
             raise Error(f"--input takes NAME=FILE.npy; the inputs are {', '.join(compiled.inputs)}")

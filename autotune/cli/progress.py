@@ -1,4 +1,4 @@
-"""The progress of `tune` is a live bar on a terminal, and plain lines elsewhere."""
+"""Compiling and tuning show a live bar on a terminal. Elsewhere, tuning prints plain lines."""
 
 import math
 import time
@@ -13,7 +13,7 @@ from autotune.search.task_scheduler import TaskScheduler
 _SECONDS_BETWEEN_LINES = 5
 
 
-class TuningProgress:
+class ProgressBar:
     def __init__(self) -> None:
         # It is drawn only when a record arrives: a timer would disturb the timing on a CPU.
         self._bar = Progress(

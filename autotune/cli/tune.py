@@ -15,7 +15,7 @@ from autotune.cli.app import app
 from autotune.cli.comparison import ComparisonReport, compare_best
 from autotune.cli.model import Shapes, shape_sets
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
-from autotune.cli.progress import TuningProgress, speed
+from autotune.cli.progress import ProgressBar, speed
 from autotune.errors import Error
 from autotune.graph.tuning import ModelTuning, tune_model
 from autotune.graph.workloads import layers_of
@@ -67,7 +67,7 @@ def tune(
         with redirect_stdout(sys.stderr), closing(pool):
             if model is not None and not layers:
                 sizes = shape_sets(input_shape)
-                with TuningProgress() as progress:
+                with ProgressBar() as progress:
                     given = model, sizes, pool, log, logs, started, chosen
                     tuning, whole = tune_model(
                         *given, tell=tell, on_compiled=progress.compiled, on_record=progress
@@ -77,7 +77,7 @@ def tune(
                     workloads = layers_of(model, shape_sets(input_shape), pool.target, tell)
                 else:
                     workloads = [workload] if workload else user_file.load(str(custom))
-                with TuningProgress() as progress:
+                with ProgressBar() as progress:
                     tuning = tune_all(workloads, pool, log, logs, progress, **chosen)
     except KeyboardInterrupt:
         again = "the same command without --retune" if retune else "the same command"

@@ -112,7 +112,7 @@ class Project:
         inputs: Sequence[Path] = (),
     ) -> dict[str, Any]:
         """Write the files and return the manifest. `paths` are those special to this library."""
-        head = {"autotune_export": 1, "name": self.name, "target": str(self.target)}  # format 1
+        head = {"autotune_export": 1, "name": self.name, "target": str(self.target)}
         manifest = json.dumps({**head, **described}, indent=2) + "\n"
         texts = {_MANIFEST: manifest, **self._kernel_files(), **self._rendered(paths, variables)}
         files = {path: [text.encode()] for path, text in texts.items()}

@@ -24,19 +24,6 @@ class Case:
     scalars: frozenset[str] = frozenset()
 
     @property
-    def expected(self) -> Array:
-        """This and the next two properties describe the first output, often the only one."""
-        return next(iter(self.outputs.values())).values
-
-    @property
-    def output(self) -> Tensor:
-        return next(iter(self.outputs.values())).tensor
-
-    @property
-    def tolerance(self) -> float:
-        return next(iter(self.outputs.values())).tolerance
-
-    @property
     def in_place(self) -> list[str]:
         return [name for name in self.outputs if name in self.inputs]
 

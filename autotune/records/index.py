@@ -110,13 +110,12 @@ _LOCK = new_lock()
 
 def _brought_up_to_date(path: Path, table: _Table) -> _Table:
     with opened(path) as file:
-        status = path.stat()
-        stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        stamp = disk_cache.stamp([path])
         if stamp == table.stamp:
             return table
         if _checksum(file, table.size) != table.checksum:
             table = _Table()
-        if (new := status.st_size - table.size) > _WORTH_A_NOTICE_BYTES:
+        if (new := path.stat().st_size - table.size) > _WORTH_A_NOTICE_BYTES:
             notice = "autotune: indexing %.0f MB of %s; later runs reuse the index"
             logging.getLogger("autotune").warning(notice, new / 1e6, path)
         file.seek(table.size)

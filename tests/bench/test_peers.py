@@ -52,8 +52,9 @@ def test_each_peer_computes_the_same_workload(workload, expected):
         found |= module.contenders(workload, list(case.inputs.values()), device)
     assert found.keys() - {"CLBlast"} == expected
     for name, peer in found.items():
-        result = np.reshape(peer.result(), case.output.shape)
-        assert mismatch(result, case.expected, case.tolerance) is None, name
+        expected, output, tolerance = case.outputs["out"]
+        result = np.reshape(peer.result(), output.shape)
+        assert mismatch(result, expected, tolerance) is None, name
         assert peer.time(2) > 0
 
 

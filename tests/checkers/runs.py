@@ -61,15 +61,16 @@ def planted(target, device, old, new):
 def run(target, device, program, case):
     """With no guard zones, which would hide a stray access from the checker."""
     buffers = {name: device.mirror(array, copy=True) for name, array in case.inputs.items()}
-    for name, tensor in {**program.scratch, "out": case.output}.items():
+    expected, output, tolerance = case.outputs["out"]
+    for name, tensor in {**program.scratch, "out": output}.items():
         buffers[name] = device.allocate_for(tensor)
         device.write(buffers[name], np.full(tensor.nbytes, 0xFF, np.uint8))
     executable = Executable(device, program, target)
     executable.pack(buffers)
     executable.run(buffers)
-    out = np.empty(*case.output)
+    out = np.empty(*output)
     device.read(buffers["out"], out)
-    if fault := mismatch(out, case.expected, case.tolerance):
+    if fault := mismatch(out, expected, tolerance):
         sys.exit(fault)
 
 

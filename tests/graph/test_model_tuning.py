@@ -181,7 +181,8 @@ def test_trials_follow_the_time_and_layers_keep_their_epilogues(
     first, second = tune(networks.layers(), "--trials=12")["results"]
     assert first["trials"] > 10 > 2 > second["trials"]
     batch, case = alone[0]
-    assert list(case.inputs) == ["data", "weight", "operand1"] and case.expected.min() == 0
+    assert list(case.inputs) == ["data", "weight", "operand1"]
+    assert case.outputs["out"].values.min() == 0
     assert "operand1" in batch.programs[0].launches[-1].arguments
     compiled = autotune.compile(networks.layers(), "llvm", require="tuned")
     lookup = Lookup(compiled.workloads[0], compiled.target, compiled.device.info, log_sources())

@@ -43,7 +43,8 @@ def test_the_reference_agrees_with_the_peers(draw):
         for library in ("PyTorch", "ONNX Runtime"):
             found = installed[library].contenders(workload, list(case.inputs.values()), device)
             for name, peer in found.items():
-                assert mismatch(peer.result(), case.expected, 1e-4) is None, (name, workload)
+                expected = case.outputs["out"].values
+                assert mismatch(peer.result(), expected, 1e-4) is None, (name, workload)
                 compared += 1
     assert compared >= 30
 
