@@ -1,4 +1,4 @@
-"""Vendors' libraries as templates: one call, and then a kernel of ours for any epilogue."""
+"""A vendor's library is a template too: it makes one call, and our kernel adds any epilogue."""
 
 import math
 from dataclasses import replace
@@ -16,7 +16,7 @@ from autotune.tensor import Tensor
 W = TypeVar("W", bound=Product | Conv2d)
 
 _DTYPES = {"cblas": ("float32",), "clblast": ("float32",)}
-_FLOATS = "float32", "float16", "bfloat16"  # which the others take
+_FLOATS = "float32", "float16", "bfloat16"  # The other libraries take these.
 
 
 class Vendor(Template[W]):
@@ -35,11 +35,9 @@ class Vendor(Template[W]):
 
     def calling(self, problem: Gemm | Conv, weight: str = "weight") -> Plan:
         workload, out = self.workload, self.workload.output
-        launches: list[Launch] = [
-            LibraryCall(self.library, ("data", weight, "out"), problem=problem)
-        ]
+        call = LibraryCall(self.library, ("data", weight, "out"), problem=problem)
         arguments = (*workload.operands, "out")
-        variables = {"workload": workload, "dtype": workload.dtype, "call": launches[0]}
+        variables = {"workload": workload, "dtype": workload.dtype, "call": call}
         if self.target.is_cpu:
             file, lanes = "cpu/library.cl.j2", lanes_within(out.shape[-1], self.target)
             epilogue = Launch("finish", arguments, (self.target.compute_units, 1, 1))
@@ -48,7 +46,7 @@ class Vendor(Template[W]):
             file, epilogue = "gpu/library.c.j2", self.elementwise("finish", arguments, out.size)
             inner = math.prod(out.shape[workload.channel_axis :][1:])
             variables |= {"threads": epilogue.threads, "channel_stride": inner}
-        return Plan(file, variables, (*launches, *[epilogue] * bool(workload.steps)))
+        return Plan(file, variables, (call, epilogue) if workload.steps else (call,))
 
     def elementwise(self, kernel: str, arguments: tuple[str, ...], count: int) -> Launch:
         threads = min(256, self.target.max_threads)
@@ -59,20 +57,15 @@ class Blas(Vendor[Product]):
     computes: ClassVar[type[Workload]] = Dense
 
     def plan(self, config: Config) -> Plan:
-        product = self.workload
-        return self.calling(Gemm(*product.sizes, product.dtype, product.precision == "tf32"))
+        gemm = self.workload
+        return self.calling(Gemm(*gemm.sizes, gemm.dtype, gemm.precision == "tf32"))
 
 
 for _library in "cblas", "clblast", "cublas", "rocblas":
     for _operator in Dense, BatchMatmul:
-        _members = {
-            "name": f"{_operator.op}.{_library}",
-            "library": _library,
-            "computes": _operator,
-        }
-        type(
-            f"{_operator.__name__}{_library.title()}", (Blas,), {"__module__": __name__, **_members}
-        )
+        _members = {"library": _library, "computes": _operator, "__module__": __name__}
+        _members["name"] = f"{_operator.op}.{_library}"
+        type(f"{_operator.__name__}{_library.title()}", (Blas,), _members)
 
 
 class Conv2dCudnn(Vendor[Conv2d]):
@@ -86,10 +79,10 @@ class Conv2dCudnn(Vendor[Conv2d]):
 
     def knobs(self) -> Space:
         """An algorithm that cuDNN refuses for a shape costs no trial."""
-        products = "implicit_precomp_gemm", "implicit_gemm", "gemm"
+        gemms = "implicit_precomp_gemm", "implicit_gemm", "gemm"
         if self.workload.precision == "exact":
-            return Space(algorithm=products)
-        return Space(algorithm=[*products, "winograd_nonfused", "winograd", "fft_tiling", "fft"])
+            return Space(algorithm=gemms)
+        return Space(algorithm=[*gemms, "winograd_nonfused", "winograd", "fft_tiling", "fft"])
 
     def preferred(self) -> Config:
         return {"algorithm": "implicit_precomp_gemm"}

@@ -1,1 +1,1 @@
-"""Templates for GPUs, each written once for CUDA, HIP and OpenCL."""
+"""Each template for GPUs is written once, for CUDA, HIP and OpenCL."""

@@ -1,4 +1,4 @@
-"""Attention on a GPU. A block keeps some queries of one head, and the keys go by in tiles."""
+"""In attention on a GPU, a block keeps some queries of one head while tiles of keys go by."""
 
 from typing import Any
 
@@ -57,9 +57,9 @@ class GpuAttention(BlockedAttention):
     def plan(self, config: Config) -> Plan:
         s, threads = self.workload.sizes, config["threads_y"] * config["threads_x"]
         queries, keys = (config[f"threads_{axis}"] * config[f"work_{axis}"] for axis in "yx")
-        sums = config["work_y"] * ceil_div(s.value_size, config["threads_x"])
-        require_at_most("sums per thread", sums, 64)
-        line = max(s.size, s.value_size) | 1  # odd, so that a column lies in every bank
+        accumulators = config["work_y"] * ceil_div(s.value_size, config["threads_x"])
+        require_at_most("accumulators per thread", accumulators, 64)
+        line = max(s.size, s.value_size) | 1  # It is odd, so that a column lies in every bank.
         floats = queries * (s.size | 1) + keys * line + queries * (keys + 1)
         sizes = queries, keys, threads, 4 * floats
         return self.assemble("gpu/attention.c.j2", *sizes, line=line, floats=floats, **config)

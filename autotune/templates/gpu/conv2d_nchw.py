@@ -1,4 +1,4 @@
-"""AutoTVM's direct convolution, knob for knob."""
+"""This template is AutoTVM's direct convolution, with the same knobs."""
 
 from autotune.space import Config, Space, Split
 from autotune.templates.gpu.direct import DirectConv2d, Span, Stage, largest_divisor, row_threads

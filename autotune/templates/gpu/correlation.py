@@ -1,4 +1,4 @@
-"""Correlation on a GPU. Threads lie along a row, and each holds the sums of several shifts."""
+"""In correlation on a GPU, threads lie along a row, and each accumulates several shifts."""
 
 from autotune.ops.cost_volume import Correlation
 from autotune.plan import Launch, Plan

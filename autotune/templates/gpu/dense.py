@@ -1,4 +1,4 @@
-"""dense and batch_matmul on a GPU. A is the data and B is the weight, and both lie along K."""
+"""For dense and batch_matmul on a GPU, A is the data, B is the weight, and both lie along K."""
 
 from functools import cached_property
 from typing import ClassVar
@@ -37,15 +37,15 @@ class DenseGemv(GemvMainloop[Product], DenseGemm):
     computes: ClassVar[type[Workload]] = Dense
 
     def applies(self) -> bool:
-        return self._thin_side <= 32
+        return self._short_side <= 32
 
     @property
     def priority(self) -> int:
-        # Above tensor cores while it keeps up with memory, then only above the plain tiles.
-        return 25 if self._thin_side <= 2 else 15 if self._thin_side <= 8 else 5
+        # It ranks above tensor cores while it keeps up with memory, then only above plain tiles.
+        return 25 if self._short_side <= 2 else 15 if self._short_side <= 8 else 5
 
     @property
-    def _thin_side(self) -> int:
+    def _short_side(self) -> int:
         return min(self.workload.sizes.m, self.workload.sizes.n)
 
 

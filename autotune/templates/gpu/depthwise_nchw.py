@@ -1,4 +1,4 @@
-"""AutoTVM's depthwise convolution, knob for knob."""
+"""This template is AutoTVM's depthwise convolution, with the same knobs."""
 
 import math
 
@@ -17,7 +17,7 @@ class DepthwiseNCHW(DirectConv2d):
 
     @property
     def priority(self) -> int:
-        return 20  # as a matrix product, a depthwise convolution is mostly padding
+        return 20  # As a GEMM, a depthwise convolution would be mostly padding.
 
     def knobs(self) -> Space:
         return Space(**self.tile_knobs(), **unroll_knobs(self.target, [0, 256, 1500]))

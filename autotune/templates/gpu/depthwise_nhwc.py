@@ -1,4 +1,4 @@
-"""Depthwise NHWC convolution. Threads lie along the channels, so nothing needs staging."""
+"""In a depthwise NHWC convolution, threads lie along the channels, so nothing needs staging."""
 
 from autotune.ops.convolution import Conv2d
 from autotune.plan import Launch, Plan
@@ -18,7 +18,7 @@ class DepthwiseNHWC(Template[Conv2d]):
 
     @property
     def priority(self) -> int:
-        return 20  # as a matrix product, a depthwise convolution is mostly padding
+        return 20  # As a GEMM, a depthwise convolution would be mostly padding.
 
     def knobs(self) -> Space:
         s = self.workload.sizes

@@ -1,4 +1,4 @@
-"""What AutoTVM's direct NCHW convolutions share: exact tiles, staged in shared memory."""
+"""AutoTVM's direct NCHW convolutions both use exact tiles, staged in shared memory."""
 
 import math
 from abc import abstractmethod
@@ -16,7 +16,7 @@ _BLOCKS_ALONG_Y_OR_Z = 65535
 
 
 class AxisSplit(NamedTuple):
-    """An output axis cut four ways. A thread has `inner` neighbours, at `virtual` places."""
+    """An output axis is split four ways. A thread has `inner` neighbours, at `virtual` places."""
 
     blocks: int
     virtual: int
@@ -33,7 +33,7 @@ class AxisSplit(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """How much of a filter is in shared memory at a time."""
+    """This much of a filter is in shared memory at a time."""
 
     channels: int
     rows: int
@@ -41,7 +41,7 @@ class Stage(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The input rows, or columns, that a stage holds: `length` of them, `step` apart."""
+    """A stage holds `length` input rows, or columns, which lie `step` apart."""
 
     length: int
     step: int

@@ -1,4 +1,4 @@
-"""The tiled GEMM on a GPU. kernels/gpu/gemm.j2 is its kernel, round a mainloop.
+"""This module plans the tiled GEMM on a GPU, whose kernel is kernels/gpu/gemm.j2.
 
 A template inherits from two subclasses of `TiledGemm`. One is the operator, which says where the
 elements of A and B lie, in `matrices` and in the index functions of its kernel file. The other is
@@ -26,7 +26,7 @@ W = TypeVar("W", bound=Product | Convolution | DeformableConv2d)
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
 _REGISTER_FILE = 65536  # of one multiprocessor
-# Typical of recent GPUs. They only rank the candidates for a default config.
+# These figures are typical of recent GPUs. They only rank the candidates for a default config.
 _STEP_LATENCY_CYCLES = 500
 _LAUNCH_CYCLES = 4000
 _BYTES_PER_CYCLE = 24  # between one multiprocessor and the L2 cache
@@ -41,7 +41,7 @@ class Operand(NamedTuple):
 
 
 class Matrices(NamedTuple):
-    """A GEMM, and where its operands lie. C[i, j] is the sum over k of a[i, k] * b[j, k]."""
+    """This says where a GEMM's operands lie. C[i, j] is the sum over k of a[i, k] * b[j, k]."""
 
     gemm: GemmSpec
     a: Operand
@@ -51,7 +51,7 @@ class Matrices(NamedTuple):
 
 
 class BlockTile(NamedTuple):
-    """The work of one block, which goes through k in steps of `k`."""
+    """One block computes this tile of C, and goes through K in steps of `k`."""
 
     m: int
     n: int
@@ -117,7 +117,7 @@ class TiledGemm(Template[W]):
         m, n = self.matrices.gemm.m, self.matrices.gemm.n
         return max(2 * m - 1, self.smallest_side), max(2 * n - 1, self.smallest_side)
 
-    def require_snug(self, tiling: BlockTile) -> BlockTile:
+    def require_no_waste(self, tiling: BlockTile) -> BlockTile:
         require_at_most("rows in a tile", tiling.m, self.largest_tile[0])
         require_at_most("columns in a tile", tiling.n, self.largest_tile[1])
         return tiling
@@ -127,7 +127,7 @@ class TiledGemm(Template[W]):
         gemm, itemsize = matrices.gemm, self._itemsize
         spare_registers = min(255, _REGISTER_FILE // tiling.threads)
         require_at_most("registers per thread", tiling.registers, spare_registers)
-        blocks, steps, splits = self._share_out(tiling, config)
+        blocks, steps, splits = self._partition(tiling, config)
         run = 4 if matrices.out_run % 4 == 0 and tiling.adjacent % 4 == 0 else 1
         outputs = gemm.batch * gemm.m * gemm.n
 
@@ -187,7 +187,7 @@ class TiledGemm(Template[W]):
 
     @property
     def word(self) -> str:
-        """The dtype of A and B as the mainloop loads them."""
+        """The mainloop loads A and B as this dtype."""
         return self.workload.dtype
 
     @cached_property
@@ -198,7 +198,7 @@ class TiledGemm(Template[W]):
     def _elementwise_threads(self) -> int:
         return min(128, self.target.max_threads)
 
-    def _share_out(self, tiling: BlockTile, config: Config) -> tuple[int, int, int]:
+    def _partition(self, tiling: BlockTile, config: Config) -> tuple[int, int, int]:
         """Return the number of blocks, the steps of each, and how many share one tile."""
         batch, m, n, k, *_ = self.matrices.gemm
         steps = ceil_div(k, tiling.k * config.get("split_k", 1))
@@ -208,7 +208,7 @@ class TiledGemm(Template[W]):
 
     def _cycles(self, tiling: BlockTile, config: Config) -> float:
         """Guess the time. Large tiles move less data, but small ones fill the device."""
-        blocks, steps, splits = self._share_out(tiling, config)
+        blocks, steps, splits = self._partition(tiling, config)
         queued = ceil_div(blocks, self.target.compute_units)
         resident = min(16, _REGISTER_FILE // (tiling.threads * tiling.registers))
         resident = min(resident, self.target.shared_bytes_per_unit // tiling.shared_bytes) or 1

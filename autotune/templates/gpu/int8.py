@@ -1,4 +1,4 @@
-"""conv2d and dense of int8 on a GPU. A mainloop takes four neighbouring channels as one word."""
+"""For int8 conv2d and dense on a GPU, a mainloop takes four neighbouring channels as one word."""
 
 import math
 from abc import abstractmethod
@@ -22,7 +22,7 @@ from autotune.tensor import Tensor
 
 
 class Lines(NamedTuple):
-    """Where an input's lines of channels start, in the order that the GEMM wants them."""
+    """This says where an input's lines of channels start, in the order that the GEMM wants."""
 
     axes: tuple[tuple[int, int], ...]  # lengths and strides, outermost first
     channel_stride: int
@@ -44,7 +44,7 @@ class Int8Gemm(TiledGemm[W]):
     @property
     @abstractmethod
     def rearranged(self) -> dict[str, Lines]:
-        """The inputs that must be packed into words, by name."""
+        """These inputs must be packed into words first."""
 
     @property
     def words(self) -> int:

@@ -1,4 +1,4 @@
-"""Layer normalisation on a GPU: some threads of a block share each row."""
+"""In layer normalisation on a GPU, some threads of a block share each row."""
 
 from autotune.ops.normalization import LayerNorm
 from autotune.plan import Launch, Plan

@@ -1,4 +1,4 @@
-"""The mainloop for a GEMV, where memory is the limit. Threads share out K, not the outputs."""
+"""This mainloop is for a GEMV, where memory is the limit. Threads split K, not the outputs."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ class GemvMainloop(TiledGemm[W]):
     def knobs(self) -> Space:
         m, n = self.largest_tile
         return Space(
-            threads_k=up_to(2 * self._loads_per_sum - 1, *_POWERS)[-5:],
+            threads_k=up_to(2 * self._loads_per_output - 1, *_POWERS)[-5:],
             groups=up_to(max(m, n), *_POWERS),  # stacked along the longer side
             work_y=up_to(m, 1, 2, 4, 8),  # rows per group
             work_x=up_to(n, 1, 2, 4, 8),
@@ -27,13 +27,13 @@ class GemvMainloop(TiledGemm[W]):
 
     def candidates(self) -> Iterator[Config]:
         batch, m, n, *_ = self.matrices.gemm
-        thin, threads = min(m, n, 8), min(128, self.target.max_threads)
-        reuse = min(thin, 4)  # of the thin operand, by each thread
-        work_y, work_x = (thin, reuse) if m <= n else (reuse, thin)
-        # A warp to a sum, or more if that fills the device and leaves each thread four loads.
+        short, threads = min(m, n, 8), min(128, self.target.max_threads)
+        reuse = min(short, 4)  # Each thread uses a load of the short operand this often.
+        work_y, work_x = (short, reuse) if m <= n else (reuse, short)
+        # An output gets a warp, or more if that fills the device and leaves a thread four loads.
         filling = 512 * self.target.compute_units * reuse // (batch * max(m, n))
-        plenty = max(32, min(filling, self._loads_per_sum // 4))
-        threads_k = min(plenty, threads, self._loads_per_sum)
+        plenty = max(32, min(filling, self._loads_per_output // 4))
+        threads_k = min(plenty, threads, self._loads_per_output)
         groups = min(threads // threads_k, max(m, n) // reuse)
         wanted = {"threads_k": threads_k, "groups": groups, "work_y": work_y, "work_x": work_x}
         yield self.space.nearest({**wanted, "split_k": 1})
@@ -44,7 +44,7 @@ class GemvMainloop(TiledGemm[W]):
         gemm, threads, accumulators = self.matrices.gemm, threads_k * groups, work_y * work_x
         tall = gemm.m > gemm.n
         groups_y, groups_x = (groups, 1) if tall else (1, groups)
-        require_at_most("sums per thread", accumulators, 32)
+        require_at_most("accumulators per thread", accumulators, 32)
         tiling = BlockTile(
             groups_y * work_y,
             groups_x * work_x,
@@ -58,13 +58,13 @@ class GemvMainloop(TiledGemm[W]):
             variables={**config, "groups_x": groups_x, "width": self._width},
         )
         most_groups = max(1, gemm.m // work_y if tall else gemm.n // work_x)
-        self.require_warp(threads, available=most_groups * self._loads_per_sum)
-        return self.require_snug(tiling)
+        self.require_warp(threads, available=most_groups * self._loads_per_output)
+        return self.require_no_waste(tiling)
 
     @property
     def _width(self) -> int:
         return 4 if self.matrices.gemm.k % 4 == 0 else 1
 
     @property
-    def _loads_per_sum(self) -> int:
+    def _loads_per_output(self) -> int:
         return self.matrices.gemm.k // self._width

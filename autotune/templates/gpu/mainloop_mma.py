@@ -1,4 +1,4 @@
-"""The mainloop for NVIDIA's tensor cores: each warp multiplies a tile of its own."""
+"""In the mainloop for NVIDIA's tensor cores, each warp multiplies a tile of its own."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,7 +10,7 @@ from autotune.templates.gpu.gemm import BlockTile, TiledGemm, W, up_to
 
 
 class Mma(NamedTuple):
-    """One form of PTX's mma.sync."""
+    """This is one form of PTX's mma.sync."""
 
     factors: str  # a dtype, or tf32
     first_architecture: int
@@ -26,7 +26,7 @@ _INSTRUCTIONS = (
     Mma("tf32", 80, "m16n8k8", "f32.tf32.tf32.f32"),
     Mma("int8", 80, "m16n8k32", "s32.s8.s8.s32"),
 )
-# Warps, and outputs per warp, along one side of a tile.
+# Each pair is the warps, and the outputs per warp, along one side of a tile.
 _SIDES = ((2, 64), (2, 32), (2, 16), (1, 16))
 
 
@@ -54,7 +54,7 @@ class MmaMainloop(TiledGemm[W]):
 
     @property
     def chunk(self) -> int:
-        """The elements in one copy of 16 bytes."""
+        """One copy of 16 bytes moves this many elements."""
         return 16 // self._itemsize
 
     def knobs(self) -> Space:
@@ -71,7 +71,7 @@ class MmaMainloop(TiledGemm[W]):
 
     def candidates(self) -> Iterator[Config]:
         for (warps_y, work_y), (warps_x, work_x), stages in product(_SIDES, _SIDES, (3, 2)):
-            # Whole lines of the cache and half the barriers, if two such blocks fit side by side.
+            # A deep step reads whole cache lines and halves the barriers, but two blocks must fit.
             ring_bytes = 3 * 128 * (warps_y * work_y + warps_x * work_x)
             has_room = 2 * ring_bytes <= self.target.shared_bytes_per_unit
             is_deep = has_room and self.matrices.gemm.k >= 32 * self.chunk
@@ -99,4 +99,4 @@ class MmaMainloop(TiledGemm[W]):
             variables={**config, "chunk": self.chunk, "mma": self.mma},
             is_dynamic=shared_bytes > self.target.max_shared_bytes,
         )
-        return self.require_snug(tiling)
+        return self.require_no_waste(tiling)

@@ -1,4 +1,4 @@
-"""The mainloop for any GPU: tiles pass through shared memory into a register tile per thread."""
+"""In the mainloop for any GPU, tiles pass through shared memory into each thread's registers."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -9,13 +9,13 @@ from autotune.templates.gpu.gemm import BlockTile, Operand, TiledGemm, W, up_to
 from autotune.templates.gpu.unroll import Unrolling
 from autotune.templates.template import ceil_div, require_at_most
 
-# Threads, and outputs per thread, along one side of a tile: 128, 64, 32, 16 and 8 outputs long.
+# Each pair is the threads, and the outputs per thread, along one side of a tile.
 SIDES = ((16, 8), (8, 8), (16, 4), (8, 4), (8, 2), (4, 4), (4, 2))
 _UNROLL_ALL = Unrolling(max_step=1 << 20, explicit=False)
 
 
 class Side(NamedTuple):
-    """How threads share one side of a tile. Each has `virtual` runs of `inner` outputs."""
+    """Threads share one side of a tile, and each has `virtual` runs of `inner` outputs."""
 
     virtual: int
     threads: int
@@ -23,7 +23,7 @@ class Side(NamedTuple):
 
     @staticmethod
     def of(threads: int, work: int) -> "Side":
-        inner = min(work, 4)  # so a warp reads shared memory 16 bytes a thread, with no conflicts
+        inner = min(work, 4)  # Each thread then reads 16 bytes of shared memory, with no conflict.
         return Side(work // inner, threads, inner)
 
     @property
@@ -32,7 +32,7 @@ class Side(NamedTuple):
 
 
 class Staging(NamedTuple):
-    """How one step's tile of an operand reaches shared memory, which holds it k by k."""
+    """This says how a step's tile of an operand reaches shared memory, which holds it k by k."""
 
     width: int  # elements in one load
     loads: int  # of one thread
@@ -76,7 +76,7 @@ class SimtMainloop(TiledGemm[W]):
         tiling = self.tiling_of(y, x, config["tile_k"])
         require_at_most("multiply-adds in a step", tiling.accumulators * tiling.k, 2048)
         self.require_warp(tiling.threads)
-        return self.require_snug(tiling)
+        return self.require_no_waste(tiling)
 
     def tiling_of(self, y: Side, x: Side, k: int, unrolling: Unrolling = _UNROLL_ALL) -> BlockTile:
         m, n, threads = y.threads * y.work, x.threads * x.work, y.threads * x.threads
@@ -84,10 +84,10 @@ class SimtMainloop(TiledGemm[W]):
         b = Staging.of(self.matrices.b, n, k, threads)
         stage_bytes = 4 * (a.words + b.words)
         stages = 2 if 2 * stage_bytes <= self.target.max_shared_bytes else 1
-        accumulators, factors = y.work * x.work, y.work + x.work
+        accumulators, fragments = y.work * x.work, y.work + x.work
         fetched = a.loads * a.width + b.loads * b.width
         require_at_most("loads per thread in a step", a.loads + b.loads, 64)
-        instructions = k * (accumulators + factors) + 8 * (a.loads + b.loads)
+        instructions = k * (accumulators + fragments) + 8 * (a.loads + b.loads)
         return BlockTile(
             m,
             n,
@@ -96,7 +96,7 @@ class SimtMainloop(TiledGemm[W]):
             adjacent=x.inner,
             shared_bytes=stages * stage_bytes,
             accumulators=accumulators,
-            registers=accumulators + factors + fetched + a.loads + b.loads + 24,
+            registers=accumulators + fragments + fetched + a.loads + b.loads + 24,
             step_cycles=instructions * max(threads, 32) / 128,
             variables={"y": y, "x": x, "staging": (a, b), "stages": stages, "unrolling": unrolling},
         )

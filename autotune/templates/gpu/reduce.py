@@ -1,4 +1,4 @@
-"""Every reducer over any axes, with a second launch where blocks share a result."""
+"""This template reduces over any axes. A second launch follows where blocks share a result."""
 
 from functools import cached_property
 
@@ -28,7 +28,7 @@ class GpuReduce(Reduction[Reduce]):
 
     @cached_property
     def side(self) -> int:
-        """Of the square block that the target's kind gives a partial reduction."""
+        """The target's kind gives a partial reduction a square block with this side."""
         return int(self.target.kind.attribute("partial_reduce_threads"))
 
     def block(self, threads: int) -> Dim3:

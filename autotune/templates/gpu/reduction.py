@@ -1,4 +1,4 @@
-"""What softmax and reduce share: their knobs, and the way to choose them."""
+"""Softmax and reduce share their knobs, and the way to choose them."""
 
 import math
 from abc import abstractmethod
@@ -36,12 +36,12 @@ class Reduction(Template[W]):
 
     @property
     def value_bits(self) -> int:
-        """The size of the type that decides whether the target's warps can shuffle."""
+        """The size of a value decides whether the target's warps can shuffle it."""
         return 8 * self.data.itemsize
 
     @cached_property
     def warp(self) -> int:
-        """The threads that can exchange values without shared memory."""
+        """This many threads can exchange values without shared memory."""
         kind = self.target.kind
         if self.value_bits not in kind.attribute("shuffle_bits"):
             return 1

@@ -1,4 +1,4 @@
-"""Softmax: one pass with the row in registers where it fits, and online where it does not."""
+"""Softmax takes one pass where a row fits into registers, and is online where it does not."""
 
 from functools import cached_property
 

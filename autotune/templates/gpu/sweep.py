@@ -1,4 +1,4 @@
-"""How threads cover the values of a reduction. kernels/gpu/sweep.j2 is the other half."""
+"""A sweep says how threads cover the values of a reduction. kernels/gpu/sweep.j2 renders it."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _CACHE_LINE = 32  # elements
 
 
 class Axes(NamedTuple):
-    """An array as `results` rows of `length` values, wherever in memory those lie."""
+    """An array is seen as `results` rows of `length` values, wherever in memory those lie."""
 
     kept: list[AxisRun]
     reduced: list[AxisRun]
@@ -29,7 +29,7 @@ class Axes(NamedTuple):
 
     @property
     def rows_are_contiguous(self) -> bool:
-        """Whether neighbouring threads should share a row, not take neighbouring rows."""
+        """If so, neighbouring threads should share a row, not take neighbouring rows."""
         in_long_pieces = len(self.reduced) == 1 or self.innermost.length >= _CACHE_LINE
         return self.innermost.reduced and in_long_pieces
 
@@ -72,7 +72,7 @@ class Sweep:
 
     @property
     def rounds(self) -> list[tuple[int, int]]:
-        """The lanes that hold a value before and after each round through shared memory."""
+        """Count the lanes that hold a value before and after each round through shared memory."""
         rounds, lanes = [], self.lanes
         while lanes > self.shuffled_lanes:
             rounds.append((lanes, max(lanes // _FAN_IN, self.shuffled_lanes)))

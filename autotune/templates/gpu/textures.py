@@ -1,4 +1,4 @@
-"""The knob weight_scope, which can pack a GEMM's weight into an OpenCL image."""
+"""The knob weight_scope can pack a GEMM's weight into an OpenCL image."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -41,7 +41,7 @@ class Textured(SimtMainloop[W]):
 
     @property
     def _is_left(self) -> bool:
-        """Whether the weight is the operand a."""
+        """The weight is operand A if the data is B."""
         return self.matrices.b.buffer == "data"
 
     @cached_property
@@ -52,7 +52,7 @@ class Textured(SimtMainloop[W]):
 
     @cached_property
     def _reading_texture(self) -> "Textured[W]":
-        """This template with its weight's operand replaced."""
+        """Return a copy of this template whose weight's operand is the texture."""
         twin, texture = copy(self), Operand("texture", k_major=False, run=4)
         old = self.matrices
         vars(twin)["matrices"] = (

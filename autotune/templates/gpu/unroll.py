@@ -1,4 +1,4 @@
-"""AutoTVM's two unroll knobs, which kernels/gpu/unroll.j2 acts on."""
+"""AutoTVM has two unroll knobs, which kernels/gpu/unroll.j2 acts on."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from autotune.target import Target
 
 
 class Unrolling(NamedTuple):
-    """A kernel file's constant `unrolling`."""
+    """A kernel file reads this as its variable `unrolling`."""
 
     max_step: int  # a loop is unrolled if that makes at most this many statements
     explicit: bool  # written out in the source, not left to `#pragma unroll`

@@ -1,4 +1,4 @@
-"""The widths at which kernels/gpu/vector.j2 can move neighbouring elements."""
+"""This module finds the widths at which kernels/gpu/vector.j2 can move neighbouring elements."""
 
 from autotune.tensor import Tensor
 

@@ -1,4 +1,4 @@
-"""conv2d by Winograd's F(m×m, r×r): transform, α² GEMMs, transform back; α = m+r−1."""
+"""Winograd's F(m×m, r×r) computes conv2d as α² GEMMs between transforms, where α = m+r−1."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ class Winograd(SimtMainloop[Conv2d]):
     @property
     @abstractmethod
     def m(self) -> int:
-        """The side of the patch of outputs that one transform yields."""
+        """One transform yields a square of outputs with this side."""
 
     def applies(self) -> bool:
         conv, s = self.workload, self.workload.sizes
@@ -90,7 +90,7 @@ class Winograd(SimtMainloop[Conv2d]):
 
 
 class WinogradTiled(Winograd):
-    """With tiles sized to the hardware, and the larger transform for any size of image."""
+    """Its tiles are sized to the hardware, and any size of image can get the larger transform."""
 
     name = "conv2d_winograd.gpu"
     column_multiple = 4
@@ -137,7 +137,7 @@ class WinogradAutoTVM(Winograd):
 
 
 class _Unsplit(Split):
-    """A split knob whose one value leaves the whole axis to the outermost factor."""
+    """This split knob has one value, which leaves the whole axis to the outermost factor."""
 
     def __init__(self, length: int, parts: int) -> None:
         super().__init__(length, parts)

@@ -1,11 +1,12 @@
-"""The matrices of Winograd's minimal filtering, by Toom-Cook interpolation."""
+"""This module derives the matrices of Winograd's minimal filtering by Toom-Cook interpolation."""
 
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-# With infinity. Pairing 2 with -1/2 rather than -2 keeps entries near 1, and rounding errors low.
+# Infinity is a point too. Pairing 2 with -1/2 rather than -2 keeps the entries near 1, and so
+# the rounding errors low.
 _POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)
 
 
@@ -21,7 +22,7 @@ class Transforms(NamedTuple):
 def transforms(m: int, taps: int) -> Transforms:
     points = np.array(_POINTS[: m + taps - 2], float)
     others = [np.delete(points, index) for index in range(len(points))]
-    # Lagrange's polynomials, lowest power first, with their divisors left to the weights.
+    # These are Lagrange's polynomials, lowest power first. Their divisors go to the weights.
     data = [[*np.poly(roots)[::-1], 0] for roots in others] + [[*np.poly(points)[::-1]]]
     divisors = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
     weight = np.vander(points, taps, increasing=True) / np.vstack(divisors)
