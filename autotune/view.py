@@ -74,16 +74,11 @@ class View(NamedTuple):
         return self.is_dense and self.size == self.buffer_size
 
     @property
-    def is_broadcast(self) -> bool:
-        return any(length > 1 and not stride for length, stride in self.axes)
-
-    @property
     def order(self) -> list[int]:
         """Return the axes as they lie in memory, outermost first. Axes of length 1 stay put."""
         long = [axis for axis, length in enumerate(self.shape) if length > 1]
-        lying = iter(
-            long if self.is_broadcast else sorted(long, key=lambda a: -abs(self.strides[a]))
-        )
+        is_broadcast = not all(self.strides[axis] for axis in long)
+        lying = iter(long if is_broadcast else sorted(long, key=lambda a: -abs(self.strides[a])))
         return [next(lying) if axis in long else axis for axis in range(self.rank)]
 
     def check(self) -> None:

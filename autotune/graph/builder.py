@@ -97,7 +97,8 @@ class Builder:
             if array is not None and array.dtype.kind == "f" and _is_literal(array.item()):
                 names.append(array.item())
             else:
-                read += [laid] if (laid := each.expanded(shape).permuted(order)) not in read else []
+                if (laid := each.expanded(shape).permuted(order)) not in read:
+                    read.append(laid)
                 names.append(f"a{read.index(laid)}")
         workload = elementwise(read, [Operation(function, tuple(names), dtype or views[-1].dtype)])
         buffers = [view.buffer for view in read]
@@ -128,6 +129,8 @@ class Builder:
         return self.along(view, axis, taken)
 
     def concat(self, pieces: list[View], axis: int) -> View:
+        """Join the pieces along an axis, leaving out the empty ones."""
+        pieces = [piece for piece in pieces if piece.size]
         if len(pieces) == 1:
             return pieces[0]
         if len(pieces) > _MOST_PIECES:

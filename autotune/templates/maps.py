@@ -1,37 +1,27 @@
 """These templates compute each output by itself. They serve elementwise, take, concat and pool.
 
 An operator sees its output as a matrix, and its kernel file computes the value at a row and a
-column. A kernel for CPUs or for GPUs loops over those. A template inherits from one of each.
+column. A kernel for CPUs or for GPUs loops over those.
 """
 
 import math
-from abc import abstractmethod
+from functools import cached_property
 from itertools import accumulate
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from autotune.ops.elementwise import Elementwise
 from autotune.ops.movement import FAULT, Concat, Take
 from autotune.ops.pooling import Pool
-from autotune.ops.workload import Workload
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.prelude import lanes_within
+from autotune.templates.render import C_TYPES
 from autotune.templates.template import Template, ceil_div
 from autotune.tensor import Tensor
 
-W = TypeVar("W", bound=Workload)
-
 _SMALLEST_TASK = 2048  # outputs; another core would take longer to fetch fewer than to make them
-_INTEGERS = {
-    "bool": "unsigned char",
-    "uint8": "unsigned char",
-    "int8": "signed char",
-    "int32": "int",
-    "int64": "int64",
-}
-# These are the C types of each dtype, as it lies in memory and as a variable holds it.
-_STORED = _INTEGERS | {"float32": "float", "float16": "element"}
-_HELD = _INTEGERS | {"float32": "vector", "float16": "vector"}
+# A variable of this C type holds a value of each dtype.
+_HELD = C_TYPES | {"float32": "vector", "float16": "vector"}
 
 
 class Matrix(NamedTuple):
@@ -42,46 +32,57 @@ class Matrix(NamedTuple):
     variables: dict[str, Any]
 
 
-class Map(Template[W]):
-    file: ClassVar[str]
+def _elementwise_matrix(workload: Elementwise) -> Matrix:
+    """A row is as long as every operand keeps one stride."""
+    columns = math.gcd(*(operand.shape[-1] for operand in workload.operands))
+    strides, row_axes = {}, {}
+    for name, operand in zip(workload.inputs, workload.operands, strict=True):
+        *outer, (length, strides[name]) = operand.axes
+        axes = [*outer, (length // columns, strides[name] * columns)]
+        row_axes[name] = operand.with_axes(axes).merged().axes
+    return Matrix((columns,), strides, workload.dtypes, {"row_axes": row_axes})
 
-    @property
-    @abstractmethod
-    def matrix(self) -> Matrix: ...
 
-    @property
-    def temporaries(self) -> dict[str, Tensor]:
-        return {}
+class Map(Template[Elementwise | Concat | Take | Pool]):
+    @cached_property
+    def matrix(self) -> Matrix:
+        match workload := self.workload:
+            case Elementwise():
+                return _elementwise_matrix(workload)
+            case Concat():
+                strides = dict.fromkeys(workload.inputs, 1)
+                return Matrix(workload.widths, strides, {workload.dtype}, {})
+            case Take() | Pool():
+                return Matrix(workload.data[-1:], {"data": 1}, {workload.dtype}, {})
 
     def assemble(self, grid: int, block: int, kernel: str, **variables: Any) -> Plan:
         workload, matrix = self.workload, self.matrix
+        is_checked = isinstance(workload, Take) and workload.checked
+        temporaries = {FAULT: Tensor((1,), "int32")} if is_checked else {}
+        passed = (*workload.inputs, *temporaries)
         segments = list(zip(accumulate(matrix.widths, initial=0), matrix.widths, strict=False))
         shared = {
             "workload": workload,
             "kernel": kernel,
-            "c_types": _STORED,
             "held": _HELD,
             "segments": segments,
             "columns": sum(matrix.widths),
             "strides": matrix.strides,
-            "temporaries": self.temporaries,
-            "passed": [*workload.inputs, *self.temporaries],
+            "temporaries": temporaries,
+            "passed": passed,
         }
-        launch = Launch(
-            workload.op, (*workload.inputs, *self.temporaries, "out"), (grid, 1, 1), (block, 1, 1)
-        )
         return Plan(
-            self.file,
+            f"maps/{workload.op}.j2",
             shared | matrix.variables | variables,
-            (launch,),
-            self.temporaries,
+            (Launch(workload.op, (*passed, "out"), (grid, 1, 1), (block, 1, 1)),),
+            temporaries,
             tile=ceil_div(workload.output.size, grid),
             traffic=workload.bytes,
             flops=workload.flops,
         )
 
 
-class CpuMap(Map[W]):
+class CpuMap(Map):
     key = "cpu"
 
     def applies(self) -> bool:
@@ -103,7 +104,7 @@ class CpuMap(Map[W]):
         return self.assemble(groups, 1, "cpu/map.j2", **sizes)
 
 
-class GpuMap(Map[W]):
+class GpuMap(Map):
     key = "gpu"
 
     def knobs(self) -> Space:
@@ -121,82 +122,41 @@ class GpuMap(Map[W]):
         return self.assemble(grid, config["threads"], "gpu/map.j2", dtype=dtype, lanes=1, **config)
 
 
-class ElementwiseMap(Map[Elementwise]):
-    computes: ClassVar[type[Workload]] = Elementwise
-    file = "maps/elementwise.j2"
-
-    @property
-    def matrix(self) -> Matrix:
-        """A row is as long as every operand keeps one stride."""
-        operands = self.workload.operands
-        columns = math.gcd(*(operand.shape[-1] for operand in operands))
-        strides, row_axes = {}, {}
-        for name, operand in zip(self.workload.inputs, operands, strict=True):
-            *outer, (length, strides[name]) = operand.axes
-            axes = [*outer, (length // columns, strides[name] * columns)]
-            row_axes[name] = operand.with_axes(axes).merged().axes
-        return Matrix((columns,), strides, self.workload.dtypes, {"row_axes": row_axes})
-
-
-class TakeMap(Map[Take]):
-    computes: ClassVar[type[Workload]] = Take
-    file = "maps/take.j2"
-
-    @property
-    def temporaries(self) -> dict[str, Tensor]:
-        return {FAULT: Tensor((1,), "int32")} if self.workload.checked else {}
-
-    @property
-    def matrix(self) -> Matrix:
-        return Matrix(self.workload.data[-1:], {"data": 1}, {self.workload.dtype}, {})
-
-
-class ConcatMap(Map[Concat]):
-    computes: ClassVar[type[Workload]] = Concat
-    file = "maps/concat.j2"
-
-    @property
-    def matrix(self) -> Matrix:
-        strides = dict.fromkeys(self.workload.inputs, 1)
-        return Matrix(self.workload.widths, strides, {self.workload.dtype}, {})
-
-
-class PoolMap(Map[Pool]):
-    computes: ClassVar[type[Workload]] = Pool
-    file = "maps/pool.j2"
-
-    @property
-    def matrix(self) -> Matrix:
-        return Matrix(self.workload.data[-1:], {"data": 1}, {self.workload.dtype}, {})
-
-
-class CpuElementwise(CpuMap[Elementwise], ElementwiseMap):
+class CpuElementwise(CpuMap):
     name = "elementwise.cpu"
+    computes = Elementwise
 
 
-class GpuElementwise(GpuMap[Elementwise], ElementwiseMap):
+class GpuElementwise(GpuMap):
     name = "elementwise.gpu"
+    computes = Elementwise
 
 
-class CpuTake(CpuMap[Take], TakeMap):
+class CpuTake(CpuMap):
     name = "take.cpu"
+    computes = Take
 
 
-class GpuTake(GpuMap[Take], TakeMap):
+class GpuTake(GpuMap):
     name = "take.gpu"
+    computes = Take
 
 
-class CpuConcat(CpuMap[Concat], ConcatMap):
+class CpuConcat(CpuMap):
     name = "concat.cpu"
+    computes = Concat
 
 
-class GpuConcat(GpuMap[Concat], ConcatMap):
+class GpuConcat(GpuMap):
     name = "concat.gpu"
+    computes = Concat
 
 
-class CpuPool(CpuMap[Pool], PoolMap):
+class CpuPool(CpuMap):
     name = "pool.cpu"
+    computes = Pool
 
 
-class GpuPool(GpuMap[Pool], PoolMap):
+class GpuPool(GpuMap):
     name = "pool.gpu"
+    computes = Pool

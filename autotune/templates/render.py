@@ -14,7 +14,16 @@ from autotune.paths import KERNELS
 from autotune.plan import Plan
 from autotune.target import Target
 
-_C_TYPES = {"float32": "float", "int32": "int", "int8": "signed char"}
+# These are the C types of elements in memory. The kernels define `element` and `int64`.
+C_TYPES = {
+    "float32": "float",
+    "float16": "element",
+    "bool": "unsigned char",
+    "uint8": "unsigned char",
+    "int8": "signed char",
+    "int32": "int",
+    "int64": "int64",
+}
 
 
 def render(plan: Plan, target: Target) -> str:
@@ -77,4 +86,4 @@ _ENVIRONMENT = jinja2.Environment(
     auto_reload=False,
 )
 _ENVIRONMENT.filters["in_c"] = _in_c
-_ENVIRONMENT.filters["c_type"] = _C_TYPES.__getitem__
+_ENVIRONMENT.filters["c_type"] = C_TYPES.__getitem__

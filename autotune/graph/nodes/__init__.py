@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -14,36 +15,26 @@ from autotune.ops.workload import Workload
 from autotune.tensor import Shape
 from autotune.view import View
 
-Lowering = Callable[..., View | list[View]]
-
-LOWERINGS: dict[str, Lowering] = {}
+# A lowering takes the builder, the node, and a view or None for each input.
+LOWERINGS: dict[str, Callable[..., View | list[View]]] = {}
 # ONNX's inference gets the shapes of these kinds wrong. A result of None accepts its answer.
 SHAPES: dict[str, Callable[[Node], Shape | None]] = {}
 # These kinds can be exported alone, as a workload with the file's own shapes and layout.
 LAYERS: dict[str, Callable[[Node], Workload]] = {}
 
 
-def lowers(*kinds: str) -> Callable[[Any], Any]:
-    """The function takes the builder, the node, and a view or None for each input."""
-    return _registering(LOWERINGS, kinds)
-
-
-def shapes(*kinds: str) -> Callable[[Any], Any]:
-    """The function takes the node, and returns the shape of its results."""
-    return _registering(SHAPES, kinds)
-
-
-def describes(*kinds: str) -> Callable[[Any], Any]:
-    """The function takes the node, and returns its entry of `LAYERS`."""
-    return _registering(LAYERS, kinds)
-
-
-def _registering(table: dict[str, Any], kinds: Sequence[str]) -> Callable[[Any], Any]:
+def _registering(table: dict[str, Any], *kinds: str) -> Callable[[Any], Any]:
     def register(function: Any) -> Any:
         table.update(dict.fromkeys(kinds, function))
         return function
 
     return register
+
+
+# Each of these decorators enters a function in its table, under the kinds of node that it is given.
+lowers = partial(_registering, LOWERINGS)
+shapes = partial(_registering, SHAPES)
+describes = partial(_registering, LAYERS)
 
 
 def lowered(

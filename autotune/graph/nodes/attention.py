@@ -67,7 +67,7 @@ def _attention(b: Builder, node: Node, *inputs: View) -> list[View]:
 def _appended(b: Builder, past: View, new: View) -> View:
     if past.rank != 4 or past.shape[:2] + past.shape[3:] != new.shape[:2] + new.shape[3:]:
         raise Error(f"its past, {past.shape}, does not fit {new.shape}")
-    return b.concat([past, new], 2) if past.size else new
+    return b.concat([past, new], 2)
 
 
 def _constant(b: Builder, values: Any, like: View) -> View:
@@ -175,5 +175,5 @@ def _rotary(
     signed = b.apply("mul", sin, _constant(b, [-1, 1] if axis == 4 else [[-1], [1]], x))
     crossed = b.apply("mul", pairs.sliced(axis, range(1, -1, -1)), signed)
     turned = b.reshape(b.apply("add", b.apply("mul", pairs, cos), crossed), turning.shape)
-    result = b.concat([turned, still], 3) if still.size else turned
+    result = b.concat([turned, still], 3)
     return b.reshape(result.permuted((0, 2, 1, 3)), node.result().shape) if is_flat else result

@@ -63,7 +63,7 @@ def _split(b: Builder, node: Node, x: View, *_: View) -> list[View]:
 
 @lowers("Concat")
 def _concat(b: Builder, node: Node, *pieces: View) -> View:
-    return b.concat([piece for piece in pieces if piece.size], node.attribute("axis"))
+    return b.concat(list(pieces), node.attribute("axis"))
 
 
 @lowers("Tile")
@@ -126,4 +126,4 @@ def _pad(
 
 def padded(b: Builder, x: View, axis: int, widths: Sequence[int], fill: View) -> View:
     before, after = (b.reshape(fill, ()).expanded(x.sliced(axis, range(n)).shape) for n in widths)
-    return b.concat([piece for piece in (before, x, after) if piece.size], axis)
+    return b.concat([before, x, after], axis)

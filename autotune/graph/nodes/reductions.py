@@ -173,8 +173,7 @@ def _layer_norm(
     results = [b.apply("add", result, bias) if bias else result]
     if len(node.outputs) > 1:
         mean = reduced(b, wide := cast(b, x, "float32"), "mean", axes)
-        centred = b.apply("sub", wide, mean)
-        variance = reduced(b, b.apply("mul", centred, centred), "mean", axes)
+        variance = reduced(b, _squares(b, b.apply("sub", wide, mean)), "mean", axes)
         results += [mean, b.apply("div", 1, _deviation(b, node, variance))]
     return results
 
