@@ -1,4 +1,7 @@
-"""dense and batch_matmul on a CPU. A is the data, which is read in place, and B is the weight."""
+"""dense and batch_matmul on a CPU. A is the data, and B is the weight.
+
+A is read in place where each factor is a word. Otherwise a task first packs its block of rows.
+"""
 
 from functools import cached_property
 
@@ -6,20 +9,22 @@ from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config
 from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
-from autotune.templates.cpu.sizes import evenly, pieces
+from autotune.templates.cpu.sizes import evenly, pieces, spread
 from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
 
 class DenseGemm(BlockedGemm[Product]):
     file = "cpu/dense.cl.j2"
+    packs_words = True
 
     @cached_property
     def gemm(self) -> GemmSpec:
         """A layer's weight is packed once. A batch's differs in each call, so the tasks pack it."""
         s = self.workload.sizes
-        constants = self.packed(s.k, s.n) if isinstance(self.workload, Dense) else {}
-        return GemmSpec(*s, self.types, constants)
+        k = ceil_div(s.k, self.microkernel.k_pack)
+        constants = self.packed(k, s.n) if isinstance(self.workload, Dense) else {}
+        return GemmSpec(s.batch, s.m, s.n, k, self.types, constants)
 
     def preferred(self) -> Config:
         return super().preferred() | {"block": 64 if self.gemm.constants else 256}
@@ -28,20 +33,34 @@ class DenseGemm(BlockedGemm[Product]):
         gemm, lanes = self.gemm, self.lanes
         mc = evenly(gemm.m, config["block"])
         kc = min(ceil_div(evenly(gemm.k, config["depth"]), lanes) * lanes, gemm.k)
+        a_start = (mc if gemm.constants else mc + kc) * self.tile(config).nr_vectors
+        pitch, a_size = gemm.k, 0
+        if self.microkernel.k_pack > 1:
+            pitch = spread(gemm.k)
+            a_size = ceil_div(mc * pitch, lanes) + 1
         blocking = Blocking(
             blocks=gemm.batch * ceil_div(gemm.m, mc),
             mc=pieces(gemm.m, mc),
             kc=kc,
             passes=ceil_div(gemm.k, kc),
-            work=(mc if gemm.constants else mc + kc) * self.tile(config).nr_vectors,
-            next_reads=Runs(1, mc * gemm.k),
+            work=a_start + a_size,
+            next_reads=Runs(1, mc * self.workload.sizes.k * self.microkernel.factor_bytes // 4),
         )
-        return self.assemble(gemm, config, blocking)
+        return self.assemble(gemm, config, blocking, pitch=pitch, a_start=a_start)
 
 
 class CpuDense(DenseGemm):
     name = "dense.cpu"
     computes = Dense
+
+
+class Int8Dense(CpuDense):
+    name = "dense_int8.cpu"
+    accumulator = "int32"
+
+    def preferred(self) -> Config:
+        """A block of long rows is smaller, so that it stays in a core's cache."""
+        return super().preferred() | {"block": 128 if self.gemm.k <= 768 else 64}
 
 
 class CpuBatchMatmul(DenseGemm):

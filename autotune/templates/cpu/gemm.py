@@ -21,7 +21,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from autotune.ops.epilogue import Fusable
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.microkernels import Microkernel, Tile, microkernel_for
+from autotune.templates.cpu.microkernels import Microkernel, Tile, microkernels_for
 from autotune.templates.cpu.sizes import LINE, evenly, up_to
 from autotune.templates.gemm import GemmSpec, GemmTypes
 from autotune.templates.template import Template, ceil_div
@@ -78,6 +78,7 @@ class BlockedGemm(Template[F]):
 
     key = "cpu"
     file: ClassVar[str]
+    packs_words: ClassVar[bool] = False  # Its file reads A and B through cpu/packing.j2 alone.
     block_sizes: ClassVar[Sequence[int]] = (32, 64, 128, 256, 512)
 
     @property
@@ -90,18 +91,20 @@ class BlockedGemm(Template[F]):
         return GemmTypes.of(self.workload)
 
     def applies(self) -> bool:
-        return microkernel_for(self.types.a, self.types.b, self.target) is not None
+        rows = microkernels_for(self.types.a, self.types.b, self.target)
+        return bool(rows) and (self.packs_words or self.microkernel.k_pack == 1)
 
     @cached_property
     def microkernel(self) -> Microkernel:
-        row = microkernel_for(self.types.a, self.types.b, self.target)
-        assert row, "a template is used only where it applies"
-        return row
+        return microkernels_for(self.types.a, self.types.b, self.target)[0]
+
+    def facts(self) -> dict[str, Any]:
+        return {"vnni": self.target.has_vnni} if self.types.a == "int8" else {}
 
     def packed(self, k: int, n: int, groups: int = 1) -> dict[str, Tensor]:
         """Return the constant operands that the micro-kernel needs for a weight as B."""
         row = self.microkernel
-        constants = {"packed": Tensor((groups, k, n), row.word)}
+        constants = {"packed": Tensor((groups, k, n), row.accumulator)}
         if row.a_offset:
             constants["compensation"] = Tensor((groups, 1, n), row.accumulator)
         return constants

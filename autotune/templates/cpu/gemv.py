@@ -4,10 +4,12 @@ Their time goes on reading the weight, so it is read in place, several rows at o
 adds up its own part of K.
 """
 
+from functools import cached_property
+
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.microkernels import FMA, VPMADDWD
+from autotune.templates.cpu.microkernels import Microkernel, microkernels_for
 from autotune.templates.cpu.prelude import PREFETCH_DISTANCES, lanes_within, launch_tasks
 from autotune.templates.template import Template, ceil_div, require_at_most
 
@@ -17,14 +19,22 @@ _MOST_ROWS = 6
 class Gemv(Template[Product]):
     key = "cpu"
     file = "cpu/gemv.cl.j2"
-    microkernel = FMA  # A GEMV takes only the types and the multiply-add from this row.
 
-    @property
-    def has_few_rows(self) -> bool:
-        return self.workload.sizes.m <= _MOST_ROWS
+    @cached_property
+    def rows(self) -> list[Microkernel]:
+        """A GEMV takes only types and a multiply-add from a row, and has no zero-point compensation.
+
+        It waits for the weight, so VNNI would gain nothing.
+        """
+        dtype = self.workload.dtype
+        return [row for row in microkernels_for(dtype, dtype, self.target) if not row.a_offset]
 
     def applies(self) -> bool:
-        return self.workload.dtype == "float32" and self.has_few_rows
+        s = self.workload.sizes
+        if not self.rows or s.m > _MOST_ROWS:
+            return False
+        k_pack = self.rows[0].k_pack
+        return k_pack == 1 or s.k >= k_pack * self.target.vector_width
 
     @property
     def priority(self) -> int:
@@ -47,7 +57,7 @@ class Gemv(Template[Product]):
         arguments = (*self.workload.inputs, "out")
         return Plan(
             self.file,
-            {"workload": self.workload, "lanes": lanes, "microkernel": self.microkernel, **config},
+            {"workload": self.workload, "lanes": lanes, "microkernel": self.rows[0], **config},
             (launch_tasks(self.workload.op, arguments, tasks, self.target),),
             tile=s.m * streams,
             registers=s.m * streams * lanes,
@@ -68,9 +78,4 @@ class BatchMatmulGemv(Gemv):
 
 class Int8DenseGemv(DenseGemv):
     name = "dense_int8_thin.cpu"
-    file = "cpu/gemv_int8.cl.j2"
     accumulator = "int32"
-    microkernel = VPMADDWD  # It waits for the weight, so VNNI would gain nothing.
-
-    def applies(self) -> bool:
-        return self.has_few_rows and self.workload.sizes.k >= 2 * self.target.vector_width

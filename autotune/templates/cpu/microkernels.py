@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from autotune.target import Target
 from autotune.templates.template import ceil_div, require_at_most
 
@@ -20,16 +22,15 @@ class Microkernel:
     accumulator: str
     runs_on: Callable[[Target], bool] = lambda target: True
     k_pack: int = 1  # So many neighbours along K share a word, which is the 32 bits of one lane.
-    a_offset: int = 0  # This is added to A, for an instruction that takes A unsigned.
+    a_offset: int = 0  # An instruction that takes A unsigned has its sign bit's value added to it.
     scratch: int = 0  # The multiply-add needs so many vector registers of its own.
     # C that adds the products of `a` and `b` to `*acc`, under the preprocessor's condition for it.
-    # Where no condition holds, portable C computes the same from the same packing.
+    # Where no condition holds, portable C does so for float32 and for integers.
     instructions: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def word(self) -> str:
-        """The dtype of a word of packed A or B."""
-        return self.a if self.k_pack == 1 else "int32"
+    def factor_bytes(self) -> int:
+        return np.dtype(self.a).itemsize
 
 
 FMA = Microkernel("fma", "float32", "float32", "float32")
@@ -73,10 +74,9 @@ NEON_INT8 = Microkernel(
 MICROKERNELS = (FMA, VNNI, NEON_INT8, VPMADDWD)  # The first row that suits is used.
 
 
-def microkernel_for(a: str, b: str, target: Target) -> Microkernel | None:
-    """Return the first row that multiplies these dtypes on the target, if there is one."""
-    rows = (row for row in MICROKERNELS if (row.a, row.b) == (a, b) and row.runs_on(target))
-    return next(rows, None)
+def microkernels_for(a: str, b: str, target: Target) -> list[Microkernel]:
+    """Return the rows that multiply these dtypes on the target, the best first."""
+    return [row for row in MICROKERNELS if (row.a, row.b) == (a, b) and row.runs_on(target)]
 
 
 class Tile(NamedTuple):

@@ -1,0 +1,198 @@
+"""Direct convolution on a CPU, of any rank, direction and dtype, as an implicit GEMM.
+
+A row of A is the window of one output pixel, and a column of B is one filter. No im2col matrix is
+made: a task packs the padded patch of the image under its block, and the micro-kernel walks the
+windows in there. A block lies within one slice of the depth, and skips the taps in its padding.
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+from autotune.ops.convolution import Conv2d, Conv3d, Convolution, Transposed
+from autotune.ops.geometry import Dimension, Geometry
+from autotune.plan import Plan
+from autotune.space import Config, Space
+from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
+from autotune.templates.cpu.sizes import evenly, pieces, spread
+from autotune.templates.gemm import GemmSpec
+from autotune.templates.template import ceil_div
+
+
+class Phases(NamedTuple):
+    """One dimension is computed as so many forward convolutions, whose outputs take turns.
+
+    A transposed one has a phase for each step of its stride, and each tap belongs to one of them.
+    """
+
+    phases: int
+    window: Dimension  # all that the phases read, and the outputs of each
+    bundle: int  # So many taps are multiplied in one go, and every phase has a multiple of them.
+    tap_step: int  # from one tap of a phase to the next
+    window_step: int  # the same in the window
+
+    @staticmethod
+    def of(d: Dimension, is_transposed: bool) -> "Phases":
+        if not is_transposed:
+            return Phases(1, d, d.taps, 1, 1)
+        common = math.gcd(d.stride, d.dilation)
+        tap_step = d.stride // common
+        nearest, furthest = ((t * d.dilation - d.before) // d.stride for t in (0, d.taps - 1))
+        window = Dimension(d.inputs, ceil_div(d.outputs, d.stride), furthest - nearest + 1)
+        bundle = 1 if d.taps % tap_step else d.taps // tap_step
+        window_step = -d.dilation // common
+        return Phases(d.stride, window._replace(before=furthest), bundle, tap_step, window_step)
+
+
+class PatchAxis(NamedTuple):
+    """Along one axis, a patch has `runs` runs of `length` inputs, `stride` apart in the image."""
+
+    blocks: int
+    outputs: int  # of one block
+    runs: int
+    length: int
+    stride: int
+    dilation: int
+    output_step: int  # in the patch, from one output's window to the next
+    tap_step: int
+
+    @staticmethod
+    def of(d: Dimension, most: int) -> "PatchAxis":
+        """Take the whole span that a block reads, or a run for each tap if that is less."""
+        outputs = evenly(d.outputs, most)
+        blocks = ceil_div(d.outputs, outputs)
+        span = (outputs - 1) * d.stride + (d.taps - 1) * d.dilation + 1
+        if span <= d.taps * outputs:
+            return PatchAxis(blocks, outputs, 1, span, 1, d.dilation, d.stride, d.dilation)
+        return PatchAxis(blocks, outputs, d.taps, outputs, d.stride, d.dilation, 1, outputs)
+
+    @property
+    def size(self) -> int:
+        return self.runs * self.length
+
+    def source(self, index: str) -> str:
+        """Return C for how far into the image a place in the patch lies."""
+        if self.runs == 1:
+            return f"(long){index} * {self.stride}"
+        return (
+            f"{index} / {self.length}L * {self.dilation} + {index} % {self.length}L * {self.stride}"
+        )
+
+
+class PatchStrides(NamedTuple):
+    """These strides count words. Each slice of a patch keeps the image's layout."""
+
+    slice: int
+    channel: int
+    row: int
+    column: int
+
+    @staticmethod
+    def of(words: int, rows: int, columns: int, is_channels_last: bool) -> "PatchStrides":
+        if is_channels_last:
+            pixel = spread(words)
+            return PatchStrides(rows * columns * pixel, 1, columns * pixel, pixel)
+        plane = spread(rows * columns)
+        return PatchStrides(words * plane, plane, columns, 1)
+
+
+class ImplicitGemm(BlockedGemm[Convolution]):
+    file = "cpu/convolution.cl.j2"
+    packs_words = True
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        """Where each output reads only its own pixel, an image is one long row."""
+        g = self.workload.geometry
+        z, y, x = g.dimensions
+        is_pointwise = all(d == Dimension(d.inputs, d.inputs, dilation=d.dilation) for d in (y, x))
+        if g.is_transposed or z != Dimension() or not is_pointwise:
+            return g
+        batch = 1 if g.is_channels_last else g.batch
+        pixels = g.batch * g.input_pixels // batch
+        dimensions = Dimension(), Dimension(), Dimension(pixels, pixels)
+        return g._replace(batch=batch, dimensions=dimensions)
+
+    @property
+    def words(self) -> int:
+        """A pixel's channels are packed into this many words."""
+        return ceil_div(self.geometry.channels, self.microkernel.k_pack)
+
+    @property
+    def phases(self) -> list[Phases]:
+        """These are the phases down the image, and those across it."""
+        return [Phases.of(d, self.geometry.is_transposed) for d in self.geometry.dimensions[1:]]
+
+    @cached_property
+    def gemm(self) -> GemmSpec:
+        """Each group of each output slice is one problem. K has the taps of every phase."""
+        g = self.geometry
+        m = math.prod(each.window.outputs for each in self.phases)
+        n, k = g.filters, self.words * g.taps
+        batch = g.batch * g.groups * g.dimensions[0].outputs
+        return GemmSpec(batch, m, n, k, self.types, self.packed(k, n, g.groups))
+
+    def knobs(self) -> Space:
+        return self.shared_knobs(self.words * math.prod(each.bundle for each in self.phases))
+
+    def plan(self, config: Config) -> Plan:
+        g, words, lanes, tile = self.geometry, self.words, self.lanes, self.tile(config)
+        z, (y, x) = g.dimensions[0], self.phases
+        down = PatchAxis.of(y.window, config["block"] // x.window.outputs)
+        across = PatchAxis.of(x.window, config["block"])
+        strides = PatchStrides.of(words, down.size, across.size, g.is_channels_last)
+        slices = ceil_div(z.taps, Phases.of(z, g.is_transposed).tap_step)
+        kc = evenly(words, config["depth"] // (y.bundle * x.bundle))
+        c_size = (down.outputs * across.outputs * x.phases + lanes) * tile.nr_vectors
+        line_size = (across.outputs * x.phases + lanes) * tile.nr_vectors if g.is_transposed else 0
+        heights = pieces(y.window.outputs, down.outputs)
+        widths = pieces(x.window.outputs, across.outputs)
+        next_reads, advance = self._next_reads(down, across)
+        blocking = Blocking(
+            blocks=self.gemm.batch * down.blocks * across.blocks,
+            mc=[height * width for height in heights for width in widths],
+            kc=kc,
+            passes=ceil_div(words, kc) * slices * g.taps // (z.taps * y.bundle * x.bundle),
+            work=c_size + line_size + ceil_div(slices * strides.slice, lanes) + 1,
+            next_reads=next_reads,
+        )
+        patch = {"down": down, "across": across, "strides": strides, "advance": advance}
+        sizes = {"g": g, "y": y, "x": x, "c_size": c_size, "line_size": line_size}
+        return self.assemble(self.gemm, config, blocking, **patch, **sizes)
+
+    def _next_reads(self, down: PatchAxis, across: PatchAxis) -> tuple[Runs, int]:
+        """Return what only the next block reads, and how many pixels further on that starts."""
+        g, (y, x) = self.geometry, (each.window for each in self.phases)
+        is_deep = g.dimensions[0].inputs > 1  # Then the next block is in the next slice.
+        if across.blocks > 1:
+            fresh = across.outputs * x.stride
+        else:
+            fresh = (down.size if is_deep else down.outputs * y.stride) * x.inputs
+        advance = y.inputs * x.inputs if is_deep else fresh + max(y.taps - y.stride, 0) * x.inputs
+        per_word, (_, channel, pixel) = 4 // self.microkernel.factor_bytes, g.data_strides
+        runs = 1 if g.is_channels_last else g.channels
+        return Runs(runs, fresh * pixel // per_word, channel // per_word), advance
+
+
+class DirectConv2d(ImplicitGemm):
+    name = "conv2d_direct.cpu"
+    computes = Conv2d
+
+    def applies(self) -> bool:
+        return super().applies() and not self.workload.is_depthwise
+
+
+class Int8Conv2d(ImplicitGemm):
+    name = "conv2d_int8.cpu"
+    computes = Conv2d
+    accumulator = "int32"
+
+
+class DirectConv3d(ImplicitGemm):
+    name = "conv3d_direct.cpu"
+    computes = Conv3d
+
+
+class DirectTransposed(ImplicitGemm):
+    name = "conv_transpose.cpu"
+    computes = Transposed
