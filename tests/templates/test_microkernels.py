@@ -8,8 +8,10 @@ import pytest
 from autotune import Target, devices, ops
 from autotune.devices import host
 from autotune.devices.llvm import clang, unit
-from autotune.templates import templates_for
-from autotune.templates.cpu.microkernels import MICROKERNELS, Tile
+from autotune.ops.epilogue import Fusable
+from autotune.templates import render, templates_for
+from autotune.templates.cpu import microkernels
+from autotune.templates.cpu.microkernels import MICROKERNELS, Microkernel, Tile
 from tests.support import fault, require
 
 X86, AARCH64 = "llvm -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-linux-gnu"
@@ -45,6 +47,48 @@ def test_a_row_is_right_with_groups_padding_and_tails(name):
     target, _ = devices.require_device(PORTABLE[name])
     assert templates_for(workload, target)[0].microkernel is ROWS[name]
     assert fault(workload, PORTABLE[name]) is None
+
+
+# A bfloat16 is the upper half of a float32, so shifting and masking widen the two in a word.
+BFLOAT16 = Microkernel(
+    "made_up",
+    *("bfloat16", "bfloat16", "float32"),
+    k_pack=2,
+    scratch=3,
+    instructions={
+        "1": "const uints x = __builtin_astype(a, uints), y = __builtin_astype(b, uints);"
+        " *acc += __builtin_astype(x << 16, words) * __builtin_astype(y << 16, words)"
+        " + __builtin_astype(x >> 16 << 16, words) * __builtin_astype(y >> 16 << 16, words);"
+    },
+)
+
+
+@pytest.mark.parametrize(
+    ("operator", "shapes", "options"),
+    [
+        (ops.conv2d, [(1, 7, 5, 19), (21, 7, 3, 3)], {"padding": 1, "stride": 2}),
+        (ops.dense, [(3, 75), (21, 75)], {}),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (ops.conv2d, [(1, 9, 14, 7), (3, 3, 7, 21)], {"padding": 1, "layout": "NHWC"}),
+                (ops.conv2d, [(1, 7, 9, 14), (21, 7, 1, 1)], {"stride": 3}),
+                (ops.conv2d, [(1, 7, 9, 14), (21, 7, 1, 1)], {}),
+                (ops.conv3d, [(1, 5, 3, 4, 5), (9, 5, 3, 3, 3)], {"padding": 1}),
+                (ops.conv2d_transpose, [(1, 5, 4, 5), (5, 9, 3, 3)], {"stride": 2}),
+                (ops.batch_matmul, [(2, 5, 75), (2, 21, 75)], {}),
+            ]
+        ),
+    ],
+)
+def test_a_new_type_needs_only_its_row_and_its_c_type(operator, shapes, options, monkeypatch):
+    monkeypatch.setattr(microkernels, "MICROKERNELS", (*MICROKERNELS, BFLOAT16))
+    monkeypatch.setitem(render._C_TYPES, "bfloat16", "ushort")
+    # The accumulators are stored as they are, since rounding them is the epilogue's job.
+    monkeypatch.setattr(Fusable, "stored", lambda self, dtype: "float32")
+    workload = operator(*shapes, **options, dtype="bfloat16")
+    for template in templates_for(workload, devices.require_device("llvm")[0]):
+        assert fault(workload, "llvm", template.name) is None
 
 
 @pytest.mark.slow

@@ -169,9 +169,10 @@ class ImplicitGemm(BlockedGemm[Convolution]):
         else:
             fresh = (down.size if is_deep else down.outputs * y.stride) * x.inputs
         advance = y.inputs * x.inputs if is_deep else fresh + max(y.taps - y.stride, 0) * x.inputs
-        per_word, (_, channel, pixel) = 4 // self.microkernel.factor_bytes, g.data_strides
-        runs = 1 if g.is_channels_last else g.channels
-        return Runs(runs, fresh * pixel // per_word, channel // per_word), advance
+        per_word = 4 // self.microkernel.factor_bytes
+        if g.is_channels_last:
+            return Runs(1, fresh * g.data_strides.pixel // per_word), advance
+        return Runs(g.channels, fresh // per_word, g.input_pixels // per_word), advance
 
 
 class DirectConv2d(ImplicitGemm):

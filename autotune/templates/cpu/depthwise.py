@@ -1,4 +1,4 @@
-"""Depthwise convolution on a CPU: one launch, which reads and writes the caller's layout."""
+"""2D depthwise convolution on a CPU is one launch, which reads and writes the caller's layout."""
 
 import math
 from dataclasses import replace
@@ -41,7 +41,7 @@ class CpuDepthwise(Template[Conv2d]):
 
     @cached_property
     def _conv(self) -> Conv2d:
-        """The workload, with an NCHW image of one column seen as one row, which fills vectors."""
+        """An NCHW image of one column is treated as one row, which fills the vectors."""
         conv, s = self.workload, self.workload.sizes
         if conv.layout != "NCHW" or max(s.width, s.kernel_width, s.out_width) > 1:
             return conv
@@ -57,7 +57,7 @@ class CpuDepthwise(Template[Conv2d]):
 
     @cached_property
     def _axes(self) -> tuple[int, int, int]:
-        """The output's extents: of all the outer axes, of the tiles' and of the vectors'."""
+        """These are the output's extents: of all the outer axes, the tiles' and the vectors'."""
         batch, outer, tiled, innermost = self._conv.output.shape
         return batch * outer, tiled, innermost
 
@@ -78,7 +78,7 @@ class CpuDepthwise(Template[Conv2d]):
     def plan(self, config: Config) -> Plan:
         workload, s, tile = self._conv, self._conv.sizes, config["tile"]
         outer, tiled, innermost = self._axes
-        if workload.layout == "NCHW":  # a row may be shorter than its vector
+        if workload.layout == "NCHW":  # A row may be shorter than its vector.
             lanes, taps = lanes_within(max(4, 2 * innermost - 1), self.target), s.kernel_height
         else:
             lanes, taps = lanes_within(innermost, self.target), s.kernel_width
@@ -103,7 +103,7 @@ class CpuDepthwise(Template[Conv2d]):
 
 
 class CpuSmallGroups(CpuDepthwise):
-    """Several groups to a vector, where a product would fill it with one."""
+    """A vector holds several groups, where a GEMM would give it just one."""
 
     name = "conv2d_small_groups.cpu"
 
@@ -118,5 +118,5 @@ class CpuSmallGroups(CpuDepthwise):
 
     @property
     def priority(self) -> int:
-        """Groups of 8 half fill a product's vectors, which is mostly faster than the shuffles."""
+        """Groups of 8 half fill a GEMM's vectors, which is mostly faster than the shuffles."""
         return 30 if self.workload.group_channels <= 4 else 5

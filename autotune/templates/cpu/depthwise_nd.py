@@ -1,4 +1,4 @@
-"""Depthwise convolutions on a CPU that have a `Geometry`. Vectors lie along the channels."""
+"""3D and transposed depthwise convolutions on a CPU. Vectors lie along the channels."""
 
 from autotune.ops.convolution import Conv2d, Convolution
 from autotune.plan import Launch, Plan
@@ -22,7 +22,7 @@ class CpuDepthwiseNd(Template[Convolution]):
 
     @property
     def priority(self) -> int:
-        return 20  # a product would fill one lane of each vector
+        return 20  # A GEMM would fill one lane of each vector.
 
     def knobs(self) -> Space:
         return Space(rows=up_to(self.workload.geometry.dimensions[1].outputs, [1, 2, 4, 8]))

@@ -22,9 +22,9 @@ class Gemv(Template[Product]):
 
     @cached_property
     def rows(self) -> list[Microkernel]:
-        """A GEMV takes only types and a multiply-add from a row, and has no zero-point compensation.
+        """A GEMV takes only its types and its multiply-add from a row.
 
-        It waits for the weight, so VNNI would gain nothing.
+        It has no zero-point compensation. It waits for the weight, so VNNI would gain nothing.
         """
         dtype = self.workload.dtype
         return [row for row in microkernels_for(dtype, dtype, self.target) if not row.a_offset]

@@ -1,10 +1,10 @@
-"""The arithmetic behind kernels/cpu/prelude.j2."""
+"""This is the arithmetic behind kernels/cpu/prelude.j2."""
 
 from autotune.plan import Launch
 from autotune.target import Target
 
 PREFETCH_DISTANCES = (0, 256, 1024)  # in elements
-_GROUPS_PER_CORE = 16  # enough for the others to take over from a core that starts late
+_GROUPS_PER_CORE = 16  # These let the others take over from a core that starts late
 
 
 def lanes_within(length: int, target: Target) -> int:

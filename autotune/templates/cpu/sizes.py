@@ -1,4 +1,4 @@
-"""Cutting extents into pieces."""
+"""These functions cut extents into pieces."""
 
 from collections.abc import Sequence
 
