@@ -63,13 +63,20 @@ VPMADDWD = Microkernel(
         ),
     },
 )
-# NEON runs the portable C, which holds the two halves of each word of A and B apart.
+# A product of two int8 fits int16, and sadalp adds each pair of those to an int32. It is volatile,
+# or the compiler would move the loads of later steps ahead of it and run out of registers.
 NEON_INT8 = Microkernel(
     "neon_int8",
     *("int8", "int8", "int32"),
     runs_on=lambda target: (target.vector_width, target.vector_registers) == (4, 32),
     k_pack=2,
-    scratch=5,
+    scratch=1,
+    instructions={
+        "defined(__aarch64__) && LANES == 4": (
+            'accumulators t; __asm__ volatile("mul %1.8h, %2.8h, %3.8h\\n sadalp %0.4s, %1.8h"'
+            ' : "+w"(*acc), "=&w"(t) : "w"(a), "w"(b));'
+        ),
+    },
 )
 MICROKERNELS = (FMA, VNNI, NEON_INT8, VPMADDWD)  # The first row that suits is used.
 
