@@ -197,9 +197,9 @@ class CudaDevice(ModuleDevice):
         symbols = {name: kernel.symbol for name, kernel in compiled.kernels.items()}
         return self._load(image, lambda handle: _Module(handle, symbols, compiled.kernels))
 
-    def launcher(self, module: Any, launch: Launch) -> Launcher:
+    def _prepared(self, module: Any, launch: Launch) -> tuple[Any, ...]:
         _check_signature(module.kernels, launch)
-        return super().launcher(module, launch)
+        return super()._prepared(module, launch)
 
     def record(self, commands: Sequence[Command]) -> Launcher:
         one_by_one = self.sequence(commands)

@@ -3,9 +3,10 @@
 import statistics
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ import numpy as np
 from autotune.cores import usable_cores
 from autotune.devices.info import DeviceInfo
 from autotune.errors import CompileError
-from autotune.plan import Launch, Program
+from autotune.plan import Launch
 from autotune.target import Target
 from autotune.tensor import Array, Tensor
 
 Buffer = Any  # the backend's handle to memory, which is freed when the last handle goes
 Launcher = Callable[[Sequence[Buffer]], None]
+Programs = Mapping[str, Sequence[Launch]]  # the launches of each source
 
 
 class Command(NamedTuple):
@@ -79,8 +81,12 @@ class Device(ABC):
         """Return a loaded module that can serve those launches, or raise `CompileError`."""
 
     @abstractmethod
-    def launcher(self, module: Any, launch: Launch) -> Launcher:
-        """Return a function that queues the launch. Raise `InvalidConfig` if it cannot run."""
+    def sequence(self, commands: Sequence[Command]) -> Launcher:
+        """Return a function that queues the commands in order, and allocates nothing.
+
+        It keeps their modules and buffers alive, and one thread at a time may call it. If a
+        compiled kernel cannot run as its launch asks, this raises `InvalidConfig`.
+        """
 
     @abstractmethod
     def time(self, enqueue: Callable[[], object], calls: int) -> float:
@@ -91,39 +97,22 @@ class Device(ABC):
         return self.allocate(tensor.nbytes)
 
     def record(self, commands: Sequence[Command]) -> Launcher:
-        """Return a function that queues all the commands in order, and allocates nothing.
-
-        It keeps their modules and buffers alive, and one thread at a time may call it. A backend
-        overrides this if it can queue many launches at once. Errors are those of `launcher`.
-        """
+        """Do as `sequence` does, but queue the launches all at once, which pays for many."""
         return self.sequence(commands)
 
-    def sequence(self, commands: Sequence[Command]) -> Launcher:
-        """Do as `record` does, but launch by launch, which is cheaper for only a few."""
-        launchers = [(self.launcher(each.module, each.launch), each) for each in commands]
-
-        def enqueue(given: Sequence[Buffer]) -> None:
-            for launch, command in launchers:
-                launch(command.resolved(given))
-
-        return enqueue
+    def launcher(self, module: Any, launch: Launch) -> Launcher:
+        """Return a function that queues one launch on the buffers that it is given."""
+        return self.sequence([Command(module, launch, range(len(launch.arguments)))])
 
     def compile_all(
-        self,
-        programs: Sequence[Program],
-        target: Target,
-        on_compiled: Callable[[], None] = lambda: None,
-    ) -> list[Any]:
+        self, programs: Programs, target: Target, on_compiled: Callable[[], None]
+    ) -> dict[str, Any]:
         """Compile the programs side by side, call `on_compiled` for each, and return modules."""
-        threads = ThreadPoolExecutor(usable_cores())
+        threads, modules = ThreadPoolExecutor(usable_cores()), {}
         try:
-            futures = {
-                source: threads.submit(self.compile, source, launches, target)
-                for source, launches in launches_by_source(programs).items()
-            }
-            modules = []
-            for program in programs:
-                modules.append(futures[program.source].result())
+            compiled = threads.map(self.compile, programs, programs.values(), repeat(target))
+            for source, module in zip(programs, compiled, strict=True):
+                modules[source] = module
                 on_compiled()
             return modules
         finally:
@@ -170,13 +159,6 @@ class Device(ABC):
         if copy:
             self.write(buffer, array)
         return buffer
-
-
-def launches_by_source(programs: Sequence[Program]) -> dict[str, list[Launch]]:
-    launches: dict[str, list[Launch]] = {}
-    for program in programs:
-        launches.setdefault(program.source, []).extend(program.kernel_launches)
-    return launches
 
 
 def wrong_parameter(launch: Launch, position: int, declared: str) -> CompileError:

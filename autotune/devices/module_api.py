@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.devices.device import Buffer, Device, Launcher
+from autotune.devices.device import Buffer, Command, Device, Launcher
 from autotune.devices.info import DeviceInfo
 from autotune.devices.warm_up import WarmUp
 from autotune.errors import DeviceError, InvalidConfig, TooManyThreads
@@ -158,19 +158,23 @@ class ModuleDevice(Device):
     def _function(self, module: Module, kernel: str) -> Any:
         return self.call("cuModuleGetFunction", module.handle, module.symbols[kernel].encode())
 
-    def launcher(self, module: Any, launch: Launch) -> Launcher:
+    def sequence(self, commands: Sequence[Command]) -> Launcher:
+        launches = [(self._prepared(each.module, each.launch), each) for each in commands]
+
+        def enqueue(given: Sequence[Buffer]) -> None:
+            with self.current():
+                for head, command in launches:
+                    parameters = kernel_parameters(command.resolved(given))
+                    self.call("cuLaunchKernel", *head, self.stream(), parameters, 0)
+
+        return enqueue
+
+    def _prepared(self, module: Any, launch: Launch) -> tuple[Any, ...]:
+        """Return the arguments that every such launch starts with: its function and its sizes."""
         with self.current():
             function = self._function(module, launch.kernel)
             self._require_room(function, launch)
-        sizes = *launch.grid, *launch.block, launch.dynamic_shared_bytes
-
-        # The default argument keeps the module loaded for as long as its launcher lives.
-        def enqueue(buffers: Sequence[Buffer], _: object = module) -> None:
-            with self.current():
-                parameters = kernel_parameters(buffers)
-                self.call("cuLaunchKernel", function, *sizes, self.stream(), parameters, 0)
-
-        return enqueue
+        return function, *launch.grid, *launch.block, launch.dynamic_shared_bytes
 
     def _require_room(self, function: Any, launch: Launch) -> None:
         if launch.threads > (threads := self._attribute(function, MAX_THREADS)):

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
-from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from autotune.devices.device import (
     Command,
     Device,
     Launcher,
-    launches_by_source,
+    Programs,
     wall_time,
     wrong_parameter,
 )
@@ -28,7 +27,7 @@ from autotune.devices.environment import defaulted
 from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.warm_up import WarmUp
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig, TooManyThreads
-from autotune.plan import Launch, Program, compiler_options, has_includes
+from autotune.plan import Launch, compiler_options, has_includes
 from autotune.target import Target
 from autotune.tensor import Array, Tensor
 
@@ -168,19 +167,16 @@ class OpenCLDevice(Device):
         return program
 
     def compile_all(
-        self,
-        programs: Sequence[Program],
-        target: Target,
-        on_compiled: Callable[[], None] = lambda: None,
-    ) -> list[Any]:
+        self, programs: Programs, target: Target, on_compiled: Callable[[], None]
+    ) -> dict[str, Any]:
         if self.info.runtime != pocl.PLATFORM:
             return super().compile_all(programs, target, on_compiled)
-        launches, modules = launches_by_source(programs), []
-        new = {text: each for text, each in launches.items() if not disk_cache.get(self._key(text))}
+        new = {text: each for text, each in programs.items() if not disk_cache.get(self._key(text))}
+        modules = {}
         with pocl.precompile.in_children(self.info, new) as wait_for:
-            for program in programs:
-                wait_for(program.source)
-                modules.append(self.compile(program.source, launches[program.source], target))
+            for source, launches in programs.items():
+                wait_for(source)
+                modules[source] = self.compile(source, launches, target)
                 on_compiled()
         return modules
 
@@ -199,25 +195,7 @@ class OpenCLDevice(Device):
             except cl.Error as error:
                 raise CompileError(_diagnostics(str(error))) from None
 
-    def launcher(self, module: Any, launch: Launch) -> Launcher:
-        kernel = self._kernel(module, launch)
-        queue, items, block = self.queue, _work_items(launch), launch.block
-        require_room = self._first_launch_check()
-
-        def enqueue(buffers: Sequence[Buffer]) -> None:
-            require_room()
-            try:
-                for position, buffer in enumerate(buffers):
-                    kernel.set_arg(position, buffer)
-                event = cl.enqueue_nd_range_kernel(queue, kernel, items, block)
-            except cl.Error as error:
-                raise DeviceError(str(error)) from error
-            if self._events is not None:
-                self._events.append(event)
-
-        return enqueue
-
-    def record(self, commands: Sequence[Command]) -> Launcher:
+    def sequence(self, commands: Sequence[Command]) -> Launcher:
         launches, varying = [], []
         for module, launch, buffers in commands:
             kernel = self._kernel(module, launch)  # one each, to hold its fixed arguments
@@ -228,17 +206,37 @@ class OpenCLDevice(Device):
                 else:
                     kernel.set_arg(position, buffer)
 
-        require_room = self._first_launch_check()
+        # PoCL writes files at a first launch. Being cached, this check stops once it has passed.
+        is_pocl = self.info.runtime == pocl.PLATFORM
+        require_room = cache(pocl.cache.require_room) if is_pocl else lambda: None
 
         # The default argument keeps the buffers alive, which a kernel does not.
-        def replay(given: Sequence[Buffer], _: object = tuple(commands)) -> None:
+        def enqueue(given: Sequence[Buffer], _: object = tuple(commands)) -> None:
             require_room()
-            with _translated(), self._held():
+            try:
                 for set_argument, position, index in varying:
                     set_argument(position, given[index])
-                events = list(starmap(cl.enqueue_nd_range_kernel, launches))
-            if self._events is not None:
-                self._events += events
+                for launch in launches:
+                    event = cl.enqueue_nd_range_kernel(*launch)
+                    if self._events is not None:
+                        self._events.append(event)
+            except cl.Error as error:
+                raise DeviceError(str(error)) from error
+
+        return enqueue
+
+    def record(self, commands: Sequence[Command]) -> Launcher:
+        """Start nothing until all is queued, or a CPU's threads would fall asleep in between."""
+        enqueue = self.sequence(commands)
+
+        def replay(given: Sequence[Buffer]) -> None:
+            with _translated():
+                gate = cl.UserEvent(self.context)
+                try:
+                    cl.enqueue_barrier(self.queue, wait_for=[gate])
+                    enqueue(given)
+                finally:
+                    gate.set_status(cl.command_execution_status.COMPLETE)
 
         return replay
 
@@ -256,21 +254,6 @@ class OpenCLDevice(Device):
             return
         with _translated():  # not held, since a library may wait for the queue
             self._spans.append((cl.enqueue_marker(self.queue), enqueue()))
-
-    def _first_launch_check(self) -> Callable[[], None]:
-        """Return a check of PoCL's disk space, which does nothing once it has passed."""
-        is_pocl = self.info.runtime == pocl.PLATFORM
-        return cache(pocl.cache.require_room) if is_pocl else lambda: None
-
-    @contextmanager
-    def _held(self) -> Iterator[None]:
-        """Start nothing until all is queued, or a CPU's threads would fall asleep in between."""
-        gate = cl.UserEvent(self.context)
-        try:
-            cl.enqueue_barrier(self.queue, wait_for=[gate])
-            yield
-        finally:
-            gate.set_status(cl.command_execution_status.COMPLETE)
 
     def _kernel(self, module: Any, launch: Launch) -> Any:
         try:

@@ -70,7 +70,7 @@ def compile_from(
     compiler = Compiler(source, linker, precision)
     executor = compiler.executor(given)
     resized = compiler.resized if source.is_dynamic else None
-    return Model(executor, linker.device, linker.target, resized, compiler.hint(given))
+    return Model(executor, linker.target, resized, compiler.hint(given))
 
 
 @dataclass

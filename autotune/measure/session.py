@@ -54,7 +54,7 @@ class Session:
 
         def compile_one(program: Program) -> None:
             with suppress(Error):
-                device.compile_all([program], target)
+                device.compile(program.source, program.kernel_launches, target)
 
         with ThreadPoolExecutor(usable_cores()) as threads:
             list(threads.map(compile_one, (each for each in programs if each.kernel_launches)))

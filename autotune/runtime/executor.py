@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -209,9 +210,6 @@ def compile_programs(
     schedule: Schedule, device: Device, target: Target, progress: Progress
 ) -> dict[str, Any]:
     """Compile the schedule's programs side by side, and return their modules by source."""
-    programs = {s.program.source: s.program for s in schedule.steps if s.program.kernel_launches}
-    counts = iter(range(1, len(programs) + 1))
-    modules = device.compile_all(
-        list(programs.values()), target, lambda: progress(next(counts), len(programs))
-    )
-    return dict(zip(programs, modules, strict=True))
+    launches = ((step.program.source, step.program.kernel_launches) for step in schedule.steps)
+    programs, done = {source: each for source, each in launches if each}, count(1)
+    return device.compile_all(programs, target, lambda: progress(next(done), len(programs)))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from autotune.devices import Device
 from autotune.errors import Error, unknown
 from autotune.forking import new_lock
 from autotune.ops.workload import Workload
@@ -31,13 +30,12 @@ class Model:
     def __init__(
         self,
         executor: Executor,
-        device: Device,
         target: Target,
         resize: Callable[[Mapping[str, Shape]], Executor] | None,
         tune_command: str,
     ) -> None:
         self._schedule = schedule = executor.schedule
-        self.device, self.target = device, target
+        self.device, self.target = executor.device, target
         self.inputs = {name: view.tensor for name, view in schedule.inputs.items()}
         self.outputs = {name: view.tensor for name, view in schedule.outputs.items()}
         self.workloads: list[Workload] = [step.workload for step in schedule.steps]

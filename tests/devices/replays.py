@@ -30,9 +30,15 @@ def program(device, factor):
     return SimpleNamespace(source=source, kernel_launches=(STEP,))
 
 
+def compiled(device, factors, on_compiled=lambda: None):
+    programs = {program(device, factor).source: [STEP] for factor in factors}
+    modules = device.compile_all(programs, device.info.target, on_compiled)
+    return [modules[source] for source in programs]
+
+
 def chain(device):
     """Three launches from buffer 0 to buffer 1, each reading what other groups wrote before."""
-    twice, thrice = device.compile_all([program(device, 2), program(device, 3)], device.info.target)
+    twice, thrice = compiled(device, (2, 3))
     arena = device.allocate(8192)
     first, second = (device.slice(arena, offset, 4 * SIZE) for offset in (0, 4096))
     return device.record(
@@ -62,13 +68,12 @@ def check_replay(device):
 
 
 def check_compile_all(device):
-    factors, calls, target = (2, 3, 2), [], device.info.target
-    programs = [program(device, factor) for factor in factors]
-    modules = device.compile_all(programs, target, lambda: calls.append(None))
+    factors, calls = (2, 3, 4), []
+    modules = compiled(device, factors, lambda: calls.append(None))
     assert len(calls) == 3
     ones, out = (device.to_device(np.ones(SIZE, np.float32)) for _ in range(2))
     for module, factor in zip(modules, factors, strict=True):
         device.launcher(module, STEP)([device.buffer_of(each) for each in (ones, ones, out)])
         assert set(out.get()) == {factor + 1}
     with pytest.raises(CompileError, match="undeclared_factor"):
-        device.compile_all([*programs, program(device, "undeclared_factor")], target)
+        compiled(device, (*factors, "undeclared_factor"))

@@ -19,8 +19,7 @@ from autotune import devices
 from autotune.devices import pocl
 from tests.devices import replays
 device = devices.open_device(devices.require_device("opencl -device=cpu")[1])
-programs = [replays.program(device, factor) for factor in range(6)]
-modules = device.compile_all(programs, device.info.target)
+modules = replays.compiled(device, range(6))
 machine_code = lambda: len(list(pocl.cache._folder().rglob("*.so")))
 print(machine_code())
 ones, out = (device.to_device(np.ones(replays.SIZE, np.float32)) for _ in range(2))

@@ -94,13 +94,7 @@ class LlvmDevice(OwnArrays):
         threads = target.options.get("compute_units", self.info.target.compute_units)
         return _Module(library.load(image), threads)
 
-    def launcher(self, module: Any, launch: Launch) -> Launcher:
-        return self.record([Command(module, launch, range(len(launch.arguments)))])
-
     def sequence(self, commands: Sequence[Command]) -> Launcher:
-        return self.record(commands)
-
-    def record(self, commands: Sequence[Command]) -> Launcher:
         buffers = [buffer for command in commands for buffer in command.buffers]
         given = 1 + max((each for each in buffers if isinstance(each, int)), default=-1)
         fixed = dict.fromkeys(each for each in buffers if not isinstance(each, int))

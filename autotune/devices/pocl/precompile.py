@@ -6,7 +6,7 @@ processes each build a program, launch it on zeros, and leave the result in the 
 
 import queue
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from autotune import devices
 from autotune.cores import usable_cores
+from autotune.devices.device import Programs
 from autotune.devices.info import DeviceInfo
 from autotune.devices.pocl import cache
 from autotune.plan import Launch
@@ -25,9 +26,7 @@ _TIMEOUT_SECONDS = 300
 
 
 @contextmanager
-def in_children(
-    info: DeviceInfo, programs: Mapping[str, Sequence[Launch]]
-) -> Iterator[Callable[[str], object]]:
+def in_children(info: DeviceInfo, programs: Programs) -> Iterator[Callable[[str], object]]:
     """Yield a function that waits for one source. Whatever fails here is left to the caller."""
     count = min(usable_cores(), _MOST_PROCESSES, len(programs) // _PROGRAMS_EACH)
     if count < 2 or not cache.is_in_use():
