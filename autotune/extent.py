@@ -14,6 +14,8 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache, reduce
 from numbers import Integral
@@ -25,6 +27,7 @@ T = TypeVar("T")
 Sizes = Mapping[str, int]  # a value for each symbol
 
 _LARGE = 1009  # Heuristics rank extents by their values with every symbol at this.
+_PARAMETERS: ContextVar[dict[int, str] | None] = ContextVar("parameters", default=None)
 
 
 class NeedsSize(Error):
@@ -50,7 +53,7 @@ _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
 
 
 class Extent(int if TYPE_CHECKING else object):  # type: ignore[misc]
-    """A polynomial in normal form. Its `str` is Python, which `parse` reads back."""
+    """A polynomial in normal form. Its `repr` is Python, which `parse` reads back."""
 
     __slots__ = ("_text", "terms")
 
@@ -70,6 +73,10 @@ class Extent(int if TYPE_CHECKING else object):  # type: ignore[misc]
     def __repr__(self) -> str:
         return self._text
 
+    def __str__(self) -> str:
+        names = _PARAMETERS.get()
+        return self._text if names is None else names.setdefault(self, f"size{len(names)}")
+
     def __hash__(self) -> int:
         return hash(self._text)
 
@@ -77,7 +84,7 @@ class Extent(int if TYPE_CHECKING else object):  # type: ignore[misc]
         return isinstance(other, Extent) and self._text == other._text
 
     def __index__(self) -> NoReturn:
-        raise NeedsSize(f"it needs a number for the size {self}")
+        raise NeedsSize(f"it needs a number for the size {self!r}")
 
     def __add__(self, other: int) -> int:
         terms = Counter(self.terms)
@@ -125,7 +132,7 @@ class Extent(int if TYPE_CHECKING else object):  # type: ignore[misc]
     def __ge__(self, other: int) -> bool:
         low, high = bounds(self - other)
         if low < 0 <= high:
-            raise NeedsSize(f"it depends on how {self} compares with {other}")
+            raise NeedsSize(f"it depends on how {self!r} compares with {other!r}")
         return low >= 0
 
     def __gt__(self, other: int) -> bool:
@@ -141,6 +148,16 @@ class Extent(int if TYPE_CHECKING else object):  # type: ignore[misc]
 def symbol(name: str) -> int:
     """The name must be an ASCII identifier."""
     return Extent({(Atom(name),): 1})
+
+
+@contextmanager
+def as_parameters() -> Iterator[dict[int, str]]:
+    """Within this block `str` gives an extent the name of a kernel's parameter. Yield the names."""
+    token = _PARAMETERS.set(names := dict[int, str]())
+    try:
+        yield names
+    finally:
+        _PARAMETERS.reset(token)
 
 
 def is_symbolic(*values: Any) -> bool:
@@ -254,7 +271,7 @@ def is_at_least(a: int, b: int) -> bool:
 
 
 def parse(text: str) -> int:
-    """Read what `str` wrote. Nothing in the text is run."""
+    """Read what `repr` wrote. Nothing in the text is run."""
 
     def read(node: ast.AST) -> int:
         match node:
@@ -293,7 +310,7 @@ def _precedence(atoms: Iterable[Atom]) -> tuple[int, list[str]]:
 
 
 def _atom(function: str, a: int, b: int) -> int:
-    text = f"(({a}) // ({b}))" if function == "//" else f"{function}({a}, {b})"
+    text = f"(({a!r}) // ({b!r}))" if function == "//" else f"{function}({a!r}, {b!r})"
     return Extent({(Atom(text, function, (a, b)),): 1})
 
 
@@ -332,7 +349,7 @@ def _extreme(function: str, a: int, b: int) -> int:
     for low, high in (a, b), (b, a):
         if is_at_least(high, low):
             return low if function == "min" else high
-    return _atom(function, *sorted((a, b), key=str))
+    return _atom(function, *sorted((a, b), key=repr))
 
 
 def _exactly_divided(dividend: int, divisor: int) -> int | None:

@@ -124,6 +124,7 @@ class Program:
     packing: tuple[Launch, ...]
     constants: Mapping[str, Tensor] = field(default_factory=dict)
     is_verbatim: bool = False  # a user's own text, every character of which is in the key too
+    sizes: Mapping[str, int] = field(default_factory=dict)  # the extent of each size parameter
 
     @property
     def scratch(self) -> dict[str, Tensor]:

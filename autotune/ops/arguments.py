@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotune.errors import Error, unknown
+from autotune.extent import Extent
 from autotune.tensor import Shape
 
 FLOATS = ("float32", "float16")
@@ -14,13 +15,14 @@ MOVABLE = (*FLOATS, "int64", "int32", "int8", "uint8", "bool")  # by copies and 
 
 
 def integers(name: str, given: Any, minimum: int | None = None) -> tuple[int, ...]:
-    """Return one whole number or several as a tuple."""
+    """Return one whole number or several as a tuple. Symbolic extents pass as they are."""
     values = tuple(given) if isinstance(given, Iterable) else (given,)
-    if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in values):
+    numbers = [n for n in values if not isinstance(n, Extent)]
+    if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in numbers):
         raise Error(f"{name} takes whole numbers, not {_brief(given)}")
-    if minimum is not None and any(n < minimum for n in values):
+    if minimum is not None and any(n < minimum for n in numbers):
         raise Error(f"{name} takes numbers of at least {minimum}, not {given!r}")
-    return tuple(int(n) for n in values)
+    return tuple(n if isinstance(n, Extent) else int(n) for n in values)
 
 
 def integer(name: str, given: Any, minimum: int | None = None) -> int:

@@ -1,4 +1,4 @@
-"""Strides cannot describe these copies: one by a table of indices, and one from several tensors."""
+"""Strides cannot describe these: a gather by indices, a concatenation, and a run of numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -85,6 +85,40 @@ class Concat(Workload):
 
     def reference(self, *arrays: Array) -> Array:
         return np.concatenate(arrays, axis=1)
+
+
+@dataclass(frozen=True, repr=False)
+class Arange(Workload):
+    """This makes `count` whole numbers, such as the positions of a sequence of any length."""
+
+    op = "arange"
+
+    count: int
+    start: int = 0
+    step: int = 1
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        return {}
+
+    @property
+    def output(self) -> Tensor:
+        return Tensor((self.count,), "int64")
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+    def reference(self, *arrays: Array) -> Array:
+        return self.start + self.step * np.arange(self.count, dtype=np.int64)
+
+    def canonical(self) -> "Arange":
+        return Arange(self.count)
+
+
+def arange(count: int, *, start: int = 0, step: int = 1) -> Arange:
+    start, step = arguments.integers("start and step", (start, step))
+    return Arange(arguments.integer("count", count, minimum=1), start, step)
 
 
 def take(

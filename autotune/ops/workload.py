@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from autotune.extent import is_symbolic
 from autotune.tensor import Array, Tensor
 
 
@@ -74,6 +75,10 @@ class Workload(ABC):
 
     def make_inputs(self, random: np.random.Generator) -> list[Array]:
         return [random_array(tensor, random) for tensor in self.inputs.values()]
+
+    @cached_property
+    def is_symbolic(self) -> bool:
+        return is_symbolic(self)
 
     @property
     def computed_as(self) -> "Workload":

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from autotune.errors import Error, unknown
+from autotune.extent import NeedsSize
 from autotune.ops.workload import Workload
 from autotune.target import Target
 from autotune.templates.template import MAX_ELEMENTS, REGISTRY, Template
@@ -22,7 +23,7 @@ def templates_for(
     if not target.kind.attribute("dialect"):
         raise Error(f"the target kind {target.kind.name} has no backend; use cuda, opencl or llvm")
     for label, tensor in (*workload.inputs.items(), ("the output", workload.output)):
-        if tensor.size > MAX_ELEMENTS:
+        if not workload.is_symbolic and tensor.size > MAX_ELEMENTS:
             raise Error(f"{label} has {tensor.size:,} elements; the limit is {MAX_ELEMENTS:,}")
     # Every opencl target has the key "gpu", so a CPU's must be passed over.
     keys = [key for key in (*target.keys, "any") if not (key == "gpu" and target.is_cpu)]
@@ -31,8 +32,13 @@ def templates_for(
         for each in template_classes().values()
         if each.key in keys and each.library in (None, *target.libs) and each.takes(workload)
     ]
-    applicable = [template for template in offered if template.applies()]
-    applicable.sort(key=lambda template: (keys.index(template.key), -template.priority))
+    if workload.is_symbolic:
+        applicable = [template for template in offered if template.applies_to_symbols()]
+        if not applicable:
+            raise NeedsSize(f"no kernel takes the sizes of {workload} at run time")
+    else:
+        applicable = [template for template in offered if template.applies()]
+        applicable.sort(key=lambda template: (keys.index(template.key), -template.priority))
     if not applicable:
         where = "a CPU" if target.is_cpu else target.kind.name
         dtype = workload.output.dtype

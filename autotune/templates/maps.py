@@ -1,4 +1,4 @@
-"""These templates compute each output by itself. They serve elementwise, take, concat and pool.
+"""These templates compute each output by itself, as for elementwise, take, concat and pool.
 
 An operator sees its output as a matrix, and its kernel file computes the value at a row and a
 column. A kernel for CPUs or for GPUs loops over those.
@@ -9,8 +9,9 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from autotune.extent import common_divisor, is_at_least, is_symbolic, minimum
 from autotune.ops.elementwise import Elementwise
-from autotune.ops.movement import FAULT, Concat, Take
+from autotune.ops.movement import FAULT, Arange, Concat, Take
 from autotune.ops.pooling import Pool
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
@@ -34,7 +35,7 @@ class Matrix(NamedTuple):
 
 def _elementwise_matrix(workload: Elementwise) -> Matrix:
     """A row is as long as every operand keeps one stride."""
-    columns = math.gcd(*(operand.shape[-1] for operand in workload.operands))
+    columns = common_divisor(*(operand.shape[-1] for operand in workload.operands))
     strides, row_axes = {}, {}
     for name, operand in zip(workload.inputs, workload.operands, strict=True):
         *outer, (length, strides[name]) = operand.axes
@@ -43,7 +44,7 @@ def _elementwise_matrix(workload: Elementwise) -> Matrix:
     return Matrix((columns,), strides, workload.dtypes, {"row_axes": row_axes})
 
 
-class Map(Template[Elementwise | Concat | Take | Pool]):
+class Map(Template[Elementwise | Concat | Take | Pool | Arange]):
     @cached_property
     def matrix(self) -> Matrix:
         match workload := self.workload:
@@ -54,6 +55,11 @@ class Map(Template[Elementwise | Concat | Take | Pool]):
                 return Matrix(workload.widths, strides, {workload.dtype}, {})
             case Take() | Pool():
                 return Matrix(workload.data[-1:], {"data": 1}, {workload.dtype}, {})
+            case Arange():
+                return Matrix((workload.count,), {}, {"int64"}, {})
+
+    def applies_to_symbols(self) -> bool:
+        return self.applies()
 
     def assemble(self, grid: int, block: int, kernel: str, **variables: Any) -> Plan:
         workload, matrix = self.workload, self.matrix
@@ -69,7 +75,7 @@ class Map(Template[Elementwise | Concat | Take | Pool]):
             "columns": sum(matrix.widths),
             "strides": matrix.strides,
             "temporaries": temporaries,
-            "passed": passed,
+            "passed": "".join(f"{name}, " for name in passed),
         }
         return Plan(
             f"maps/{workload.op}.j2",
@@ -96,10 +102,18 @@ class CpuMap(Map):
 
     def plan(self, config: Config) -> Plan:
         matrix, size = self.matrix, self.workload.output.size
-        lanes = lanes_within(min(matrix.widths), self.target) if matrix.dtypes == {"float32"} else 1
-        groups = min(config["tasks"] * self.target.compute_units, ceil_div(size, _SMALLEST_TASK))
-        rows = size // sum(matrix.widths)
-        pieces = 1 if rows >= 4 * groups else groups // math.gcd(rows, groups)  # of a row
+        lanes = min(lanes_within(width, self.target) for width in matrix.widths)
+        lanes = lanes if matrix.dtypes == {"float32"} else 1
+        most = config["tasks"] * self.target.compute_units
+        groups = minimum(most, ceil_div(size, _SMALLEST_TASK))
+        rows = size // (columns := sum(matrix.widths))
+        # A row is cut into pieces if there are too few rows to share evenly.
+        if is_at_least(rows, 4 * groups) or is_at_least(rows, 4 * most):
+            pieces = 1
+        elif not is_symbolic(size):
+            pieces = groups // math.gcd(rows, groups)
+        else:
+            pieces = 1 if is_at_least(_SMALLEST_TASK, columns) else ceil_div(4 * groups, rows)
         sizes = {"lanes": lanes, "rows": rows, "pieces": pieces, "unroll": config["unroll"]}
         return self.assemble(groups, 1, "cpu/map.j2", **sizes)
 
@@ -150,6 +164,16 @@ class CpuConcat(CpuMap):
 class GpuConcat(GpuMap):
     name = "concat.gpu"
     computes = Concat
+
+
+class CpuArange(CpuMap):
+    name = "arange.cpu"
+    computes = Arange
+
+
+class GpuArange(GpuMap):
+    name = "arange.gpu"
+    computes = Arange
 
 
 class CpuPool(CpuMap):

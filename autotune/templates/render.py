@@ -9,6 +9,7 @@ import jinja2
 from jinja2.bccache import Bucket
 
 from autotune import disk_cache
+from autotune.extent import Extent, as_parameters
 from autotune.ops.functions import FUNCTIONS, VARIABLES, Operation, result_name
 from autotune.paths import KERNELS
 from autotune.plan import Plan
@@ -27,9 +28,26 @@ C_TYPES = {
 
 
 def render(plan: Plan, target: Target) -> str:
-    """Besides the plan's variables, a file sees `target` and `dialect`: cuda, hip or opencl."""
-    file = _ENVIRONMENT.get_template(plan.file)
-    return file.render(plan.variables, target=target, dialect=target.kind.attribute("dialect"))
+    return render_with_sizes(plan, target)[0]
+
+
+def render_with_sizes(plan: Plan, target: Target) -> tuple[str, dict[str, int]]:
+    """Return the source, and the extent that each of its size parameters stands for.
+
+    Besides the plan's variables, a file sees `target` and `dialect`: cuda, hip or opencl. Where it
+    prints a symbolic extent, the name of a parameter appears. Each kernel that a call launches ends
+    its parameters with SIZE_PARAMETERS, and hands them on to its functions as SIZE_ARGUMENTS.
+    """
+    file, dialect = _ENVIRONMENT.get_template(plan.file), target.kind.attribute("dialect")
+    with as_parameters() as names:
+        source = file.render(plan.variables, target=target, dialect=dialect)
+    if "SIZE_PARAMETERS" in source:
+        c_type = "long" if target.is_cpu else "int"
+        header = [f"// {name} is {extent}." for extent, name in names.items()]
+        header.append("#define SIZE_PARAMETERS" + "".join(f" , {c_type} {n}" for n in names.values()))
+        header.append("#define SIZE_ARGUMENTS" + "".join(f" , {n}" for n in names.values()))
+        source = "\n".join([*header, source])
+    return source, {name: extent for extent, name in names.items()}
 
 
 def _in_c(steps: Sequence[Operation], first: str, types: Mapping[str, str], cast: str = "") -> str:
@@ -87,3 +105,5 @@ _ENVIRONMENT = jinja2.Environment(
 )
 _ENVIRONMENT.filters["in_c"] = _in_c
 _ENVIRONMENT.filters["c_type"] = C_TYPES.__getitem__
+_ENVIRONMENT.filters["long"] = lambda size: size if isinstance(size, Extent) else f"{size}L"
+_ENVIRONMENT.tests["symbolic"] = lambda size: isinstance(size, Extent)

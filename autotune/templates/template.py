@@ -5,15 +5,17 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from autotune.errors import InvalidConfig
+from autotune.extent import Extent, is_at_least
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, Plan, Program
 from autotune.space import Config, Space
 from autotune.target import Target
-from autotune.templates.render import render
+from autotune.templates.render import render_with_sizes
 from autotune.templates.wrapping import wrapped
 
 W = TypeVar("W", bound=Workload)
@@ -51,6 +53,14 @@ class Template(ABC, Generic[W]):
 
     def applies(self) -> bool:
         return True
+
+    def applies_to_symbols(self) -> bool:
+        """This takes the place of `applies` for a workload that has symbolic extents.
+
+        Its config then comes from the same workload at some one size. So `plan` must accept the
+        configs of every size, and give a kernel that is right wherever no tensor is empty.
+        """
+        return False
 
     @property
     def priority(self) -> int:
@@ -90,13 +100,13 @@ class Template(ABC, Generic[W]):
 
     def checked_plan(self, config: Config) -> Plan:
         """Return a config's plan, after checking it against the space and the target's limits."""
-        self.space.check(config)
+        if not self.workload.is_symbolic:
+            self.space.check(config)
         plan = self.plan(config)
         for launch in plan.packing + plan.launches:
             check_launch(launch, self.target)
-        if any(
-            tensor.size > MAX_ELEMENTS for tensor in {**plan.temporaries, **plan.constants}.values()
-        ):
+        scratch = {**plan.temporaries, **plan.constants}.values()
+        if any(is_at_least(tensor.size, MAX_ELEMENTS + 1) for tensor in scratch):
             raise InvalidConfig(f"a scratch buffer would pass {MAX_ELEMENTS:,} elements")
         return plan
 
@@ -109,8 +119,15 @@ class Template(ABC, Generic[W]):
 
     def program(self, config: Config) -> Program:
         plan = self.checked_plan(config)
-        source = wrapped(render(plan, self.target))
-        return Program(source, plan.launches, plan.temporaries, plan.packing, plan.constants)
+        source, sizes = render_with_sizes(plan, self.target)
+        scalars = tuple((name, "int64" if self.target.is_cpu else "int32") for name in sizes)
+        launches = tuple(
+            replace(each, arguments=(*each.arguments, *sizes), scalars=scalars) if sizes else each
+            for each in plan.launches
+        )
+        return Program(
+            wrapped(source), launches, plan.temporaries, plan.packing, plan.constants, sizes=sizes
+        )
 
     def project(self, wanted: Mapping[str, Any]) -> Config:
         """Return a valid config near `wanted`, which may be meant for another shape or device."""
@@ -144,7 +161,7 @@ class Template(ABC, Generic[W]):
 
 
 def ceil_div(number: int, divisor: int) -> int:
-    return -(-number // divisor)
+    return (number + divisor - 1) // divisor
 
 
 def require_at_most(what: str, used: int, limit: int) -> None:
@@ -154,8 +171,10 @@ def require_at_most(what: str, used: int, limit: int) -> None:
 
 
 def check_launch(launch: Launch, target: Target) -> None:
-    for demand in _demands(launch, target):
-        require_at_most(*demand)
+    """A grid that is symbolic is checked at each call instead."""
+    for what, used, limit in _demands(launch, target):
+        if not isinstance(used, Extent):
+            require_at_most(what, used, limit)
 
 
 def _demands(launch: Launch, target: Target) -> list[tuple[str, int, int]]:

@@ -2,11 +2,12 @@
 and values are read in place. The keys go by in blocks, whose scores stay in the first-level cache.
 """
 
+from autotune.extent import maximum, minimum
 from autotune.ops.scaled_attention import StridedAttention
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.microkernels import FMA, Tile
-from autotune.templates.cpu.sizes import evenly, pieces, up_to
+from autotune.templates.cpu.sizes import evenly, pieces, room_for, up_to
 from autotune.templates.template import Template, ceil_div
 
 _TASKS_PER_CORE = 4  # at least, so that the cores finish together
@@ -19,6 +20,9 @@ class CpuAttention(Template[StridedAttention]):
 
     def applies(self) -> bool:
         return self.workload.dtype == "float32"
+
+    def applies_to_symbols(self) -> bool:
+        return self.workload.dtype == "float32" and self.workload.has_fixed_heads
 
     def knobs(self) -> Space:
         s = self.workload.sizes
@@ -46,15 +50,17 @@ class CpuAttention(Template[StridedAttention]):
         heads, panels = s.batch * s.heads, ceil_div(s.queries, panel)
         cores = self.target.compute_units
         enough = ceil_div(_TASKS_PER_CORE * cores, heads)
-        shares = min(max(ceil_div(panels, config["panels"]), enough), panels)
-        groups = min(heads * shares, config["tasks"] * cores)
+        shares = minimum(maximum(ceil_div(panels, config["panels"]), enough), panels)
+        groups = minimum(heads * shares, config["tasks"] * cores)
+        longest = room_for(block, config["keys"])
+        held = room_for(ceil_div(panels, shares), config["panels"])
         # Each is rounded up to whole squares, for transposing.
-        lengths = [ceil_div(n, lanes) * lanes for n in (s.size, block, s.value_size)]
-        work = 4 * panel * (ceil_div(panels, shares) * (lengths[0] + lengths[2] + 2) + lengths[1])
+        lengths = [ceil_div(n, lanes) * lanes for n in (s.size, longest, s.value_size)]
+        work = 4 * panel * (held * (lengths[0] + lengths[2] + 2) + lengths[1])
         variables = {
             **{"workload": workload, "microkernel": FMA, "lanes": lanes, "tile": tile},
-            **{"block": block, "lengths": lengths, "shares": shares},
-            "heights": tile.heights(*pieces(s.keys, block), s.value_size),
+            **{"block": block, "lengths": lengths, "shares": shares, "held": held},
+            "heights": tile.heights(*pieces(s.keys, longest), s.value_size),
             "prefetch": config["prefetch"],
         }
         return Plan(

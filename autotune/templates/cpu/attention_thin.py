@@ -7,7 +7,7 @@ from autotune.ops.scaled_attention import StridedAttention
 from autotune.plan import Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.prelude import launch_tasks
-from autotune.templates.cpu.sizes import evenly, up_to
+from autotune.templates.cpu.sizes import evenly, room_for, up_to
 from autotune.templates.template import Template, ceil_div
 
 _MOST_QUERIES = 16
@@ -20,6 +20,9 @@ class ThinAttention(Template[StridedAttention]):
 
     def applies(self) -> bool:
         return self.workload.dtype == "float32" and self.workload.sizes.queries <= _MOST_QUERIES
+
+    def applies_to_symbols(self) -> bool:
+        return self.workload.dtype == "float32" and self.workload.has_fixed_heads
 
     @property
     def priority(self) -> int:
@@ -44,12 +47,12 @@ class ThinAttention(Template[StridedAttention]):
         queries = evenly(w.group * s.queries, config["queries"])
         shares = ceil_div(w.group * s.queries, queries)
         tasks = s.batch * s.heads // w.group * shares
-        vectors = ceil_div(s.value_size, lanes)
-        work = 4 * lanes * queries * (ceil_div(s.size, lanes) + vectors + 2)
+        vectors, held = ceil_div(s.value_size, lanes), room_for(queries, config["queries"])
+        work = 4 * lanes * held * (ceil_div(s.size, lanes) + vectors + 2)
         sizes = {"queries": queries, "shares": shares, "tasks": tasks, "strip": evenly(vectors, 8)}
         return Plan(
             "cpu/attention_thin.cl.j2",
-            {**config, **sizes, "workload": w, "lanes": lanes},
+            {**config, **sizes, "workload": w, "lanes": lanes, "held": held},
             (launch_tasks("attention", (*w.inputs, "out"), tasks, self.target, work),),
             tile=queries * config["keys"],
             traffic=4 * tasks * (s.keys + queries) * (s.size + s.value_size),

@@ -1,5 +1,6 @@
 """Layer normalisation on a CPU. A row is read from memory once, and twice more from the cache."""
 
+from autotune.extent import is_symbolic, minimum
 from autotune.ops.normalization import LayerNorm
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
@@ -15,6 +16,9 @@ class CpuLayerNorm(Template[LayerNorm]):
     def applies(self) -> bool:
         return self.workload.dtype == "float32"
 
+    def applies_to_symbols(self) -> bool:
+        return self.applies() and not is_symbolic(self.workload.data[1])
+
     def knobs(self) -> Space:
         return Space(tasks=[1, 4, 16], streams=[1, 2, 4, 8])
 
@@ -24,7 +28,7 @@ class CpuLayerNorm(Template[LayerNorm]):
     def plan(self, config: Config) -> Plan:
         workload, (rows, length) = self.workload, self.workload.data
         lanes, streams = lanes_within(length, self.target), config["streams"]
-        groups = min(rows, config["tasks"] * self.target.compute_units)
+        groups = minimum(rows, config["tasks"] * self.target.compute_units)
         return Plan(
             "cpu/layer_norm.cl.j2",
             {"workload": workload, "lanes": lanes, "streams": streams},

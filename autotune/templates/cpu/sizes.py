@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from autotune.extent import Extent, maximum
 from autotune.templates.template import ceil_div
 
 LINE = 16  # floats in a cache line
@@ -9,11 +10,18 @@ LINE = 16  # floats in a cache line
 
 def evenly(amount: int, most: int) -> int:
     """Return the size of the fewest equal pieces, of at most `most`, that cover `amount`."""
-    return ceil_div(amount, ceil_div(amount, max(most, 1)))
+    return ceil_div(amount, ceil_div(amount, maximum(most, 1)))
+
+
+def room_for(size: int, most: int) -> int:
+    """Return the length of an array that holds a piece of `size`, which is at most `most`."""
+    return most if isinstance(size, Extent) else size
 
 
 def pieces(amount: int, size: int) -> list[int]:
     """Return the size of a whole piece of `amount`, and that of the last."""
+    if isinstance(amount, Extent):  # The last may then have any size.
+        return list(range(size, 0, -1))
     return [min(size, amount), (amount - 1) % size + 1]
 
 
