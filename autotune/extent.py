@@ -34,6 +34,24 @@ class NeedsSize(Error):
     """Something cannot be worked out until the symbols have values."""
 
 
+class Unequal(NeedsSize):
+    """Two extents must be equal for the model to make sense, but are different expressions."""
+
+    def __init__(self, a: int, b: int) -> None:
+        super().__init__(f"it needs the sizes {a!r} and {b!r} to be equal")
+        self.a, self.b = a, b
+
+    @property
+    def solution(self) -> Sizes | None:
+        """Return an expression for one symbol that makes them equal, if there is a simple one."""
+        for difference in self.b - self.a, self.a - self.b:
+            for name in sorted(symbols_in(difference), reverse=True):
+                value = symbol(name) - difference
+                if name not in symbols_in(value) and is_at_least(value, 0):
+                    return {name: value}
+        return None
+
+
 class Atom(NamedTuple):
     """A factor that is no polynomial: a symbol, or one of `_FUNCTIONS` of two extents."""
 
@@ -82,6 +100,9 @@ class Extent(int if TYPE_CHECKING else object):  # type: ignore[misc]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Extent) and self._text == other._text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse, (self._text,)
 
     def __index__(self) -> NoReturn:
         raise NeedsSize(f"it needs a number for the size {self!r}")
@@ -174,7 +195,7 @@ def extents_in(value: Any) -> Iterator[Extent]:
                 yield from extents_in(each)
     elif isinstance(value, dict):
         yield from extents_in(list(value.values()))
-    elif is_dataclass(value):
+    elif is_dataclass(value) and not isinstance(value, type):
         yield from extents_in([getattr(value, each.name) for each in fields(value)])
 
 
@@ -204,18 +225,21 @@ def at(value: T, sizes: Sizes) -> T:
 
 def evaluator(sizes: Sizes) -> Callable[[int], int]:
     """Return a function that gives an extent's value. A symbol that has no size stays."""
-    known = dict(sizes)
+    known = dict(sizes)  # It also remembers the values of atoms and of whole extents.
 
     def evaluate(extent: int) -> int:
-        if type(extent) is int:
+        if not isinstance(extent, Extent):
             return extent
+        if (total := known.get(extent._text)) is not None:
+            return total
         total = 0
-        for atoms, term in _terms(extent).items():
+        for atoms, term in extent.terms.items():
             for atom in atoms:
                 if atom.text not in known:
                     known[atom.text] = _rebuilt(atom, [*map(evaluate, atom.operands)])
                 term = term * known[atom.text]
             total = total + term
+        known[extent._text] = total
         return total
 
     return evaluate
@@ -234,6 +258,12 @@ def minimum(*extents: int) -> int:
 
 def maximum(*extents: int) -> int:
     return reduce(lambda a, b: _extreme("max", a, b), extents)
+
+
+def is_positive(extent: int) -> int:
+    """Return an extent that is 1 where this one is positive, and 0 elsewhere."""
+    extent = extent // (known_factor(extent) or 1)  # Many sizes then share one expression.
+    return minimum(maximum(extent, 0), 1)
 
 
 def common_divisor(*extents: int) -> int:
@@ -268,6 +298,17 @@ def bounds(extent: int) -> tuple[float, float]:
 def is_at_least(a: int, b: int) -> bool:
     """Return whether a ≥ b is known to hold at every size."""
     return bounds(a - b)[0] >= 0
+
+
+def as_json(extent: Extent) -> dict[str, str]:
+    """This is the `default` for `json.dumps`, and `from_json` is the `object_hook` for reading."""
+    if not isinstance(extent, Extent):
+        raise TypeError(f"{extent!r} cannot be written as JSON")
+    return {"extent": repr(extent)}
+
+
+def from_json(found: dict[str, Any]) -> Any:
+    return parse(found["extent"]) if found.keys() == {"extent"} else found
 
 
 def parse(text: str) -> int:

@@ -14,6 +14,8 @@ from autotune.errors import Error
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+MAX_ELEMENTS = 2_000_000_000  # Kernels index with 32 bits, and the rest is room for tails.
+
 
 class Tensor(NamedTuple):
     shape: Shape

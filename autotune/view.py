@@ -12,14 +12,26 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from autotune.errors import Error
+from autotune.extent import Unequal, is_symbolic, magnitude
 from autotune.tensor import Array, Shape, Tensor
 
 
 def broadcast(*shapes: Sequence[int]) -> Shape:
     sizes = [set(each) - {1} for each in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    if any(len(each) > 1 for each in sizes):
+    if clash := next((sorted(each, key=repr) for each in sizes if len(each) > 1), None):
+        if is_symbolic(clash):
+            raise Unequal(clash[0], clash[-1])
         raise Error(f"the shapes {' and '.join(str(tuple(s)) for s in shapes)} do not broadcast")
-    return tuple(max(each, default=1) for each in reversed(sizes))
+    return tuple(each.pop() if each else 1 for each in reversed(sizes))
+
+
+def same_size(first: int, *others: int) -> int:
+    """Return a size that must be the same in several places."""
+    if (other := next((each for each in others if each != first), None)) is None:
+        return first
+    if is_symbolic(first, other):
+        raise Unequal(first, other)
+    raise Error(f"it needs the sizes {first} and {other} to be equal")
 
 
 class View(NamedTuple):
@@ -76,12 +88,16 @@ class View(NamedTuple):
     @property
     def order(self) -> list[int]:
         """Return the axes as they lie in memory, outermost first. Axes of length 1 stay put."""
-        long = [axis for axis, length in enumerate(self.shape) if length > 1]
+        long = [axis for axis, length in enumerate(self.shape) if length != 1]
         is_broadcast = not all(self.strides[axis] for axis in long)
-        lying = iter(long if is_broadcast else sorted(long, key=lambda a: -abs(self.strides[a])))
+        lying = iter(
+            long if is_broadcast else sorted(long, key=lambda a: -magnitude(self.strides[a]))
+        )
         return [next(lying) if axis in long else axis for axis in range(self.rank)]
 
     def check(self) -> None:
+        if is_symbolic(self):  # The validation of a schedule checks it at an example's sizes.
+            return
         lowest, highest = self.reach
         if lowest < 0 or highest >= self.buffer_size:
             raise Error(f"{self} reaches outside its buffer")
@@ -95,7 +111,7 @@ class View(NamedTuple):
         for length, stride in self.axes:
             if axes and axes[-1][1] == length * stride:
                 axes[-1] = (axes[-1][0] * length, stride)
-            elif length > 1:
+            elif length != 1:
                 axes.append((length, stride))
         return self.with_axes(axes or [(1, 0)])
 
@@ -118,20 +134,26 @@ class View(NamedTuple):
     def expanded(self, shape: Sequence[int]) -> Self:
         if broadcast(self.shape, shape) != tuple(shape):
             raise Error(f"the shape {self.shape} does not broadcast to {tuple(shape)}")
-        own = [stride if length > 1 else 0 for length, stride in self.axes]
+        own = [stride if length != 1 else 0 for length, stride in self.axes]
         return self._replace(shape=tuple(shape), strides=(*[0] * (len(shape) - self.rank), *own))
 
     def sliced(self, axis: int, places: range) -> Self:
+        return self.narrowed(axis, places.start, len(places), places.step)
+
+    def narrowed(self, axis: int, start: int, length: int, step: int = 1) -> Self:
+        """Slice an axis as `sliced` does, but by extents, which a range cannot hold."""
         axes, stride = self.axes, self.strides[axis]
-        axes[axis] = len(places), stride * places.step
-        return self.with_axes(axes)._replace(offset=self.offset + places.start * stride)
+        axes[axis] = length, stride * step
+        return self.with_axes(axes)._replace(offset=self.offset + start * stride)
 
     def reshaped(self, shape: Sequence[int]) -> Self | None:
         """Return None if strides cannot describe the new shape, so that it needs a copy."""
+        if not self.size:
+            return self._replace(shape=tuple(shape), strides=(0,) * len(shape))
         axes, strides = self.merged().axes, list[int]()
         length, stride = 1, 1
         for wanted in reversed(shape):
-            if length == 1 and wanted > 1:
+            if length == 1 and wanted != 1:
                 length, stride = axes.pop()
             if length % wanted:
                 return None

@@ -32,7 +32,8 @@ from autotune.bench.runner import empty_run
 from autotune.bench.whole_network import random_inputs
 from autotune.cli.output import duration, show, show_table
 from autotune.dispatch import log_sources
-from autotune.graph.compiling import Compiler, compile_from
+from autotune.graph.compiler import Compiler
+from autotune.graph.compiling import compile_from
 from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 from autotune.measure.turns import time_in_turns

@@ -164,7 +164,7 @@ def _reduce(random):
 
 
 def _other(random):
-    makers = [_elementwise, _take, _concat, _pool, _layer_norm, _attention, _separable]
+    makers = [_elementwise, _take, _concat, _pool, _layer_norm, _attention, _separable, _arange]
     return random.choice(makers)(random)
 
 
@@ -205,6 +205,12 @@ def _concat(random):
     widths = random.choices(MEDIUM, k=random.randint(1, 4))
     return movement.concat(
         random.choice(LONG), widths, dtype=random.choice([_float(random), "bool"])
+    )
+
+
+def _arange(random):
+    return movement.arange(
+        random.choice(LONG), start=random.randint(-9, 9), step=random.choice([1, -3])
     )
 
 

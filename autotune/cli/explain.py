@@ -83,7 +83,7 @@ def explain(
 def _explain_model(
     model: str, shapes: Shapes, placed: devices.Placement, sources: Sources, as_json: bool
 ) -> None:
-    from autotune.graph.compiling import Compiler
+    from autotune.graph.compiler import Compiler
     from autotune.graph.linking import Linker
     from autotune.graph.source import Source
 

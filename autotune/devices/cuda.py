@@ -14,7 +14,14 @@ from typing import Any
 import numpy as np
 
 from autotune.devices import nvrtc
-from autotune.devices.device import Buffer, Command, Device, Launcher, wrong_parameter
+from autotune.devices.device import (
+    Buffer,
+    Command,
+    Device,
+    Launcher,
+    has_symbolic_grids,
+    wrong_parameter,
+)
 from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.module_api import Memory, Module, ModuleDevice, kernel_parameters
 from autotune.errors import CompileError, DeviceError, Error, MachineError
@@ -203,6 +210,8 @@ class CudaDevice(ModuleDevice):
 
     def record(self, commands: Sequence[Command]) -> Launcher:
         one_by_one = self.sequence(commands)
+        if has_symbolic_grids(commands):  # A graph's launches could not be left out.
+            return one_by_one
         with self.current():
             graph = _Graph(commands)
         self._release_with(graph, "cuGraphDestroy", graph.handle)

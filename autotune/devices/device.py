@@ -14,6 +14,7 @@ import numpy as np
 from autotune.cores import usable_cores
 from autotune.devices.info import DeviceInfo
 from autotune.errors import CompileError
+from autotune.extent import is_symbolic
 from autotune.plan import Launch
 from autotune.target import Target
 from autotune.tensor import Array, Tensor
@@ -85,7 +86,8 @@ class Device(ABC):
         """Return a function that queues the commands in order, and allocates nothing.
 
         It keeps their modules and buffers alive, and one thread at a time may call it. If a
-        compiled kernel cannot run as its launch asks, this raises `InvalidConfig`.
+        compiled kernel cannot run as its launch asks, this raises `InvalidConfig`. Where grids are
+        symbolic, the last thing that it is given evaluates extents, and an empty grid is skipped.
         """
 
     @abstractmethod
@@ -159,6 +161,10 @@ class Device(ABC):
         if copy:
             self.write(buffer, array)
         return buffer
+
+
+def has_symbolic_grids(commands: Sequence[Command]) -> bool:
+    return is_symbolic([command.launch.grid for command in commands])
 
 
 def wrong_parameter(launch: Launch, position: int, declared: str) -> CompileError:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from autotune.devices.device import Buffer, Command, Device, Launcher
+from autotune.devices.device import Buffer, Command, Device, Launcher, has_symbolic_grids
 from autotune.devices.info import DeviceInfo
 from autotune.devices.warm_up import WarmUp
 from autotune.errors import DeviceError, InvalidConfig, TooManyThreads
@@ -160,10 +160,15 @@ class ModuleDevice(Device):
 
     def sequence(self, commands: Sequence[Command]) -> Launcher:
         launches = [(self._prepared(each.module, each.launch), each) for each in commands]
+        is_resized = has_symbolic_grids(commands)
 
         def enqueue(given: Sequence[Buffer]) -> None:
             with self.current():
                 for head, command in launches:
+                    if is_resized:
+                        head = head[0], *map(given[-1], command.launch.grid), *head[4:]
+                        if not all(head[1:4]):
+                            continue
                     parameters = kernel_parameters(command.resolved(given))
                     self.call("cuLaunchKernel", *head, self.stream(), parameters, 0)
 

@@ -20,6 +20,7 @@ from autotune.devices.device import (
     Device,
     Launcher,
     Programs,
+    has_symbolic_grids,
     wall_time,
     wrong_parameter,
 )
@@ -196,7 +197,7 @@ class OpenCLDevice(Device):
                 raise CompileError(_diagnostics(str(error))) from None
 
     def sequence(self, commands: Sequence[Command]) -> Launcher:
-        launches, varying = [], []
+        launches, varying, is_resized = [], [], has_symbolic_grids(commands)
         for module, launch, buffers in commands:
             kernel = self._kernel(module, launch)  # one each, to hold its fixed arguments
             launches.append((self.queue, kernel, _work_items(launch), launch.block))
@@ -217,6 +218,10 @@ class OpenCLDevice(Device):
                 for set_argument, position, index in varying:
                     set_argument(position, given[index])
                 for launch in launches:
+                    if is_resized:
+                        launch = *launch[:2], tuple(map(given[-1], launch[2])), launch[3]
+                        if not all(launch[2]):
+                            continue
                     event = cl.enqueue_nd_range_kernel(*launch)
                     if self._events is not None:
                         self._events.append(event)

@@ -10,7 +10,7 @@ from autotune.export.project import Project, numbered, placement
 from autotune.export.tables import Tables, distinct_packing
 from autotune.export.weights import WeightsFile
 from autotune.export.wide import wide_schedule
-from autotune.graph.compiling import Compiler
+from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 from autotune.paths import PathLike

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from autotune.errors import Error
+from autotune.extent import Extent, NeedsSize, is_at_least, is_symbolic, magnitude
 from autotune.graph.budget import Budget
 from autotune.graph.network import Call, Network
 from autotune.ops import arguments, functions, movement
@@ -41,14 +42,31 @@ class Builder:
         return View.of(name, tensor)
 
     def constant(self, array: Array) -> View:
+        if array.dtype == object and is_symbolic(list(array.flat)):
+            raise NeedsSize("it needs a table that depends on the sizes")
         view = self.buffer(Tensor(array.shape, array.dtype.name))
         self.network.weights[view.buffer] = np.asarray(array, order="C")
         return view
 
+    def empty(self, tensor: Tensor) -> View:
+        """Return a tensor of no elements, which nothing has to compute."""
+        return self.buffer(tensor) if is_symbolic(tensor) else self.constant(np.empty(*tensor))
+
+    def arange(self, count: int, start: int = 0, step: int = 1) -> View:
+        """Return so many whole numbers, as int64. They are constant unless they are symbolic."""
+        if is_symbolic(count, start, step):
+            return self.call(movement.arange(count, start=start, step=step))
+        return self.constant(start + step * np.arange(count, dtype=np.int64))
+
+    def places(self, shape: Sequence[int], axis: int) -> View:
+        """Return each index along one axis of a shape, laid out so that it broadcasts to that."""
+        after = len(shape) - 1 - axis % len(shape)
+        return self.reshape(self.arange(shape[axis]), (shape[axis], *[1] * after))
+
     def known(self, view: View) -> Array | None:
         """Return a view's values, if they are constant."""
         weight = self.network.weights.get(view.buffer)
-        return None if weight is None else view.read(weight)
+        return None if weight is None or is_symbolic(view) else view.read(weight)
 
     def call(self, workload: Workload, *inputs: View) -> View:
         """Each input is given in the order that the workload reads it, and copied if need be."""
@@ -78,7 +96,7 @@ class Builder:
         return self._copies[view]
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
-        if math.prod(shape) != view.size or min(shape, default=0) < 0:
+        if math.prod(shape) != view.size or any(is_at_least(-1, n) for n in shape):
             raise Error(f"a tensor of shape {view.shape} cannot have the shape {tuple(shape)}")
         return view.reshaped(shape) or self.reshape(self.dense(view), shape)
 
@@ -88,10 +106,14 @@ class Builder:
         for view in views:
             arguments.dtype(view.dtype, arguments.MOVABLE)
         shape = broadcast(*(view.shape for view in views))
-        leader = max(views, key=lambda view: (self.known(view) is None, view.size))
+        leader = max(views, key=lambda view: (self.known(view) is None, magnitude(view.size)))
         order, read, names = leader.expanded(shape).order, list[View](), list[str | float]()
         for each in operands:
-            if not isinstance(each, View):
+            if isinstance(each, Extent):
+                size = self.reshape(self.arange(1, each), ())
+                is_wide = views[-1].dtype == "int64"
+                each = size if is_wide else self.apply("cast", size, dtype=views[-1].dtype)
+            elif not isinstance(each, View):
                 each = self.constant(np.array(each, views[-1].dtype))
             array = self.known(each) if each.size == 1 and each is not leader else None
             if array is not None and array.dtype.kind == "f" and _is_literal(array.item()):
@@ -102,7 +124,7 @@ class Builder:
                 names.append(f"a{read.index(laid)}")
         workload = elementwise(read, [Operation(function, tuple(names), dtype or views[-1].dtype)])
         buffers = [view.buffer for view in read]
-        if all(name in self.network.weights for name in buffers) and self._affords(workload.output):
+        if all(self.known(view) is not None for view in read) and self._affords(workload.output):
             with self.budget.timing():
                 result = self.constant(self._folded(workload, read))
         else:
@@ -136,7 +158,7 @@ class Builder:
         if len(pieces) > _MOST_PIECES:
             groups = (pieces[n : n + _MOST_PIECES] for n in range(0, len(pieces), _MOST_PIECES))
             return self.concat([self.concat(group, axis) for group in groups], axis)
-        leader = max(pieces, key=lambda view: (self.known(view) is None, view.size))
+        leader = max(pieces, key=lambda view: (self.known(view) is None, magnitude(view.size)))
         order, axis = leader.order, axis % leader.rank
         shape, place = list(leader.permuted(order).shape), order.index(axis)
         shape[place], rows = sum(piece.shape[axis] for piece in pieces), math.prod(shape[:place])

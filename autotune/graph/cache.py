@@ -17,13 +17,15 @@ from autotune.disk_cache import MODELS, stamp
 from autotune.graph.source import weights_stamp
 from autotune.runtime import serialization
 from autotune.runtime.schedule import Schedule
+from autotune.runtime.signature import Signature
+from autotune.tensor import Tensor
 
 _READERS = ("onnx", "onnx_ir", "numpy")  # an upgrade of one may change what is folded
 
 
 class Entry(NamedTuple):
-    schedule: Schedule
-    is_dynamic: bool  # whether the model has dynamic shapes
+    # This may also be a model's signature, or the reason why it has no symbolic schedule.
+    contents: Schedule | Signature | str
     weight_stamps: dict[Path, str]  # of the external files, taken before they were read
 
 
@@ -31,24 +33,24 @@ def load(key: str, device: Device, constants: dict[str, Buffer]) -> Entry | None
     """Return the entry if it is current, and upload the buffers that `constants` lacks."""
     if not (stored := disk_cache.get(_full_key(key, device), MODELS)):
         return None
-    schedule, is_dynamic, weights, readers, readers_stamp = serialization.loads(stored)
+    found, weights, readers, readers_stamp = serialization.loads(stored)
     weight_stamps = {Path(file): then for file, then in weights.items()}
     if stamp(map(Path, readers)) != readers_stamp:
         return None
     if any(weights_stamp(file) != then for file, then in weight_stamps.items()):
         return None
-    for name in schedule.constants:
+    for name, tensor in _constant_tensors(found).items():
         if name not in constants:
             if not (contents := disk_cache.get(_full_key(name, device), MODELS)):
                 return None
-            constants[name] = device.allocate_for(schedule.buffers[name])
+            constants[name] = device.allocate_for(tensor)
             device.write(constants[name], np.frombuffer(contents, np.uint8))
-    return Entry(schedule, is_dynamic, weight_stamps)
+    return Entry(found, weight_stamps)
 
 
 def save(key: str, entry: Entry, device: Device, constants: dict[str, Buffer]) -> None:
-    schedule, is_dynamic, weight_stamps = entry
-    tensors = {name: schedule.buffers[name] for name in schedule.constants}
+    found, weight_stamps = entry
+    tensors = _constant_tensors(found)
     if sum(tensor.nbytes for tensor in tensors.values()) > MODELS.max_bytes:
         return
     for name, tensor in tensors.items():
@@ -57,8 +59,12 @@ def save(key: str, entry: Entry, device: Device, constants: dict[str, Buffer]) -
             disk_cache.put(_full_key(name, device), contents.tobytes(), MODELS)
     readers = [str(importlib.import_module(name).__file__) for name in _READERS]
     weights = {str(file): then for file, then in weight_stamps.items()}
-    stored = [schedule, is_dynamic, weights, readers, stamp(map(Path, readers))]
+    stored = [found, weights, readers, stamp(map(Path, readers))]
     disk_cache.put(_full_key(key, device), serialization.dumps(stored), MODELS)
+
+
+def _constant_tensors(found: object) -> dict[str, Tensor]:
+    return {n: found.buffers[n] for n in found.constants} if isinstance(found, Schedule) else {}
 
 
 def _full_key(key: str, device: Device) -> str:

@@ -1,23 +1,22 @@
 """`compile` turns a whole network into a model that is ready to run."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from autotune import devices
-from autotune.disk_cache import stamp
 from autotune.dispatch import Sources, log_sources
-from autotune.dispatch.advice import model_tune_command, notify_untuned
+from autotune.dispatch.advice import notify_untuned
 from autotune.dispatch.sources import Logs
 from autotune.errors import Error
-from autotune.graph import cache
+from autotune.extent import NeedsSize, at, is_symbolic
+from autotune.graph.compiler import Compiler, typical_sizes
 from autotune.graph.linking import Linker
-from autotune.graph.network import Network
 from autotune.graph.source import Source
 from autotune.ops import arguments
 from autotune.runtime.executor import Executor, Progress
 from autotune.runtime.model import Model
-from autotune.runtime.schedule import Schedule
 from autotune.target import TargetLike
 from autotune.tensor import Shape
 
@@ -37,12 +36,15 @@ def compile(
 ) -> Model:
     """Compile an ONNX file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
 
-    `shapes` fixes the inputs' symbolic dimensions, by input name. Each step gets the kernel that
-    `build` would choose, and `device`, `logs`, `only_logs` and `require` are as for that.
+    The model takes any size in its symbolic dimensions. `shapes`, by input name, gives a size for
+    which it is also specialised. Each step gets the kernel that `build` would choose, and
+    `device`, `logs`, `only_logs` and `require` are as for that.
     With `precision="exact"` no convolution uses Winograd's algorithm or the FFT.
     """
     sources = log_sources(logs, only_logs=only_logs)
-    result = compile_from(model, target, device, sources, shapes, require, precision=precision)
+    result = compile_from(
+        model, target, device, sources, shapes, require, precision=precision, any_size=True
+    )
     if untuned := [s for s in result._schedule.steps if s.origin in ("adapted", "default")]:
         notify_untuned(f"{len(untuned)} of the model's steps are untuned", result._tune_command)
     return result
@@ -58,58 +60,74 @@ def compile_from(
     progress: Progress = lambda done, total: None,
     *,
     precision: str | None = None,
+    any_size: bool = False,
 ) -> Model:
-    """Compile as `compile` does, but read only `sources`, and do not warn of untuned steps."""
+    """Compile as `compile` does, but read only `sources`, and do not warn of untuned steps.
+
+    Without `any_size`, `shapes` must fix every dimension, and only that size is compiled now.
+    """
     if not isinstance(shapes, Mapping | None):
         raise Error(f'shapes takes a dict such as {{"input_ids": (1, 128)}}, not {shapes!r}')
     if precision is not None:
         arguments.one_of("precision", precision, ["exact"])
-    given = {name: arguments.shape(name, shape) for name, shape in (shapes or {}).items()}
+    given = {
+        name: arguments.integers(f"the shape of {name}", shape, minimum=0)
+        for name, shape in (shapes or {}).items()
+    }
     source = Source(model)
     linker = Linker(*devices.require_device(target, device), sources, require, progress)
     compiler = Compiler(source, linker, precision)
-    executor = compiler.executor(given)
-    resized = compiler.resized if source.is_dynamic else None
-    return Model(executor, linker.target, resized, compiler.hint(given))
+    signature = compiler.signature
+    is_fixed = not any(s is None or is_symbolic(s) for s in signature.specialised(given).values())
+    executors = _for_each_switch(compiler, given) if is_fixed or not any_size else []
+    if signature.dynamic_inputs and any_size:
+        executors += _symbolic(compiler, given, needs_one=not executors)
+    return Model(signature, executors, linker.target, compiler.resized, compiler.hint(given))
 
 
-@dataclass
-class Compiler:
-    """A compiler serves one model at any shapes. It caches the results if the model is a file."""
+def _symbolic(compiler: Compiler, given: Mapping[str, Shape], *, needs_one: bool) -> list[Executor]:
+    """Return the executors that take any size, or else say why there are none."""
+    signature = compiler.signature
+    declared = {name: shape for name, shape in signature.shapes.items() if shape is not None}
+    try:
+        if unranked := signature.shapes.keys() - declared.keys():
+            raise NeedsSize(f"the input {min(unranked)!r}: its rank is not declared")
+        compiler.preferred_sizes = signature.sizes(_fixed(signature.specialised(given)))
+        return _for_each_switch(compiler, declared)
+    except NeedsSize as error:
+        reason = str(error)
+    executors = []
+    if needs_one:  # A model that cannot be compiled at all should say so now.
+        typical = signature.specialised(given)
+        sizes = typical_sizes({name: shape or () for name, shape in typical.items()})
+        try:
+            known = {name: shape for name, shape in at(typical, sizes).items() if shape is not None}
+            executors = _for_each_switch(compiler, known)
+        except Error as error:
+            raise type(error)(
+                f"{error}. That is with {sizes}, since the model is compiled for each size "
+                f"because of {reason}. Give sizes that it takes in shapes="
+            ) from None
+    notice = "autotune: %s is compiled again for each new size, because of %s"
+    logging.getLogger("autotune").warning(notice, compiler.source.label, reason)
+    return executors
 
-    source: Source
-    linker: Linker
-    precision: str | None = None
 
-    def hint(self, shapes: Mapping[str, Shape]) -> str:
-        return model_tune_command(self.source.label, shapes, self.linker.target)
+def _fixed(shapes: Mapping[str, Shape | None]) -> dict[str, Shape]:
+    return {n: shape for n, shape in shapes.items() if shape is not None and not is_symbolic(shape)}
 
-    def network(self, shapes: Mapping[str, Shape]) -> Network:
-        graph = self.source.read(shapes)
-        from autotune.graph.lowering import lower
 
-        return lower(graph, self.linker.target, self.precision)
+def _for_each_switch(compiler: Compiler, shapes: Mapping[str, Shape]) -> list[Executor]:
+    """Compile both branches of each If on an input.
 
-    def schedule(self, shapes: Mapping[str, Shape]) -> tuple[Schedule, dict[str, Any]]:
-        """Return the schedule and the weights that it names. Nothing is compiled."""
-        return self.linker.schedule(self.network(shapes), self.hint(shapes))
-
-    def executor(self, shapes: Mapping[str, Shape]) -> Executor:
-        source, linker = self.source, self.linker
-        logs = [(each.origin, stamp(each.files)) for each in linker.sources]
-        options = linker.target, linker.require, self.precision
-        key = f"{source.identity} {sorted(shapes.items())} {options} {logs}"
-        if source.is_file and (entry := cache.load(key, linker.device, linker.constants)):
-            source.weight_stamps = entry.weight_stamps | source.weight_stamps
-            source.is_dynamic = entry.is_dynamic
-            return linker.started(entry.schedule, {})
-        executor = linker.executor(lambda: self.network(shapes), self.hint(shapes))
-        if source.is_file:  # The weights of a model in memory stay off the disk.
-            source.require_unchanged()  # Otherwise they may be a mix of old and new.
-            entry = cache.Entry(executor.schedule, source.is_dynamic, source.weight_stamps)
-            cache.save(key, entry, linker.device, linker.constants)
-        return executor
-
-    def resized(self, shapes: Mapping[str, Shape]) -> Executor:
-        self.source.require_unchanged()
-        return self.executor(shapes)
+    Fixed sizes may suit only one, as an empty past does. The other then fails if it is called.
+    """
+    names, executors, failures = compiler.signature.switches, [], []
+    for values in product((False, True), repeat=len(names)):
+        try:
+            executors.append(compiler.executor(shapes, dict(zip(names, values, strict=True))))
+        except Error as error:
+            failures.append(error)
+    if failures and (not executors or not compiler.signature.dynamic_inputs or is_symbolic(shapes)):
+        raise failures[0]
+    return executors

@@ -7,9 +7,11 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from autotune.errors import Error
+from autotune.extent import is_at_least, is_symbolic
+from autotune.graph.dimensions import as_onnx
 from autotune.graph.node import Node, inputs_of, tensor_of
 from autotune.graph.node_checks import check_node
-from autotune.graph.nodes import SHAPES
+from autotune.graph.nodes import SHAPES, SYMBOLIC_SHAPES
 from autotune.graph.reading import MissingWeights, constant, one_line
 
 _SMALL = 1024  # elements; only a tensor this small is taken to hold shapes or axes
@@ -25,7 +27,7 @@ def infer(node: ir.Node) -> None:
     check_node(node)
     model = alone(node)
     for value in inputs_of(node):
-        if (tensor := tensor_of(value)) and tensor.size <= _SMALL:
+        if (tensor := tensor_of(value)) and is_at_least(_SMALL, tensor.size):
             with suppress(MissingWeights):
                 if (array := constant(value)) is not None:
                     model.graph.initializer.append(numpy_helper.from_array(array, value.name))
@@ -33,13 +35,17 @@ def infer(node: ir.Node) -> None:
         inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         raise Error(one_line(error).rpartition("Error] ")[2]) from None
-    # ONNX's own rule for these differs from the runtimes'.
-    shape = SHAPES[node.op_type](Node(node)) if node.op_type in SHAPES else None
-    named = (value for value in node.outputs if value.name)
-    for output, info in zip(named, inferred.graph.output, strict=True):
+    # ONNX's own rules do no arithmetic on symbols, and a few differ from the runtimes'.
+    rules = SYMBOLIC_SHAPES | SHAPES if (ours := Node(node)).is_symbolic else SHAPES
+    shapes = rules[node.op_type](ours) if node.op_type in rules else None
+    named = [value for value in node.outputs if value.name]
+    for position, (output, info) in enumerate(zip(named, inferred.graph.output, strict=True)):
         output.type = ir.serde.deserialize_type_proto_for_type(info.type)
-        own = ir.serde.deserialize_type_proto_for_shape(info.type)
-        output.shape = own if shape is None else ir.Shape(shape)
+        output.shape = ir.serde.deserialize_type_proto_for_shape(info.type)
+        if (shape := shapes[position] if isinstance(shapes, list) else shapes) is not None:
+            output.shape = as_onnx(shape)
+            for size in filter(is_symbolic, shape):
+                ours.assume_at_least(size, 0)
 
 
 def alone(node: ir.Node) -> onnx.ModelProto:

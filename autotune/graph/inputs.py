@@ -1,67 +1,108 @@
-"""This module gives a size to each dynamic dimension of an ONNX model."""
+"""This module gives a number or a symbol to each dynamic dimension of an ONNX model."""
 
+import keyword
+import re
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
-from autotune.errors import Error, unknown
+from autotune.errors import Error
+from autotune.extent import is_symbolic, symbol
+from autotune.graph.dimensions import as_onnx
 from autotune.ops import arguments
+from autotune.runtime.signature import Signature, spelled
 
 # By input name. The name "" stands for every input that has a dynamic shape.
 Shapes = Mapping[str, Sequence[int]]
 
-_LARGEST_SIZE = 2**31 - 1
+_ANONYMOUS = (None, "", "?", "None")  # Dimensions with these names need not be equal.
+_MOST_SWITCHES = 3  # Each doubles the number of schedules.
 
 
-def fix_input_shapes(graph: ir.Graph, given: Shapes) -> bool:
-    """Return whether any shape was dynamic. A named dimension gets its size wherever it appears."""
-    inputs = {str(each.name): each for each in graph.inputs if isinstance(each.type, ir.TensorType)}
-    if extra := given.keys() - inputs.keys() - {""}:
-        raise unknown("input", min(extra), inputs)
-    unsized = [name for name, each in inputs.items() if _is_dynamic(each)]
-    shapes = {name: shape for name, shape in given.items() if name}
-    if "" in given:
-        shapes = dict.fromkeys(unsized or inputs, given[""]) | shapes
+def signature_of(graph: ir.Graph) -> Signature:
+    """Each dimension that has a name becomes a symbol of that name, as far as C allows it."""
+    symbols = _symbols(graph)
+    shapes = {
+        name: None
+        if value.shape is None
+        else tuple(symbols.get(_key(name, axis, n), n) for axis, n in enumerate(value.shape))
+        for name, value in _tensor_inputs(graph).items()
+    }
+    dtypes = {n: v.dtype.numpy().name for n, v in _tensor_inputs(graph).items() if v.dtype}
+    return Signature(shapes, dtypes, _switches(graph))  # type: ignore[arg-type]
 
-    symbols: dict[str, int] = {}
-    for name, shape in shapes.items():
-        _set_shape(inputs[name], arguments.shape(name, shape), symbols)
-    for value in (*inputs.values(), *(each for node in graph for each in node.outputs)):
-        if value.shape is not None:
-            # Sizes stored beside dynamic inputs may be those of the exporter's example.
-            is_suspect = unsized and value.producer() and value.shape.is_static()
-            sizes = [symbols.get(str(size), size) for size in value.shape]
-            value.shape = None if is_suspect else ir.Shape(sizes)
 
-    if unfixed := [each for each in inputs.values() if _is_dynamic(each)]:
-        flags = " ".join(f"--input-shape {each.name}={_sizes(each)}" for each in unfixed)
+def fix_inputs(graph: ir.Graph, given: Shapes, switches: Mapping[str, bool]) -> None:
+    """Set the inputs' shapes, and the values of switches. Only a given shape may be symbolic."""
+    signature, inputs = signature_of(graph), _tensor_inputs(graph)
+    shapes = signature.specialised(checked_shapes(given))
+    if unfixed := {
+        name: shape
+        for name, shape in shapes.items()
+        if shape is None or (name not in given and is_symbolic(shape))
+    }:
+        flags = " ".join(f"--input-shape {name}={spelled(each)}" for name, each in unfixed.items())
         raise Error(f"the model has dynamic shapes; give them as numbers in shapes=, or {flags}")
-    return bool(unsized)
+
+    sizes = signature.sizes({name: shape or () for name, shape in shapes.items()})
+    named = {key: sizes[repr(each)] for key, each in _symbols(graph).items()}
+    for value in (each for node in graph for each in node.outputs if each.shape is not None):
+        # Sizes stored beside dynamic inputs may be those of the exporter's example.
+        is_suspect = signature.dynamic_inputs and value.shape.is_static()  # type: ignore[union-attr]
+        stored = (named.get(str(n), n) for n in value.shape or ())
+        value.shape = None if is_suspect else as_onnx(stored)
+    for name, value in inputs.items():
+        value.shape = as_onnx(shapes[name] or ())
+    for name, is_on in switches.items():
+        shape = shapes[name] or ()
+        fixed = ir.Value(name=name, shape=as_onnx(shape), type=inputs[name].type)
+        fixed.const_value = ir.tensor(np.full(shape, is_on))
+        ir.convenience.replace_all_uses_with(inputs[name], fixed)
 
 
-def _set_shape(value: ir.Value, shape: Sequence[int], symbols: dict[str, int]) -> None:
-    if (largest := max(shape, default=0)) > _LARGEST_SIZE:
-        raise Error(f"an input takes sizes up to {_LARGEST_SIZE:,}, not {largest:,}")
-    declared = list(shape if value.shape is None else value.shape)
-    pairs = list(zip(declared, shape, strict=False))
-    if len(declared) != len(shape) or any(_is_fixed(old) and old != new for old, new in pairs):
-        raise Error(
-            f"{tuple(shape)} does not fit the input {value.name!r}, of shape ({_sizes(value)})"
-        )
-    for old, new in pairs:
-        if isinstance(old, ir.SymbolicDim) and old.value:
-            symbols.setdefault(str(old), new)
-    value.shape = ir.Shape(shape)
+def checked_shapes(given: Shapes) -> dict[str, tuple[int, ...]]:
+    return {n: arguments.integers(f"the shape of {n}", s, minimum=0) for n, s in given.items()}
 
 
-def _is_fixed(size: object) -> bool:
-    return isinstance(size, int) and size > 0  # some exporters say "any" with -1 or 0
+def _tensor_inputs(graph: ir.Graph) -> dict[str, ir.Value]:
+    return {str(each.name): each for each in graph.inputs if isinstance(each.type, ir.TensorType)}
 
 
-def _is_dynamic(value: ir.Value) -> bool:
-    return value.shape is None or not all(map(_is_fixed, value.shape))
+def _key(name: str, axis: int, size: object) -> object:
+    """Return what identifies a dimension: its name, or else its place."""
+    if isinstance(size, int) and size > 0:  # Some exporters say "any" with -1 or 0.
+        return None
+    return (name, axis) if (text := getattr(size, "value", None)) in _ANONYMOUS else text
 
 
-def _sizes(value: ir.Value) -> str:
-    words = [s if _is_fixed(s) else getattr(s, "value", None) or "SIZE" for s in value.shape or []]
-    return ",".join(map(str, words)) or "SIZES"
+def _symbols(graph: ir.Graph) -> dict[object, int]:
+    names: dict[object, str] = {}
+    for name, value in _tensor_inputs(graph).items():
+        for axis, size in enumerate(value.shape or ()):
+            if (key := _key(name, axis, size)) is None or key in names:
+                continue
+            words = re.findall(r"[A-Za-z0-9]+", key if isinstance(key, str) else f"{name} {axis}")
+            text = "_".join(words)[:48]
+            text = text if text.isidentifier() else f"size_{text}"
+            while keyword.iskeyword(text) or text in names.values():
+                text += "_"
+            names[key] = text
+    return {key: symbol(text) for key, text in names.items()}
+
+
+def _switches(graph: ir.Graph) -> tuple[str, ...]:
+    """Return the inputs that are one boolean each, and that an If reads directly or nearly so."""
+    conditions = [n.inputs[0] for n in graph.all_nodes() if n.op_type == "If" and n.inputs]
+    found = set[ir.Value]()
+    while conditions:
+        if (value := conditions.pop()) is not None and value not in found:
+            found.add(value)
+            conditions += node.inputs if (node := value.producer()) is not None else []
+    switches = [
+        name
+        for name, value in _tensor_inputs(graph).items()
+        if value in found and value.dtype == ir.DataType.BOOL and value.shape is not None
+        if all(size == 1 for size in value.shape)
+    ]
+    return tuple(switches[:_MOST_SWITCHES])

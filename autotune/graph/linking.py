@@ -1,12 +1,13 @@
 """This module turns a network of calls into an executor."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 from autotune.devices.device import Buffer
 from autotune.dispatch import Selection
 from autotune.dispatch.selector import Selector
 from autotune.errors import CompileError, InvalidConfig
+from autotune.graph.kernel_choice import choices
 from autotune.graph.network import Network
 from autotune.graph.scheduling import make_schedule
 from autotune.ops.workload import Workload
@@ -26,22 +27,19 @@ class Linker(Selector):
 
     def schedule(self, network: Network, hint: str) -> tuple[Schedule, Weights]:
         """Return the schedule and the weights that it names. Nothing is compiled."""
-        return make_schedule(network, lambda each: next(self.selections(each, lambda: hint)))
+        return self._scheduled(network, hint, next)
 
     def executor(self, lowered: Callable[[], Network], hint: str) -> Executor:
         """Compile all the first choices side by side or, if one fails, each step as `build` does.
 
         `lowered` is called for each attempt, so that its weights can be freed once packed.
         """
-
-        def first_that_runs(workload: Workload) -> Selection:
-            return self.first_that_runs(self.selections(workload, lambda: hint))[0]
-
         scheduled = self.schedule(lowered(), hint)
         try:
             return self.started(*scheduled)
         except (CompileError, InvalidConfig):
-            return self.started(*make_schedule(lowered(), first_that_runs))
+            scheduled = self._scheduled(lowered(), hint, lambda each: self.first_that_runs(each)[0])
+            return self.started(*scheduled)
 
     def started(self, schedule: Schedule, weights: Weights) -> Executor:
         require_room(schedule, self.device)
@@ -49,3 +47,19 @@ class Linker(Selector):
             self.check_limits(step.program)
         modules = compile_programs(schedule, self.device, self.target, self.progress)
         return Executor(schedule, self.device, modules, self.constants, weights)
+
+    def _scheduled(
+        self, network: Network, hint: str, pick: Callable[[Iterator[Selection]], Selection]
+    ) -> tuple[Schedule, Weights]:
+        def lookup(workload: Workload, template: str | None = None) -> Iterator[Selection]:
+            # A template is named only for a size that the user cannot have been asked to tune.
+            selector = replace(self, require=None) if template else self
+            return selector.selections(workload, lambda: hint, template)
+
+        def select(workload: Workload) -> list[tuple[Selection, int]]:
+            if not workload.is_symbolic:
+                return [(pick(lookup(workload)), 1)]
+            found = choices(workload, network.example, self.target, self.sources, lookup)
+            return [(pick(selections), is_chosen) for selections, is_chosen in found]
+
+        return make_schedule(network, select)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from autotune.errors import Error
+from autotune.extent import NeedsSize, Unequal
 from autotune.graph.budget import Budget
 from autotune.graph.builder import Builder
 from autotune.graph.fusion.activations import recognise_activations
@@ -16,6 +17,7 @@ from autotune.graph.fusion.separable import fuse_separable
 from autotune.graph.network import Network
 from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes import LAYERS, LOWERINGS, lowered
+from autotune.graph.nodes.elementwise import cast
 from autotune.graph.reading import MissingWeights, constant
 from autotune.graph.rewrites.attention import recognise_attention
 from autotune.graph.rewrites.batch_norms import fold_batch_norms
@@ -24,10 +26,10 @@ from autotune.graph.rewrites.dequantized import recognise_dequantized
 from autotune.graph.rewrites.layer_norms import recognise_layer_norms
 from autotune.ops.workload import Workload
 from autotune.target import Target
-from autotune.templates.template import MAX_ELEMENTS
+from autotune.tensor import MAX_ELEMENTS
 from autotune.view import View
 
-_FOLDED = ("Shape", "Size", "Range")  # wherever the sizes are known
+_FOLDED = ("Shape", "Size")  # wherever the sizes are known
 
 
 class Unsupported(Error):
@@ -102,6 +104,7 @@ class _Lowering:
                 name += "'"
             network.outputs[name] = self._output(value)
         network.values = {value.name: view for value, view in self._views.items() if value.name}
+        network.conditions = self._graph.meta.get("conditions", {})
         network.prune()
         return network
 
@@ -114,7 +117,7 @@ class _Lowering:
             return
         try:
             if "fault" in given.meta:
-                raise Error(given.meta["fault"])
+                raise given.meta["cause"]
             if node.kind in _FOLDED and "unfolded" not in given.meta:
                 node.result()
             if node.kind not in LOWERINGS:
@@ -127,12 +130,21 @@ class _Lowering:
         except MissingWeights:
             raise
         except Error as error:
+            if node.is_symbolic:
+                if isinstance(error, Unequal) and error.solution:
+                    raise
+                reason = str(error) or "no kernel computes it"
+                raise NeedsSize(f"the {node.kind} {node.name!r}: {reason}") from None
             self._refused.setdefault((node.kind, str(error)), []).append(node.name)
 
     def _view(self, value: ir.Value) -> View:
         if value not in self._views:
             if (array := constant(value)) is not None:
                 self._views[value] = self._builder.constant(array)
+            elif "extents" in value.meta and (tensor := tensor_of(value)):
+                pieces = [self._builder.arange(1, size) for size in value.meta["extents"].flat]
+                sizes = cast(self._builder, self._builder.concat(pieces, 0), tensor.dtype)
+                self._views[value] = self._builder.reshape(sizes, tensor.shape)
             elif (tensor := tensor_of(value)) and self._refused:  # so that its readers are judged
                 self._views[value] = self._builder.buffer(tensor)
             else:
@@ -141,6 +153,8 @@ class _Lowering:
 
     def _output(self, value: ir.Value) -> View:
         network, view = self._builder.network, self._view(value)
+        if not view.size:
+            return self._builder.buffer(view.tensor)
         others = {each.buffer for each in (*network.inputs.values(), *network.outputs.values())}
         if view.is_whole and view.buffer not in others and view.buffer not in network.weights:
             return view

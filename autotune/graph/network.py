@@ -1,8 +1,10 @@
 """A network is a list of calls of workloads on named buffers."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from autotune.extent import Sizes
 from autotune.ops.elementwise import Elementwise
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
@@ -34,6 +36,11 @@ class Network:
     values: dict[str, View] = field(default_factory=dict)
     # This maps a quantized uint8 buffer to the int8 one that is 128 less, which GEMMs read.
     signed: dict[str, str] = field(default_factory=dict)
+    # The calls are right only at the sizes where each of these extents is at least 0. Each comes
+    # with the reason.
+    conditions: dict[int, str] = field(default_factory=dict)
+    example: Sizes = field(default_factory=dict)  # Configs are looked up at these typical sizes.
+    switches: Mapping[str, bool] = field(default_factory=dict)  # the inputs taken as constant
 
     def readers(self) -> dict[str, set[Call | None]]:
         """Return the calls that read each buffer. None stands for the user, who reads outputs."""

@@ -7,23 +7,32 @@ import numpy as np
 import onnx_ir as ir
 
 from autotune.errors import Error
+from autotune.extent import NeedsSize, is_at_least, is_symbolic
+from autotune.graph.dimensions import from_onnx
 from autotune.graph.reading import constant
-from autotune.tensor import Tensor
+from autotune.tensor import Array, Tensor
 
 
 def tensor_of(value: ir.Value | None) -> Tensor | None:
     """Return a value's shape and dtype, or None if they are not known."""
     if value is None or not isinstance(value.type, ir.TensorType) or value.shape is None:
         return None
-    if not value.shape.is_static() or min(value.shape.numpy(), default=0) < 0:
-        return None
-    return Tensor(value.shape.numpy(), value.type.dtype.numpy().name)
+    shape = from_onnx(value.shape)
+    return None if shape is None else Tensor(shape, value.type.dtype.numpy().name)
+
+
+def extents_of(value: ir.Value) -> Array | None:
+    """Return a tensor's elements as Python objects, if it is a constant or is made of sizes."""
+    if "extents" in value.meta:
+        return np.asarray(value.meta["extents"])
+    return None if (array := constant(value)) is None else array.astype(object)
 
 
 class Node:
     def __init__(self, node: ir.Node) -> None:
         assert node.graph is not None
         self.inputs, self.outputs, self._attributes = node.inputs, node.outputs, node.attributes
+        self._graph = node.graph
         self.opset = node.graph.opset_imports[""]
         self.kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
         self.name = (
@@ -31,6 +40,20 @@ class Node:
         )
         # These include the names of the nodes that a rewrite has merged into this one.
         self.names: list[str] = [*node.meta.get("absorbed", ()), self.name]
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Return whether an input has a symbolic shape, or is made of symbolic sizes."""
+        given = [value for value in self.inputs if value is not None]
+        return any("extents" in value.meta or is_symbolic(tensor_of(value)) for value in given)
+
+    def assume_at_least(self, extent: int, least: int) -> None:
+        """Make the schedule serve only the sizes at which this holds."""
+        if not is_symbolic(extent, least) and extent < least:
+            raise NeedsSize(f"it needs {extent} to be at least {least}")
+        if not is_at_least(extent, least):
+            reason = f"the node {self.name!r} needs {extent!r} to be at least {least!r}"
+            self._graph.meta.setdefault("conditions", {}).setdefault(extent - least, reason)
 
     def input(self, position: int) -> ir.Value | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -68,7 +91,7 @@ class Node:
         """Return a constant input, or else the attribute that older operator sets had, or []."""
         if (value := self.input(position)) is None:
             return list(np.ravel(self.attribute(attribute, [])).tolist())
-        if (array := constant(value)) is None:
+        if (array := value.meta.get("extents", constant(value))) is None:
             raise Error(f"its input {value.name!r} must be a constant")
         return list(array.ravel().tolist())
 

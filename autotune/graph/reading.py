@@ -7,7 +7,7 @@ import onnx.inliner
 import onnx_ir as ir
 
 from autotune.errors import Error
-from autotune.graph.inputs import Shapes, fix_input_shapes
+from autotune.graph.inputs import Shapes, fix_inputs
 from autotune.tensor import Array
 
 _LARGEST_FILE = 2**31  # protobuf's limit
@@ -18,8 +18,7 @@ class MissingWeights(Error):
 
 
 def read(source: Path | onnx.ModelProto, shapes: Shapes) -> ir.Graph:
-    graph = parse(source)
-    graph.meta["dynamic"] = fix_input_shapes(graph, shapes)
+    fix_inputs(graph := parse(source), shapes, {})
     return graph
 
 

@@ -5,27 +5,33 @@ from dataclasses import replace
 from functools import cache
 
 from autotune.dispatch import Selection
+from autotune.extent import is_at_least, is_positive
 from autotune.graph.network import Call, Network
 from autotune.graph.packing import digest, packed_names
-from autotune.ops.movement import FAULT, Take
+from autotune.ops.movement import FAULT, Concat, Take
 from autotune.ops.workload import Workload
 from autotune.runtime.faults import IndexOutOfRange, fault_message
 from autotune.runtime.schedule import Schedule, Step, Weights, assemble
 from autotune.tensor import Array
 
+# For a workload: each of its kernels, and an extent that is 1 where that one is to run.
+Select = Callable[[Workload], list[tuple[Selection, int]]]
 
-def make_schedule(
-    network: Network, select: Callable[[Workload], Selection]
-) -> tuple[Schedule, Weights]:
+
+def make_schedule(network: Network, select: Select) -> tuple[Schedule, Weights]:
     select = cache(select)
     names = {buffer: _content_name(array) for buffer, array in network.weights.items()}
     weights = {names[buffer]: array for buffer, array in network.weights.items()}
     buffers = {names.get(name, name): tensor for name, tensor in network.buffers.items()}
-    steps = []
+    steps, conditions = [], dict(network.conditions)
     for call in network.calls:
-        workload = _with_index_check(call, network.weights)
-        steps.append(step := _step(replace(call, workload=workload), select(workload), names))
-        buffers |= {step.buffers[name]: tensor for name, tensor in step.program.scratch.items()}
+        call = replace(call, workload=_with_index_check(call, network.weights))
+        for number, (selection, is_chosen) in enumerate(select(call.workload)):
+            step = _step(call, selection, names, f"{call.output} {number}")
+            steps.append(_only_where(step, is_chosen * is_positive(call.workload.output.size)))
+            scratch = step.program.scratch
+            buffers |= {step.buffers[name]: tensor for name, tensor in scratch.items()}
+        conditions = _needs_elements(call) | conditions
     stored = {call.output for call in network.calls}
     values = {name: view for name, view in network.values.items() if view.buffer in stored}
     signed = {
@@ -34,14 +40,45 @@ def make_schedule(
         if view.buffer not in stored and network.signed.get(view.buffer) in stored
     }
     ends = network.inputs, network.outputs
-    return assemble(steps, buffers, *ends, weights, values, signed), weights
+    return assemble(
+        steps,
+        buffers,
+        *ends,
+        weights,
+        values,
+        signed,
+        conditions=tuple(conditions.items()),
+        example=network.example,
+        switches=network.switches,
+    ), weights
 
 
-def _step(call: Call, selection: Selection, constants: dict[str, str]) -> Step:
+def _only_where(step: Step, runs: int) -> Step:
+    """A device skips a launch whose grid is empty."""
+    if runs == 1:
+        return step
+    launches = (replace(e, grid=(e.grid[0] * runs, *e.grid[1:])) for e in step.launches)
+    return replace(step, launches=tuple(launches), runs=runs)
+
+
+def _needs_elements(call: Call) -> dict[int, str]:
+    """Only a concatenation can make something of an empty input."""
+    workload = call.workload
+    if not workload.is_symbolic or isinstance(workload, Concat):
+        return {}
+    runs, reason = (
+        is_positive(workload.output.size),
+        f"the node {call.nodes[0]!r} has an empty input",
+    )
+    margins = (is_positive(tensor.size) - runs for tensor in workload.inputs.values())
+    return {margin: reason for margin in margins if not is_at_least(margin, 0)}
+
+
+def _step(call: Call, selection: Selection, constants: dict[str, str], prefix: str) -> Step:
     program = selection.program
     given = dict(zip(call.workload.inputs, call.arguments, strict=True))
     buffers = {name: constants.get(buffer, buffer) for name, buffer in given.items()}
-    buffers |= {"out": call.output} | {name: f"{call.output} {name}" for name in program.scratch}
+    buffers |= {"out": call.output} | {name: f"{prefix} {name}" for name in program.scratch}
     if FAULT in program.temporaries:
         buffers[FAULT] = FAULT  # All steps share it, so the host reads one word.
     is_weight_fixed = given.get("weight") in constants
@@ -59,7 +96,7 @@ def _with_index_check(call: Call, weights: Mapping[str, Array]) -> Workload:
     take = call.workload
     if not isinstance(take, Take):
         return take
-    if (known := weights.get(call.arguments[1])) is None:
+    if (known := weights.get(call.arguments[1])) is None or take.is_symbolic:
         return replace(take, checked=True)
     indices, length = known.reshape(-1)[: take.inputs["indices"].size], take.data[1]
     if indices.min() < -length or indices.max() >= length:

@@ -4,12 +4,14 @@ import hashlib
 import importlib.util
 import os
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autotune.disk_cache import stamp
 from autotune.errors import Error
+from autotune.runtime.signature import Signature
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -33,7 +35,7 @@ class Source:
             raise Error(f"a model is {wanted}, not {type(model).__name__}")
         self.identity = self._identity()
         self.weight_stamps: dict[Path, str] = {}  # of each external file, when it was first seen
-        self.is_dynamic = False  # whether an input has a dynamic shape, once that is known
+        self._unread: ir.Graph | None = None
         self._was_read = False
 
     @property
@@ -52,15 +54,25 @@ class Source:
 
         return [self._model, *sorted(external_files(parse(self._model)))]
 
-    def read(self, shapes: "Shapes") -> "ir.Graph":
+    def signature(self) -> Signature:
         require_onnx()
-        from autotune.graph.reading import external_files, read
+        from autotune.graph.inputs import signature_of
+        from autotune.graph.reading import parse
 
-        graph = read(self._model, shapes)
+        self._unread = parse(self._model)  # A large file is not parsed twice.
+        return signature_of(self._unread)
+
+    def read(self, shapes: "Shapes", switches: Mapping[str, bool] | None = None) -> "ir.Graph":
+        require_onnx()
+        from autotune.graph.inputs import fix_inputs
+        from autotune.graph.reading import external_files, parse
+
+        graph, self._unread = parse(self._model) if self._unread is None else self._unread, None
+        fix_inputs(graph, shapes, switches or {})
         if self.is_file:
             new = sorted(external_files(graph) - self.weight_stamps.keys())
             self.weight_stamps |= {file: weights_stamp(file) for file in new}
-        self._was_read, self.is_dynamic = True, graph.meta["dynamic"]
+        self._was_read = True
         return graph
 
     def require_unchanged(self) -> None:

@@ -19,7 +19,7 @@ from autotune.dispatch import Selection
 from autotune.dispatch.sources import Logs
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
 from autotune.graph.checking import ModelCheck
-from autotune.graph.compiling import Compiler
+from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
 from autotune.graph.remeasurement import Assignment, Timings, estimates, time_assignments
@@ -248,10 +248,10 @@ class ModelTuner:
             return None
         candidates = self._baseline.candidates | dict(chosen)
 
-        def select(workload: Workload) -> Selection:
+        def select(workload: Workload) -> list[tuple[Selection, int]]:
             candidate = candidates[workload.key]
             template = template_classes()[candidate.template](workload, self._pool.target)
-            return Selection("given", template, candidate.config)
+            return [(Selection("given", template, candidate.config), 1)]
 
         try:
             assignment = Assignment(

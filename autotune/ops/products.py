@@ -36,6 +36,10 @@ class Product(Fusable):
         return ProductSizes(math.prod(batch), m, self.weight[-2], k)
 
     @property
+    def dispatch_size(self) -> int:
+        return self.sizes.m
+
+    @property
     def main_inputs(self) -> dict[str, Tensor]:
         return {"data": Tensor(self.data, self.dtype), "weight": Tensor(self.weight, self.dtype)}
 

@@ -4,7 +4,6 @@
 anywhere in their buffers.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from autotune.errors import Error
+from autotune.extent import is_symbolic, minimum
 from autotune.ops import arguments
 from autotune.ops.epilogue import ChainLike, Fusable, checked, is_number
 from autotune.tensor import Array, Shape, Tensor
@@ -62,6 +62,15 @@ class StridedAttention(Fusable):
         starts = (n for view in self.input_views[:3] for n in (view.offset, *view.strides[:3]))
         return not any(n % 8 for n in starts)
 
+    @property
+    def has_fixed_heads(self) -> bool:
+        """Return whether the length of a query and of a value is a number."""
+        return not is_symbolic(self.sizes.size, self.sizes.value_size)
+
+    @property
+    def dispatch_size(self) -> int:
+        return self.sizes.queries
+
     def canonical(self) -> Fusable:
         """Return the public operator of these sizes, so that the two share their records."""
         if self.output.itemsize == 2 and not self.is_aligned:
@@ -96,8 +105,8 @@ class StridedAttention(Fusable):
 
     @property
     def flops(self) -> int:
-        s, diagonal = self.sizes, min(self.sizes.queries, self.sizes.keys)
-        hidden = diagonal * s.keys - math.comb(diagonal + 1, 2) if self.causal else 0
+        s, diagonal = self.sizes, minimum(self.sizes.queries, self.sizes.keys)
+        hidden = diagonal * s.keys - diagonal * (diagonal + 1) // 2 if self.causal else 0
         return 2 * s.batch * s.heads * (s.queries * s.keys - hidden) * (s.size + s.value_size)
 
     def main_reference(self, *arrays: Array) -> Array:

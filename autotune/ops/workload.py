@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from autotune.extent import is_symbolic
+from autotune.extent import as_json, is_symbolic
 from autotune.tensor import Array, Tensor
 
 
@@ -76,6 +76,11 @@ class Workload(ABC):
     def make_inputs(self, random: np.random.Generator) -> list[Array]:
         return [random_array(tensor, random) for tensor in self.inputs.values()]
 
+    @property
+    def dispatch_size(self) -> int:
+        """Where a step holds several kernels, a call chooses among them by this extent."""
+        return self.output.size
+
     @cached_property
     def is_symbolic(self) -> bool:
         return is_symbolic(self)
@@ -122,7 +127,7 @@ class Workload(ABC):
                 spell = field.metadata.get("json")
                 keyword = field.metadata.get("keyword", field.name)
                 arguments[keyword] = spell(value) if spell else value
-        return {"operator": self.op, **json.loads(json.dumps(arguments))}
+        return {"operator": self.op, **json.loads(json.dumps(arguments, default=as_json))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A saved model may hold what an earlier release had cached, such as its key."""

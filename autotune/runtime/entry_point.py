@@ -7,8 +7,10 @@ import numpy as np
 
 from autotune.devices.device import Buffer
 from autotune.errors import Error
+from autotune.extent import Sizes, evaluator
 from autotune.runtime.arrays import Argument, as_argument
 from autotune.runtime.executor import Executor
+from autotune.tensor import Shape, Tensor
 
 
 class EntryPoint:
@@ -28,6 +30,11 @@ class EntryPoint:
         self.executor, self._any_or_all, self._bound = executor, any_or_all, list(bound.values())
         self._device = executor.device
         self._outputs = {name: view.tensor for name, view in schedule.new_outputs.items()}
+        self._distinct = list(dict.fromkeys(self._outputs.values()))
+        self._numbers = {name: self._distinct.index(each) for name, each in self._outputs.items()}
+        self._alike: dict[Shape, list[str]] = {}  # the inputs, by their shape
+        for name, view in schedule.inputs.items():
+            self._alike.setdefault(view.shape, []).append(name)
         # A position counts through the inputs, then the new outputs, and then the bound inputs.
         self._names = [*schedule.inputs, *self._outputs, *bound]
         self._arrays = [n for n, name in enumerate(self._names) if name not in scalars]
@@ -35,14 +42,29 @@ class EntryPoint:
         self._written = schedule.output_positions
         self._in_place = [n for n in self._written if n < len(schedule.inputs)]
 
-    def __call__(self, inputs: Sequence[Any], arguments: list[Argument], out: Any) -> Any:
+    def sizes(self, shapes: Mapping[str, Shape]) -> Sizes | None:
+        """Return the sizes at which the schedule has these input shapes, if there are any."""
+        pairs = set[tuple[int, int]]()
+        for pattern, (first, *others) in self._alike.items():
+            shape = shapes[first]
+            if len(shape) != len(pattern) or any(shapes[name] != shape for name in others):
+                return None
+            pairs.update(zip(pattern, shape, strict=True))
+        sizes = {repr(n): size for n, size in pairs if repr(n).isidentifier()}
+        evaluate = evaluator(sizes)
+        return sizes if all(evaluate(wanted) == size for wanted, size in pairs) else None
+
+    def __call__(
+        self, inputs: Sequence[Any], arguments: list[Argument], out: Any, sizes: Sizes | None = None
+    ) -> Any:
         """Run on the caller's `inputs`, which `as_argument` has turned into `arguments`.
 
         The new outputs are appended to that list.
         """
-        destinations = self._allocated(arguments) if out is None else self._listed(out)
+        outputs = self._outputs_at(sizes) if sizes else self._outputs
+        destinations = self._allocated(arguments, outputs) if out is None else self._listed(out)
         given, count = [*inputs, *destinations], len(inputs)
-        for name, tensor in self._outputs.items():
+        for name, tensor in outputs.items():
             arguments.append(as_argument(self._device, name, given[len(arguments)], tensor))
         copied = []
         for position in self._in_place if out is None else self._written:
@@ -51,18 +73,24 @@ class EntryPoint:
         staged = arguments
         if copied:
             staged = [each.copy() if n in copied else each for n, each in enumerate(arguments)]
-        self.executor.run_into(staged[:count], staged[count:])
+        self.executor.run_into(staged[:count], staged[count:], sizes or {})
         for position in copied:
             arguments[position][...] = staged[position]
         if len(self._written) == 1:
             return given[self._written[0]]
         return tuple(given[position] for position in self._written)
 
-    def _allocated(self, arguments: list[Argument]) -> list[Any]:
+    def _outputs_at(self, sizes: Sizes) -> dict[str, Tensor]:
+        """A decoder has many outputs, but few different ones."""
+        evaluate = evaluator(sizes)
+        sized = [Tensor(tuple(map(evaluate, shape)), dtype) for shape, dtype in self._distinct]
+        return {name: sized[number] for name, number in self._numbers.items()}
+
+    def _allocated(self, arguments: list[Argument], outputs: dict[str, Tensor]) -> list[Any]:
         on_device = [not isinstance(arguments[n], np.ndarray) for n in self._array_inputs]
         if on_device and self._any_or_all(on_device):
-            return [self._device.empty(tensor) for tensor in self._outputs.values()]
-        return [np.empty(*tensor) for tensor in self._outputs.values()]
+            return [self._device.empty(tensor) for tensor in outputs.values()]
+        return [np.empty(*tensor) for tensor in outputs.values()]
 
     def _listed(self, out: Any) -> Sequence[Any]:
         listed = out if isinstance(out, (tuple, list)) else [out]

@@ -4,12 +4,13 @@ A kernel cannot raise. So a `take` that meets such an index writes the length of
 schedule's fault word, and the host reads that word when it next waits for the device.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
 from autotune.devices.device import Device
 from autotune.errors import Error
+from autotune.extent import is_symbolic
 
 
 class IndexOutOfRange(Error):
@@ -25,8 +26,10 @@ def fault_message(nodes: Iterable[list[str]], length: int) -> str:
 class FaultWord:
     """A fault word may outlive its model, so that dropping the model does not lose the error."""
 
-    def __init__(self, device: Device, messages: Mapping[int, str], preamble: str = "") -> None:
-        self._device, self._messages, self._preamble = device, messages, preamble
+    def __init__(
+        self, device: Device, gathers: list[tuple[int, list[str]]], preamble: str = ""
+    ) -> None:
+        self._device, self._gathers, self._preamble = device, gathers, preamble
         self._value = np.zeros(1, np.int32)
         self.buffer = device.allocate(self._value.nbytes)
         device.write(self.buffer, self._value)
@@ -36,4 +39,5 @@ class FaultWord:
         self._device.read(self.buffer, self._value)
         if length := int(self._value[0]):
             self._device.write(self.buffer, np.zeros_like(self._value))
-            raise IndexOutOfRange(self._preamble + self._messages[length])
+            nodes = [names for n, names in self._gathers if n == length or is_symbolic(n)]
+            raise IndexOutOfRange(self._preamble + fault_message(nodes, length))

@@ -1,69 +1,93 @@
 """A model is a compiled network, as the caller holds it."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from autotune.errors import Error, unknown
+from autotune.extent import Sizes, at
 from autotune.forking import new_lock
 from autotune.ops.workload import Workload
 from autotune.runtime.arrays import Argument, as_argument, shape_of
 from autotune.runtime.entry_point import EntryPoint
 from autotune.runtime.executor import Executor
+from autotune.runtime.signature import Signature
 from autotune.target import Target
 from autotune.tensor import Array, Shape, Tensor
 
 if TYPE_CHECKING:
     import pandas
 
-_SIZES_KEPT = 32  # Each size holds an arena.
+Resize = Callable[[Mapping[str, Shape], Mapping[str, bool]], Executor]
+
+_SIZES_KEPT = 32  # Each size that has a schedule of its own holds an arena.
 _PROFILED_RUNS = 9
+
+
+class _Call(NamedTuple):
+    entry_point: EntryPoint
+    sizes: Sizes
+    given: list[Any]  # the inputs in order
+    arguments: list[Argument]
 
 
 class Model:
     """Call it with the inputs, in order or by name. Several outputs come as a tuple.
 
     NumPy arrays and host DLPack tensors give NumPy arrays. Device arrays give device arrays, and
-    the call returns once the work is queued. Its attributes describe the sizes it was compiled for.
-    `out=` takes the arrays to write the outputs to, unless it is needed as the name of an input.
+    the call returns once the work is queued. `out=` takes the arrays to write the outputs to,
+    unless it is needed as the name of an input. The attributes describe the size given in
+    `shapes=`, and otherwise hold symbols.
     """
 
     def __init__(
         self,
-        executor: Executor,
+        signature: Signature,
+        executors: Sequence[Executor],
         target: Target,
-        resize: Callable[[Mapping[str, Shape]], Executor] | None,
+        resize: Resize | None,
         tune_command: str,
     ) -> None:
-        self._schedule = schedule = executor.schedule
-        self.device, self.target = executor.device, target
+        """A call takes the first executor that suits it, or else one that `resize` makes."""
+        self._executor = executors[0]
+        self._schedule = schedule = self._executor.schedule
+        self.device, self.target = self._executor.device, target
         self.inputs = {name: view.tensor for name, view in schedule.inputs.items()}
         self.outputs = {name: view.tensor for name, view in schedule.outputs.items()}
-        self.workloads: list[Workload] = [step.workload for step in schedule.steps]
-        self.launches = sum(len(step.launches) for step in schedule.steps)
-        self.memory = schedule.arena_bytes
-        self._executor, self._resize, self._tune_command = executor, resize, tune_command
-        self._entry_point = EntryPoint(executor, all)
-        self._resized: dict[tuple[Shape, ...], EntryPoint] = {}
-        self._resizing = new_lock()
+        steps = [step for step in schedule.steps if at(step.runs, schedule.example)]
+        self.workloads: list[Workload] = [step.workload for step in steps]
+        self.launches = sum(len(step.launches) for step in steps)
+        self._signature, self._resize, self._tune_command = signature, resize, tune_command
+        self._is_dynamic = bool(signature.dynamic_inputs)
+        self._entry_points = [EntryPoint(each, all) for each in executors]
+        self._last: tuple[Any, EntryPoint, Sizes] | None = None  # the last call's key and choice
+        self._resized: dict[Any, EntryPoint] = {}
+        self._compiling, self._keeping = new_lock(), new_lock()
+
+    @property
+    def memory(self) -> int:
+        """The bytes of the arena. With symbolic sizes, it is that of the largest call so far."""
+        return self._executor.arena_bytes
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         is_input = "out" in self.inputs and "out" not in list(self.inputs)[: len(inputs)]
         out = None if is_input else named.pop("out", None)
-        entry_point, given, arguments = self._prepared(inputs, named)
-        return entry_point(given, arguments, out)
+        call = self._prepared(inputs, named)
+        return call.entry_point(call.given, call.arguments, out, call.sizes)
 
     def trace(self, /, *inputs: Any, **named: Any) -> dict[str, Array]:
         """Return each tensor that a step stores, by its ONNX name and in ONNX's layout."""
-        entry_point, _, arguments = self._prepared(inputs, named)
-        return entry_point.executor.trace(arguments)
+        call = self._prepared(inputs, named)
+        return call.entry_point.executor.trace(call.arguments, call.sizes)
 
     def profile(self, /, *inputs: Any, **named: Any) -> "pandas.DataFrame":
         """Return a row for each step. Each is waited for alone, so they add up to over a run."""
         import pandas
 
-        entry_point, _, arguments = self._prepared(inputs, named)
-        seconds = entry_point.executor.step_seconds(arguments, _PROFILED_RUNS)
-        timed = zip(entry_point.executor.schedule.steps, seconds, strict=True)
+        entry_point, sizes, _, arguments = self._prepared(inputs, named)
+        seconds = entry_point.executor.step_seconds(arguments, _PROFILED_RUNS, sizes)
+        timed = zip(entry_point.executor.schedule.at(sizes).steps, seconds, strict=True)
         rows = [(s.nodes, s.workload, s.template, s.origin, seconds) for s, seconds in timed]
         return pandas.DataFrame(
             rows, columns=["nodes", "workload", "template", "origin", "seconds"]
@@ -73,10 +97,7 @@ class Model:
         ends = f"({', '.join(self.inputs)}) -> ({', '.join(self.outputs)})"
         return f"<Model {ends} on {self.device.info.id}: {self.launches} launches>"
 
-    def _prepared(
-        self, inputs: tuple[Any, ...], named: dict[str, Any]
-    ) -> tuple[EntryPoint, list[Any], list[Argument]]:
-        """Return the entry point for these inputs' sizes, the inputs in order, and as arguments."""
+    def _prepared(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> _Call:
         given = dict(zip(self.inputs, inputs, strict=False)) | named
         if strangers := named.keys() - self.inputs.keys():
             raise unknown("input", min(strangers), self.inputs)
@@ -85,21 +106,47 @@ class Model:
             raise Error(
                 f"this model takes ({', '.join(self.inputs)}), each once, but was given {count}"
             )
-        arguments, shapes = [], []
-        for name, tensor in self.inputs.items():
-            shapes.append(shape_of(name, given[name]) if self._resize else tensor.shape)
-            argument = as_argument(self.device, name, given[name], Tensor(shapes[-1], tensor.dtype))
-            arguments.append(argument)
-        return self._entry_point_for(tuple(shapes)), [given[n] for n in self.inputs], arguments
+        arguments, shapes = {}, {}
+        for name, (shape, dtype) in self.inputs.items():
+            shapes[name] = shape_of(name, given[name]) if self._is_dynamic else shape
+            arguments[name] = as_argument(
+                self.device, name, given[name], Tensor(shapes[name], dtype)
+            )
+        switches = {name: self._is_on(arguments[name]) for name in self._signature.switches}
+        if not (last := self._last) or last[0] != (shapes, switches):
+            last = self._last = (shapes, switches), *self._chosen(shapes, switches)
+        return _Call(last[1], last[2], [given[n] for n in self.inputs], [*arguments.values()])
 
-    def _entry_point_for(self, shapes: tuple[Shape, ...]) -> EntryPoint:
-        if not self._resize or shapes == tuple(tensor.shape for tensor in self.inputs.values()):
-            return self._entry_point
-        with self._resizing:
-            if not (entry_point := self._resized.pop(shapes, None)):
-                executor = self._resize(dict(zip(self.inputs, shapes, strict=True)))
-                entry_point = EntryPoint(executor, all)
-            self._resized[shapes] = entry_point  # The most recently used is last.
+    def _is_on(self, switch: Argument) -> bool:
+        if not isinstance(value := switch, np.ndarray):
+            self.device.read(switch, value := np.empty(1, bool))
+        return bool(value.item())
+
+    def _chosen(
+        self, shapes: dict[str, Shape], switches: dict[str, bool]
+    ) -> tuple[EntryPoint, Sizes]:
+        reason = "it has no code for them"
+        for entry_point in self._entry_points:
+            schedule = entry_point.executor.schedule
+            if schedule.switches == switches and (sizes := entry_point.sizes(shapes)) is not None:
+                if not (unmet := schedule.unmet_condition(sizes)):
+                    return entry_point, sizes
+                reason = unmet
+        self._signature.sizes(shapes)  # It raises if the fault is in the inputs.
+        if not self._resize:
+            raise Error(f"this model cannot take inputs of the shapes {shapes}: {reason}")
+        key = *shapes.values(), *switches.values()
+        if not (found := self._kept(key)):
+            with self._compiling:  # Calls at sizes that are ready do not wait for this lock.
+                found = self._kept(key) or EntryPoint(self._resize(shapes, switches), all)
+                self._kept(key, found)
+        return found, {}
+
+    def _kept(self, key: Any, new: EntryPoint | None = None) -> EntryPoint | None:
+        """Return the entry point for a key, and put it last, as the most recently used."""
+        with self._keeping:
+            if entry_point := self._resized.pop(key, new):
+                self._resized[key] = entry_point
             if len(self._resized) > _SIZES_KEPT:
                 del self._resized[next(iter(self._resized))]
             return entry_point

@@ -1,11 +1,13 @@
 """A schedule is plain data: programs in order, and a place for every buffer that they name."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from autotune.extent import Sizes, at, evaluator
 from autotune.ops.movement import FAULT, Take
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, Program
@@ -32,6 +34,8 @@ class Step:
     buffers: dict[str, str]  # maps the program's name for each buffer to the schedule's
     packing: tuple[Launch, ...]  # These run once, because the weight is constant.
     launches: tuple[Launch, ...]  # These run at every call.
+    # This extent is 0 where the step's result is empty, or is left to another kernel's step.
+    runs: int = 1
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,28 @@ class Schedule:
     arena_bytes: int
     constants: list[str]  # A run reads these. A weight that is only packed is not among them.
     signed: dict[str, View]  # the uint8 values that are stored only as the int8 that is 128 less
+    # A symbolic schedule is right where each of these extents is at least 0. Each has its reason.
+    conditions: tuple[tuple[int, str], ...] = ()
+    example: Sizes = field(default_factory=dict)  # a typical size for each symbol, if there are any
+    switches: Mapping[str, bool] = field(default_factory=dict)  # It is for these inputs' values.
 
     def __post_init__(self) -> None:
-        validate(self)
+        if self.example:
+            self.at(self.example)
+        else:
+            validate(self)
+
+    def at(self, sizes: Sizes) -> "Schedule":
+        """Return what this schedule comes to at these sizes. Its programs still take them."""
+        evaluate = evaluator(sizes)
+        steps = [step for step in self.steps if evaluate(step.runs)]
+        whole: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(self)}
+        whole.update(steps=steps, conditions=(), example={})
+        return Schedule(**at(whole, sizes))
+
+    def unmet_condition(self, sizes: Sizes) -> str | None:
+        evaluate = evaluator(sizes)
+        return next((reason for extent, reason in self.conditions if evaluate(extent) < 0), None)
 
     @property
     def new_outputs(self) -> dict[str, View]:
@@ -78,13 +101,16 @@ class Schedule:
         return {step.buffers[name] for step in self.steps for name in step.workload.scalars}
 
     @property
+    def gathers(self) -> list[tuple[int, list[str]]]:
+        """Return the length of the axis, and the nodes, of each step that checks its indices."""
+        takes = ((step.workload, step.nodes) for step in self.steps)
+        return [(t.data[1], nodes) for t, nodes in takes if isinstance(t, Take) and t.checked]
+
+    @property
     def fault_messages(self) -> dict[int, str]:
-        """Map each value of the fault word to its error. It is empty if no index is computed."""
-        nodes: dict[int, list[list[str]]] = {}
-        for step in self.steps:
-            if isinstance(step.workload, Take) and step.workload.checked:
-                nodes.setdefault(step.workload.data[1], []).append(step.nodes)
-        return {length: fault_message(each, length) for length, each in nodes.items()}
+        """Map each value of the fault word to its error, for a schedule without symbols."""
+        lengths = dict.fromkeys(length for length, _ in self.gathers)
+        return {n: fault_message((e for m, e in self.gathers if m == n), n) for n in lengths}
 
     def random_inputs(self) -> dict[str, Array]:
         """Whole numbers are 0 or 1, which suits token ids and masks alike.
@@ -95,8 +121,8 @@ class Schedule:
         for name, view in self.inputs.items():
             whole = partial(random.integers, 1 if view.buffer in only_zero else 2)
             draw = random.standard_normal if view.tensor.is_float else whole
-            arrays[name] = np.asarray(draw(size=view.shape), view.dtype)
-        return arrays
+            arrays[name] = np.asarray(draw(size=at(view.shape, self.example)), view.dtype)
+        return arrays | {n: np.full_like(arrays[n], is_on) for n, is_on in self.switches.items()}
 
     def _indices_of_single_rows(self) -> set[str]:
         """Return the buffers that such indices are computed from."""
@@ -117,6 +143,7 @@ def assemble(
     weights: Collection[str],
     values: dict[str, View],
     signed: dict[str, View],
+    **symbolic: Any,
 ) -> Schedule:
     """Return the schedule of these steps, with a place in the arena for each of their buffers."""
     constant, uses = set(weights), dict[str, list[int]]()
@@ -124,7 +151,8 @@ def assemble(
     for number, step in enumerate(steps):
         constant.update(step.buffers[name] for launch in step.packing for name in launch.arguments)
         for name in (name for launch in step.launches for name in launch.arguments):
-            uses.setdefault(step.buffers[name], []).append(number)
+            if name not in step.program.sizes:
+                uses.setdefault(step.buffers[name], []).append(number)
         if isinstance(step.workload, Take) and step.workload.checked:
             outside.add(FAULT)
     lifetimes = {
@@ -142,4 +170,5 @@ def assemble(
         *arena.place(lifetimes),
         [name for name in uses if name in constant],
         signed,
+        **symbolic,
     )

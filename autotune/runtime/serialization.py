@@ -7,16 +7,17 @@ from functools import lru_cache
 from typing import Any
 
 from autotune import catalogue
+from autotune.extent import Extent, as_json, from_json, parse
 from autotune.ops.workload import Workload
 from autotune.plan import Conv, Gemm, Launch, LibraryCall, Program
 from autotune.runtime.schedule import Schedule, Step
+from autotune.runtime.signature import Signature
 from autotune.tensor import Tensor, Texture
 from autotune.view import View
 
-_RECORDS = {
-    kind.__name__: kind
-    for kind in (Schedule, Step, Program, Launch, LibraryCall, Gemm, Conv, View, Tensor, Texture)
-}
+_KINDS = Schedule, Step, Program, Launch, LibraryCall, Gemm, Conv, View, Tensor, Texture, Signature
+_RECORDS = {kind.__name__: kind for kind in _KINDS}
+_extent = lru_cache(maxsize=4096)(parse)
 
 
 def dumps(value: Any) -> bytes:
@@ -32,6 +33,8 @@ def _encoded(value: Any) -> Any:
     kind = type(value).__name__
     if isinstance(value, Workload):
         return {"workload": json.dumps(value.to_json())}
+    if isinstance(value, Extent):
+        return as_json(value)
     if kind in _RECORDS:
         names = [each.name for each in fields(value)] if is_dataclass(value) else value._fields
         return {kind: _pairs({name: getattr(value, name) for name in names})}
@@ -50,6 +53,8 @@ def _decoded(tagged: dict[str, Any]) -> Any:
     [(kind, contents)] = tagged.items()
     if kind == "tuple":
         return tuple(contents)
+    if kind == "extent":
+        return _extent(contents)
     if kind == "workload":
         return _workload(contents)
     return dict(contents) if kind == "dict" else _RECORDS[kind](**dict(contents))
@@ -57,4 +62,4 @@ def _decoded(tagged: dict[str, Any]) -> Any:
 
 @lru_cache(maxsize=1024)  # a network repeats its layers
 def _workload(text: str) -> Workload:
-    return catalogue.from_json(json.loads(text))
+    return catalogue.from_json(json.loads(text, object_hook=from_json))

@@ -33,11 +33,11 @@ def _misfits(schedule: "Schedule") -> Iterator[str]:
                 yield f"{_label(step)} takes its {name} as {wanted}, but that is {held}"
     for views in schedule.inputs, schedule.outputs:
         for name, view in views.items():
-            if not view.is_dense or view.size != schedule.buffers[view.buffer].size:
+            if (view.size and not view.is_dense) or view.size != schedule.buffers[view.buffer].size:
                 yield f"{name!r} is not the whole of its buffer"
     for views in schedule.inputs, schedule.outputs, schedule.values, schedule.signed:
         for name, view in views.items():
-            if not _is_inside(view, schedule.buffers[view.buffer]):
+            if view.size and not _is_inside(view, schedule.buffers[view.buffer]):
                 yield f"{name!r} reaches outside its buffer"
 
 
@@ -61,14 +61,14 @@ def _misordered(schedule: "Schedule") -> Iterator[str]:
     for step in schedule.steps:
         used = {name for launch in step.launches for name in launch.arguments}
         for name in used & step.workload.inputs.keys():
-            if step.buffers[name] not in written:
+            if step.buffers[name] not in written and step.workload.inputs[name].size:
                 yield f"{_label(step)} reads its {name} before anything writes it"
         for name in step.workload.outputs.keys() - step.workload.inputs.keys():
             if step.buffers[name] in written:
                 yield f"{_label(step)} overwrites an input, a constant or another step's result"
             written.add(step.buffers[name])
     for name, view in schedule.outputs.items():
-        if view.buffer not in written or view.buffer in schedule.constants:
+        if view.size and (view.buffer not in written or view.buffer in schedule.constants):
             yield f"no step writes the output {name!r}"
 
 
@@ -80,7 +80,8 @@ def _misplaced(schedule: "Schedule") -> Iterator[str]:
         if start < 0 or start % arena.ALIGNMENT or end > schedule.arena_bytes:
             yield f"the buffer {name} is misaligned or outside the arena"
     used = [
-        {step.buffers[name] for launch in step.launches for name in launch.arguments} & spans.keys()
+        {step.buffers.get(name, "") for launch in step.launches for name in launch.arguments}
+        & spans.keys()
         for step in schedule.steps
     ]
     last_use = {name: number for number, names in enumerate(used) for name in names}

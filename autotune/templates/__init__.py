@@ -9,7 +9,8 @@ from autotune.errors import Error, unknown
 from autotune.extent import NeedsSize
 from autotune.ops.workload import Workload
 from autotune.target import Target
-from autotune.templates.template import MAX_ELEMENTS, REGISTRY, Template
+from autotune.templates.template import REGISTRY, Template
+from autotune.tensor import MAX_ELEMENTS
 
 __all__ = ["Template", "template_classes", "templates_for"]
 

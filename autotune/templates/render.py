@@ -44,7 +44,9 @@ def render_with_sizes(plan: Plan, target: Target) -> tuple[str, dict[str, int]]:
     if "SIZE_PARAMETERS" in source:
         c_type = "long" if target.is_cpu else "int"
         header = [f"// {name} is {extent}." for extent, name in names.items()]
-        header.append("#define SIZE_PARAMETERS" + "".join(f" , {c_type} {n}" for n in names.values()))
+        header.append(
+            "#define SIZE_PARAMETERS" + "".join(f" , {c_type} {n}" for n in names.values())
+        )
         header.append("#define SIZE_ARGUMENTS" + "".join(f" , {n}" for n in names.values()))
         source = "\n".join([*header, source])
     return source, {name: extent for extent, name in names.items()}

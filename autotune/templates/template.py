@@ -17,11 +17,11 @@ from autotune.space import Config, Space
 from autotune.target import Target
 from autotune.templates.render import render_with_sizes
 from autotune.templates.wrapping import wrapped
+from autotune.tensor import MAX_ELEMENTS
 
 W = TypeVar("W", bound=Workload)
 
 REGISTRY: dict[str, type["Template[Any]"]] = {}
-MAX_ELEMENTS = 2_000_000_000  # kernels index with 32 bits; the rest is room for tails
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_CUDA_BLOCK = (1024, 1024, 64)
 _PROJECTION_ATTEMPTS = 20_000

@@ -7,7 +7,7 @@ import onnx
 from onnx import numpy_helper, parser
 
 from autotune import Target
-from autotune.graph.compiling import Compiler
+from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 from autotune.measure.mismatch import disagreement

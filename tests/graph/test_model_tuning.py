@@ -11,7 +11,7 @@ from autotune import devices, ops, read_log
 from autotune.dispatch import Lookup, log_sources
 from autotune.graph import remeasurement
 from autotune.graph.builtin import NETWORKS
-from autotune.graph.compiling import Compiler
+from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 from autotune.measure.batch import Outcome

@@ -12,11 +12,12 @@ import numpy as np
 
 from autotune.cores import usable_cores
 from autotune.devices import host, huge_pages
-from autotune.devices.device import Buffer, Command, Device, Launcher, wall_time
+from autotune.devices.device import Buffer, Command, Device, Launcher, has_symbolic_grids, wall_time
 from autotune.devices.device_array import OwnArrays
 from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.llvm import clang, driver, library, unit
 from autotune.errors import DeviceError, InvalidConfig
+from autotune.extent import is_symbolic
 from autotune.plan import Launch, compiler_options, has_includes
 from autotune.target import Target
 from autotune.tensor import Array
@@ -99,15 +100,33 @@ class LlvmDevice(OwnArrays):
         given = 1 + max((each for each in buffers if isinstance(each, int)), default=-1)
         fixed = dict.fromkeys(each for each in buffers if not isinstance(each, int))
         positions = {each: position for position, each in enumerate([*range(given), *fixed])}
-        launches = [_native(command, positions) for command in commands]
+        natives = [_native(command, positions) for command in commands]
+        launches = (driver.NativeLaunch * len(natives))(*natives)
         # A team keeps its size, as OpenMP would end the threads that a smaller one leaves out.
-        threads = [module.threads for module, launch, _ in commands if launch.blocks > 1]
+        threads = [module.threads for module, launch, _ in commands if launch.blocks != 1]
         owners = (*fixed, *(command.module for command in commands))
         pointers = [buffer.pointer for buffer in fixed]
-        return self.driver.prepare(launches, pointers, given, max(threads, default=1), owners)
+        run = self.driver.prepare(launches, pointers, given, max(threads, default=1), owners)
+        return _resizing(run, launches, commands) if has_symbolic_grids(commands) else run
 
     def time(self, enqueue: Callable[[], object], calls: int) -> float:
         return wall_time(enqueue, calls)
+
+
+def _resizing(run: Launcher, launches: Any, commands: Sequence[Command]) -> Launcher:
+    """Write the grids straight into the native launches, where each follows two pointers."""
+    grids = np.frombuffer(launches, np.int64).reshape(len(commands), 5)[:, 2:]
+    numbers: dict[int, int] = {}  # Many launches have the same extents.
+    places = [[numbers.setdefault(n, len(numbers)) for n in c.launch.grid] for c in commands]
+    index, last = np.array(places, np.intp), None
+
+    def enqueue(given: Sequence[Buffer]) -> None:
+        nonlocal last
+        if given[-1] is not last:
+            grids[...], last = np.array([*map(given[-1], numbers)])[index], given[-1]
+        run(given)
+
+    return enqueue
 
 
 def _native(command: Command, positions: dict[Any, int]) -> driver.NativeLaunch:
@@ -116,7 +135,9 @@ def _native(command: Command, positions: dict[Any, int]) -> driver.NativeLaunch:
         raise InvalidConfig("llvm runs work-groups of one item")
     entry = library.address(module.library, unit.ENTRY_PREFIX + launch.kernel)
     arguments = (ctypes.c_int * len(buffers))(*(positions[each] for each in buffers))
-    return driver.NativeLaunch(entry, arguments, launch.grid)
+    return driver.NativeLaunch(
+        entry, arguments, (0, 0, 0) if is_symbolic(launch.grid) else launch.grid
+    )
 
 
 def _bytes(array: Array) -> Array:

@@ -56,7 +56,7 @@ class Driver:
 
     def prepare(
         self,
-        launches: Sequence[NativeLaunch],
+        launches: "ctypes.Array[NativeLaunch]",
         pointers: Sequence[int],
         given: int,
         threads: int,
@@ -68,7 +68,7 @@ class Driver:
         """
         buffers = (c_void_p * (given + len(pointers)))(*[None] * given, *pointers)
         schedule = _Schedule(
-            (NativeLaunch * len(launches))(*launches),
+            launches,
             buffers,
             len(launches),
             min(threads, self._threads),

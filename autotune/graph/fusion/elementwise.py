@@ -53,7 +53,7 @@ def _merge(producer: Call, call: Call) -> None:
         """Add a call's operands and steps under new names, and return its result's."""
         workload = _elementwise(source)
         own = workload.operands
-        if workload.output.size < size:
+        if workload.output.size != size:
             own = tuple(each.expanded([size]) for each in own)
         names = {
             name: known.get(buffer) or operands.setdefault((buffer, operand), f"a{len(operands)}")

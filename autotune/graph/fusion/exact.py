@@ -96,7 +96,7 @@ def _reading_raw_input(network: Network) -> list[Call]:
 def _is_product(workload: Fusable) -> bool:
     """A matrix product with K = 1, which Einsum may become, sums nothing: it only scales."""
     if isinstance(workload, Product):
-        return workload.sizes.k > 1
+        return workload.sizes.k != 1
     return not isinstance(workload, LayerNorm)
 
 

@@ -27,6 +27,7 @@ def _is_pair(first: Call, second: Call) -> bool:
     return (
         isinstance(conv, Conv2d)
         and isinstance(product, Dense)
+        and not conv.is_symbolic
         and conv.is_depthwise
         and (conv.layout, conv.dtype) == ("NHWC", "float32")
         and conv.sizes.channels == conv.sizes.filters == product.sizes.k

@@ -19,6 +19,8 @@ from autotune.view import View
 LOWERINGS: dict[str, Callable[..., View | list[View]]] = {}
 # ONNX's inference gets the shapes of these kinds wrong. A result of None accepts its answer.
 SHAPES: dict[str, Callable[[Node], Shape | None]] = {}
+# These rules apply where an input is symbolic. A list has a shape for each output.
+SYMBOLIC_SHAPES: dict[str, Callable[[Node], Any]] = {}
 # These kinds can be exported alone, as a workload with the file's own shapes and layout.
 LAYERS: dict[str, Callable[[Node], Workload]] = {}
 
@@ -34,6 +36,7 @@ def _registering(table: dict[str, Any], *kinds: str) -> Callable[[Any], Any]:
 # Each of these decorators enters a function in its table, under the kinds of node that it is given.
 lowers = partial(_registering, LOWERINGS)
 shapes = partial(_registering, SHAPES)
+symbolic_shapes = partial(_registering, SYMBOLIC_SHAPES)
 describes = partial(_registering, LAYERS)
 
 
@@ -41,8 +44,9 @@ def lowered(
     b: Builder, node: Node, inputs: Sequence[View | None], needed: Collection[ir.Value]
 ) -> dict[ir.Value, View]:
     """Add the node's calls, and return a view for each of its outputs that is needed."""
-    if node.outputs[0].name and not node.result().size:
-        raise Error("its result is empty")
+    wanted_results = {v: node.result(n) for n, v in enumerate(node.outputs) if v in needed}
+    if not any(tensor.size for tensor in wanted_results.values()):
+        return {value: b.empty(tensor) for value, tensor in wanted_results.items()}
     for value, view in zip(node.inputs, inputs, strict=True):
         if value and view and not view.size and not _may_be_empty(node, value, view):
             raise Error(f"its input {value.name!r} is empty")
@@ -53,7 +57,7 @@ def lowered(
             if position >= len(results):
                 raise Error(f"its output {value.name!r} cannot be computed")
             view, wanted = results[position], node.result(position)
-            if view.tensor != wanted or not view.size:
+            if view.tensor != wanted:
                 raise Error(f"no kernel gives it a {wanted.dtype} result of shape {wanted.shape}")
             views[value] = view
     return views

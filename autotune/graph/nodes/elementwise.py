@@ -6,12 +6,22 @@ from functools import reduce
 from autotune.errors import Error
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
-from autotune.graph.nodes import lowers
-from autotune.view import View
+from autotune.graph.nodes import lowers, symbolic_shapes
+from autotune.tensor import Shape
+from autotune.view import View, broadcast
 
 _SAME_NAME = """Sigmoid Tanh HardSwish Erf Exp Log Sqrt Sin Cos Floor Ceil Round Neg Abs Add Sub Mul
     Equal Less And Or Not IsNaN Where"""
 _FUNCTIONS = {kind: kind.lower() for kind in _SAME_NAME.split()} | {"LessOrEqual": "less_equal"}
+
+
+_BROADCASTING = """Add Sub Mul Div Mod Pow Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor
+    Where Sum Mean Max Min"""
+
+
+@symbolic_shapes(*_BROADCASTING.split())
+def _broadcast(node: Node) -> Shape:
+    return broadcast(*(node.tensor(position).shape for position in range(len(node.inputs))))
 
 
 @lowers(*_FUNCTIONS)

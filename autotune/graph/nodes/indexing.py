@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autotune.errors import Error
+from autotune.extent import is_at_least
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
@@ -17,9 +18,11 @@ from autotune.view import View
 @lowers("Gather")
 def _gather(b: Builder, node: Node, x: View, indices: View) -> View:
     axis = node.attribute("axis", 0)
-    known, places = b.known(indices), range(x.shape[axis])
-    if known is not None and known.size == 1 and -len(places) <= known.item() < len(places):
-        taken = x.sliced(axis, places[known.item() :][:1])
+    known, length = b.known(indices), x.shape[axis]
+    index = known.item() if known is not None and known.size == 1 else None
+    if index is not None and not is_at_least(max(index, -index - 1), length):
+        node.assume_at_least(length, max(index + 1, -index))
+        taken = x.narrowed(axis, index if index >= 0 else length + index, 1)
     else:
         taken = b.take(x, axis, b.reshape(cast(b, indices, "int64"), (indices.size, 1)))
     return b.reshape(taken, node.result().shape)
@@ -64,7 +67,7 @@ def _addressed(b: Builder, node: Node, x: View, indices: View) -> tuple[View, Vi
 
 
 def _own_places(b: Builder, shape: Sequence[int]) -> list[View]:
-    return [b.constant(each) for each in np.indices(shape, np.int64, sparse=True)]
+    return [b.places(shape, axis) for axis in range(len(shape))]
 
 
 def _flattened(b: Builder, coordinates: list[View], lengths: Shape) -> View:

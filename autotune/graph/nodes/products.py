@@ -3,11 +3,13 @@
 import math
 
 from autotune import ops
+from autotune.extent import is_symbolic
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node, tensor_of
-from autotune.graph.nodes import describes, lowers
+from autotune.graph.nodes import describes, lowers, symbolic_shapes
 from autotune.ops.products import Product
-from autotune.view import View, broadcast
+from autotune.tensor import Shape
+from autotune.view import View, broadcast, same_size
 
 
 @lowers("MatMul", "Gemm")
@@ -18,6 +20,15 @@ def _gemm(b: Builder, node: Node, left: View, right: View, addend: View | None =
     if addend and beta:
         return b.apply("add", result, addend if beta == 1 else b.apply("mul", addend, beta))
     return result
+
+
+@symbolic_shapes("MatMul", "Gemm")
+def _product_shape(node: Node) -> Shape:
+    left, right = (View.of("", node.tensor(position)) for position in (0, 1))
+    data, weight = _factors(node, left, right)
+    same_size(data.shape[-1], weight.shape[-1])
+    sides = [each.shape[-2] for each, given in ((data, left), (weight, right)) if given.rank > 1]
+    return *broadcast(data.shape[:-2], weight.shape[:-2]), *sides
 
 
 @describes("MatMul", "Gemm", "MatMulInteger")
@@ -39,7 +50,7 @@ def _factors(node: Node, left: View, right: View) -> tuple[View, View]:
 
 
 def _workload(data: View, weight: View, dtype: str, *, bias: bool = False) -> Product:
-    if math.prod(weight.shape[:-2]) == 1:
+    if math.prod(weight.shape[:-2]) == 1 and not is_symbolic(weight.shape):
         rows = math.prod(data.shape[:-1])
         return ops.dense((rows, data.shape[-1]), weight.shape[-2:], bias=bias, dtype=dtype)
     count = math.prod(broadcast(data.shape[:-2], weight.shape[:-2]))

@@ -15,8 +15,7 @@ from autotune.graph.budget import require_table
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers, shapes
-from autotune.templates.template import MAX_ELEMENTS
-from autotune.tensor import Array, Shape
+from autotune.tensor import MAX_ELEMENTS, Array, Shape
 from autotune.view import View
 
 _TIE = 1e-6  # ONNX Runtime takes a place this near to a half for a tie

@@ -4,6 +4,7 @@ import math
 
 import onnx_ir as ir
 
+from autotune.extent import is_at_least
 from autotune.graph.node import Node, producer, rewrite, scalar, tensor_of
 from autotune.graph.reading import constant
 
@@ -61,7 +62,7 @@ def _recognise(last: ir.Node) -> None:
         len(s) != len(shape) or s[:-2] != shape[:-2] for s in shapes
     ):
         return
-    if shapes[3] != shape or max(shapes[0][-1], shapes[2][-1]) > _LARGEST_HEAD:
+    if shapes[3] != shape or not all(is_at_least(_LARGEST_HEAD, shapes[n][-1]) for n in (0, 2)):
         return
     if Node(last).result().dtype == "float32":
         is_needless = (array := constant(mask)) is not None and not array.any()

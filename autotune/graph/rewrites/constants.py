@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from autotune.errors import Error
+from autotune.extent import is_symbolic
 from autotune.graph.budget import Budget, OverBudget
 from autotune.graph.evaluation import Known, evaluate, has_known_inputs, known
 from autotune.graph.inference import infer
@@ -13,6 +14,8 @@ from autotune.graph.node import Node, inputs_of, scalar, subgraphs
 from autotune.graph.old_opsets import align_operand, is_old
 from autotune.graph.reading import MissingWeights, constant
 from autotune.graph.rewrites.dequantized import is_quantized_weight
+from autotune.graph.rewrites.shape_values import computed_sizes
+from autotune.tensor import Array
 
 
 def fold_constants(graph: ir.Graph, budget: Budget) -> None:
@@ -43,6 +46,10 @@ class _Folding:
             if _adopt_constant(node) or _inline_branch(node, graph):
                 return True
             infer(node)
+            if (sizes := computed_sizes(Node(node))) is not None:
+                return self._hold_sizes(node.outputs[0], sizes)
+            if Node(node).is_symbolic and node.op_type != "CastLike":
+                return False
             if not _is_computable(node) or is_quantized_weight(node):
                 return False
             stage = "unfolded"
@@ -51,7 +58,16 @@ class _Folding:
             return False
         except Error as error:
             node.meta[stage] = str(error)
+            node.meta["cause"] = error
             return False
+        return True
+
+    def _hold_sizes(self, value: ir.Value, sizes: Array) -> bool:
+        if is_symbolic(list(sizes.flat)):
+            value.meta["extents"] = sizes
+        else:
+            assert value.dtype is not None
+            self._hold([value], [sizes.astype(value.dtype.numpy())])
         return True
 
     def _compute(self, node: ir.Node) -> None:
@@ -190,6 +206,8 @@ def _inline_branch(node: ir.Node, graph: ir.Graph) -> bool:
     branch.remove(nodes)
     _adopt_initializers(branch)
     for result, output in zip(results, node.outputs, strict=True):
+        if result.name == output.name and result.producer() in nodes:  # as merged decoders have it
+            result.name = f"{result.name} in its branch"
         nodes.append(ir.node("Identity", [result], outputs=[ir.Value(name=output.name)]))
         ir.convenience.replace_all_uses_with(output, nodes[-1].outputs[0], True)
     graph.insert_after(node, nodes)

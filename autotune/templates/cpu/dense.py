@@ -5,11 +5,12 @@ A is read in place where each factor is a word. Otherwise a task first packs its
 
 from functools import cached_property
 
+from autotune.extent import is_symbolic
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config
 from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
-from autotune.templates.cpu.sizes import evenly, pieces, spread
+from autotune.templates.cpu.sizes import evenly, pieces, room_for, spread
 from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
@@ -26,12 +27,15 @@ class DenseGemm(BlockedGemm[Product]):
         constants = self.packed(k, s.n) if isinstance(self.workload, Dense) else {}
         return GemmSpec(s.batch, s.m, s.n, k, self.types, constants)
 
+    def applies_to_symbols(self) -> bool:
+        return self.applies() and not is_symbolic(self.gemm.n, self.gemm.k)
+
     def preferred(self) -> Config:
         return super().preferred() | {"block": 64 if self.gemm.constants else 256}
 
     def plan(self, config: Config) -> Plan:
         gemm, lanes = self.gemm, self.lanes
-        mc = evenly(gemm.m, config["block"])
+        mc = room_for(evenly(gemm.m, config["block"]), config["block"])
         kc = min(ceil_div(evenly(gemm.k, config["depth"]), lanes) * lanes, gemm.k)
         a_start = (mc if gemm.constants else mc + kc) * self.tile(config).nr_vectors
         pitch, a_size = gemm.k, 0

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from autotune.extent import is_symbolic, minimum
 from autotune.ops.epilogue import Fusable
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
@@ -180,10 +181,10 @@ class BlockedGemm(Template[F]):
         if workspace.is_local:
             launch = Launch(name, arguments, (tasks, 1, 1), shared_bytes=work_bytes)
         else:
-            groups = min(tasks, self.target.compute_units)
+            groups = minimum(tasks, self.target.compute_units)
             shape = groups, blocking.work, self.lanes
             temporaries["workspace"] = Tensor(shape, gemm.types.accumulator)
-            launch = Launch(name, (*arguments, "workspace"), (groups, 1, 1))
+            launch = Launch(name, ("workspace", *arguments), (groups, 1, 1))
 
         tiles, k = ceil_div(mc, tile.mr), blocking.gemms * gemm.k
         fetch = blocking.next_reads.fetched_by(tiles * blocking.passes * (panels // shares))
@@ -210,6 +211,8 @@ class BlockedGemm(Template[F]):
     def _shares(self, blocks: int, panels: int, tasks_per_core: int) -> int:
         """Return how many tasks share a block's panels, so that the cores finish together."""
         cores = self.target.compute_units
+        if is_symbolic(blocks):  # Each core has a share of every block, however few there are.
+            return minimum(tasks_per_core * cores, panels)
 
         def duration(shares: int) -> float:
             return ceil_div(blocks * shares, cores) * (ceil_div(panels, shares) + _PREPARATION)

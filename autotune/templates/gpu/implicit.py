@@ -15,8 +15,8 @@ from autotune.templates.gpu.gemm import Matrices, Operand, TiledGemm
 from autotune.templates.gpu.mainloop_mma import MmaMainloop
 from autotune.templates.gpu.mainloop_simt import SimtMainloop
 from autotune.templates.gpu.textures import Textured
-from autotune.templates.template import MAX_ELEMENTS, ceil_div
-from autotune.tensor import Tensor
+from autotune.templates.template import ceil_div
+from autotune.tensor import MAX_ELEMENTS, Tensor
 
 C = TypeVar("C", bound=Convolution | DeformableConv2d)
 

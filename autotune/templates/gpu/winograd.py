@@ -14,8 +14,8 @@ from autotune.templates.gpu.gemm import BlockTile, Matrices, Operand
 from autotune.templates.gpu.mainloop_simt import SIDES, Side, SimtMainloop
 from autotune.templates.gpu.unroll import Unrolling, unroll_knobs
 from autotune.templates.gpu.winograd_matrices import transforms
-from autotune.templates.template import MAX_ELEMENTS, ceil_div
-from autotune.tensor import Tensor
+from autotune.templates.template import ceil_div
+from autotune.tensor import MAX_ELEMENTS, Tensor
 
 
 class Winograd(SimtMainloop[Conv2d]):

@@ -1,0 +1,146 @@
+"""A compiler makes executors of one model, for fixed or symbolic shapes."""
+
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from autotune.disk_cache import stamp
+from autotune.dispatch.advice import model_tune_command
+from autotune.extent import Extent, NeedsSize, Sizes, Unequal, at, evaluator, is_symbolic
+from autotune.graph import cache
+from autotune.graph.linking import Linker
+from autotune.graph.network import Network
+from autotune.graph.source import Source
+from autotune.runtime.executor import Executor
+from autotune.runtime.schedule import Schedule
+from autotune.runtime.signature import Signature
+from autotune.tensor import MAX_ELEMENTS, Shape
+
+Shapes = Mapping[str, Shape]
+Switches = Mapping[str, bool]
+
+_TYPICAL_LENGTHS = (128, 32, 8, 2, 1, 512, 2048)  # The first that the model allows is taken.
+
+
+@dataclass
+class Compiler:
+    """Its executors share their weights. If the model is a file, they are cached on disk."""
+
+    source: Source
+    linker: Linker
+    precision: str | None = None
+    preferred_sizes: Sizes = field(default_factory=dict)  # Symbolic steps suit these best.
+    _alive: "weakref.WeakSet[Executor]" = field(default_factory=weakref.WeakSet)
+
+    @cached_property
+    def signature(self) -> Signature:
+        found = self._cached("signature", self.source.signature)
+        assert isinstance(found, Signature)
+        return found
+
+    def hint(self, shapes: Shapes) -> str:
+        """Return the command that tunes the model. Open sizes get typical values."""
+        if self.signature.dynamic_inputs and not shapes:
+            shapes = {n: self.signature.shapes[n] or () for n in self.signature.dynamic_inputs}
+        shapes = at(dict(shapes), {**typical_sizes(shapes), **self.preferred_sizes})
+        return model_tune_command(self.source.label, shapes, self.linker.target)
+
+    def network(self, shapes: Shapes, switches: Switches | None = None) -> Network:
+        """Where the model needs two symbolic sizes to be equal, one is written as the other."""
+        graph = self.source.read(shapes, switches)
+        from autotune.graph.lowering import lower
+
+        try:
+            network = lower(graph, self.linker.target, self.precision)
+        except Unequal as error:
+            if not (solution := error.solution):
+                raise
+        else:
+            network.switches = switches or {}
+            network.example = example_sizes(network, self.preferred_sizes)
+            return network
+        del graph
+        return self.network(at(dict(shapes), solution), switches)
+
+    def schedule(
+        self, shapes: Shapes, switches: Switches | None = None
+    ) -> tuple[Schedule, dict[str, Any]]:
+        """Return the schedule and the weights that it names. Nothing is compiled."""
+        return self.linker.schedule(self.network(shapes, switches), self.hint(shapes))
+
+    def executor(self, shapes: Shapes, switches: Switches | None = None) -> Executor:
+        """Raise `NeedsSize` if the shapes are symbolic, and a step cannot take them."""
+        linker, made = self.linker, list[Executor]()
+
+        def compiled() -> Schedule | str:
+            try:
+                made.append(
+                    linker.executor(lambda: self.network(shapes, switches), self.hint(shapes))
+                )
+            except NeedsSize as error:
+                return str(error)
+            return made[0].schedule
+
+        logs = [(each.origin, stamp(each.files)) for each in linker.sources]
+        options = linker.target, linker.require, self.precision, switches or {}
+        preferred = self.preferred_sizes if is_symbolic(dict(shapes)) else {}
+        found = self._cached(f"{sorted(shapes.items())} {preferred} {options} {logs}", compiled)
+        if not isinstance(found, Schedule):
+            raise NeedsSize(found)
+        self._alive.add(executor := made[0] if made else linker.started(found, {}))
+        return executor
+
+    def resized(self, shapes: Shapes, switches: Switches) -> Executor:
+        """Compile for one more size, and first free the constants of the sizes that are gone."""
+        self.source.require_unchanged()
+        needed = {name for each in self._alive for name in each.schedule.constants}
+        for name in self.linker.constants.keys() - needed:
+            del self.linker.constants[name]
+        return self.executor(shapes, switches)
+
+    def _cached(self, key: str, make: Callable[[], Schedule | Signature | str]) -> object:
+        source, device, constants = self.source, self.linker.info, self.linker.constants
+        if not source.is_file or not device:  # The weights of a model in memory stay off the disk.
+            return make()
+        key = f"{source.identity} {key}"
+        if entry := cache.load(key, self.linker.device, constants):
+            source.weight_stamps = entry.weight_stamps | source.weight_stamps
+            return entry.contents
+        contents = make()
+        source.require_unchanged()  # Otherwise they may be a mix of old and new.
+        cache.save(key, cache.Entry(contents, source.weight_stamps), self.linker.device, constants)
+        return contents
+
+
+def typical_sizes(shapes: Shapes, length: int = _TYPICAL_LENGTHS[0]) -> dict[str, int]:
+    """Guess that a first axis is a batch of one, and that any other holds a long sequence."""
+    sizes: dict[str, int] = {}
+    for shape in shapes.values():
+        for axis, size in enumerate(shape):
+            if isinstance(size, Extent) and repr(size).isidentifier():
+                is_image = len(shape) >= 4 and sum(map(is_symbolic, shape[1:])) > 1
+                usual = length * 7 // 4 if is_image else length
+                sizes.setdefault(repr(size), 1 if axis == 0 and len(shape) > 1 else usual)
+    return sizes
+
+
+def example_sizes(network: Network, preferred: Sizes) -> Sizes:
+    """Return typical sizes that meet a network's conditions, and leave none of its calls empty."""
+    shapes = {name: view.shape for name, view in network.inputs.items()}
+    if not is_symbolic(shapes):
+        return {}
+    guesses = [typical_sizes(shapes, length) for length in _TYPICAL_LENGTHS]
+    # A decoder's tables bound the past and the new tokens together, and its batch may be a length.
+    guesses += [dict.fromkeys(guesses[0], length) for length in _TYPICAL_LENGTHS]
+    wanted = {name: preferred.get(name) or size for name, size in guesses[0].items()}
+    tensors = {
+        t.size for c in network.calls for t in (c.workload.output, *c.workload.inputs.values())
+    }
+    for sizes in wanted, *guesses:
+        evaluate = evaluator(sizes)
+        is_allowed = all(evaluate(each) >= 0 for each in network.conditions)
+        if is_allowed and all(0 < evaluate(each) <= MAX_ELEMENTS for each in tensors):
+            return sizes
+    raise NeedsSize("its conditions on sizes, which no typical size meets")

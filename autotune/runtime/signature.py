@@ -1,0 +1,67 @@
+"""This module reads the sizes of a model's symbols off the shapes of its inputs."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from autotune.errors import Error, unknown
+from autotune.extent import Extent, at, is_symbolic
+from autotune.tensor import Shape
+
+LARGEST_SIZE = 2**31 - 1
+
+
+class Signature(NamedTuple):
+    """A model's inputs as its file declares them. Each size is a number or a lone symbol."""
+
+    shapes: dict[str, Shape | None]  # It is None where not even the rank is declared.
+    dtypes: dict[str, str]
+    switches: tuple[str, ...] = ()  # These inputs are single booleans, on which an If depends.
+
+    @property
+    def dynamic_inputs(self) -> list[str]:
+        return [name for name, shape in self.shapes.items() if shape is None or is_symbolic(shape)]
+
+    def sizes(self, given: Mapping[str, Shape]) -> dict[str, int]:
+        """Return the size of each symbol in these inputs, or raise if they do not fit."""
+        sizes, first_seen = dict[str, int](), dict[str, str]()
+        for name, shape in given.items():
+            if (declared := self.shapes[name]) is None:
+                continue
+            if len(declared) != len(shape):
+                raise self._misfit(name, shape)
+            for wanted, size in zip(declared, shape, strict=True):
+                if not isinstance(wanted, Extent):
+                    if wanted != size:
+                        raise self._misfit(name, shape)
+                elif (symbol := repr(wanted)) not in sizes:
+                    sizes[symbol], first_seen[symbol] = size, name
+                elif sizes[symbol] != size:
+                    other = first_seen[symbol]
+                    raise Error(
+                        f"the inputs disagree on {symbol}: it is {sizes[symbol]} in {other!r}, of "
+                        f"shape {given[other]}, but {size} in {name!r}, of shape {shape}"
+                    )
+        return sizes
+
+    def specialised(self, given: Mapping[str, Shape]) -> dict[str, Shape | None]:
+        """Return every input's shape, with the sizes that the given ones reveal.
+
+        The name "" stands for each input that has a dynamic shape.
+        """
+        if strangers := given.keys() - self.shapes.keys() - {""}:
+            raise unknown("input", min(strangers), self.shapes)
+        shapes = {name: tuple(shape) for name, shape in given.items() if name}
+        if "" in given:
+            shapes = dict.fromkeys(self.dynamic_inputs or self.shapes, tuple(given[""])) | shapes
+        for size in (n for shape in shapes.values() for n in shape if not isinstance(n, Extent)):
+            if size > LARGEST_SIZE:
+                raise Error(f"an input takes sizes up to {LARGEST_SIZE:,}, not {size:,}")
+        return at(self.shapes, self.sizes(shapes)) | shapes
+
+    def _misfit(self, name: str, shape: Shape) -> Error:
+        declared = spelled(self.shapes[name])
+        return Error(f"{shape} does not fit the input {name!r}, of shape ({declared})")
+
+
+def spelled(shape: Shape | None) -> str:
+    return ",".join(map(str, shape or ())) or "SIZES"

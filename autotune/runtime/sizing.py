@@ -1,0 +1,67 @@
+"""This module works out, for the sizes of one call, what a symbolic schedule leaves open."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autotune.devices.device import Buffer, Device
+from autotune.errors import Error
+from autotune.extent import Sizes, evaluator, symbols_in
+from autotune.runtime.schedule import Schedule
+from autotune.tensor import MAX_ELEMENTS
+
+_HEADROOM = 16  # The arena grows by this fraction more than is needed, as a decoder's will again.
+_MOST_BLOCKS = 2**31 - 1, 65535, 65535  # along each axis of a GPU's grid
+
+
+class Sizing:
+    """A replay of a symbolic schedule is given `values` after the caller's buffers.
+
+    Those are a slice of the arena for each offset, a scalar for each size parameter, and last the
+    function that evaluates the grids. `positions` says where each stands.
+    """
+
+    def __init__(self, schedule: Schedule, device: Device, first_position: int) -> None:
+        self._schedule, self._device = schedule, device
+        self._offsets = list(dict.fromkeys(schedule.offsets.values()))
+        programs = [step.program for step in schedule.steps]
+        self._scalars = list(dict.fromkeys(n for each in programs for n in each.sizes.values()))
+        self._scalar_type = np.int64 if device.info.target.is_cpu else np.int32
+        places = {offset: first_position + n for n, offset in enumerate(self._offsets)}
+        self.buffer_positions = {name: places[at] for name, at in schedule.offsets.items()}
+        first_scalar = first_position + len(places)
+        self.scalar_positions = {size: first_scalar + n for n, size in enumerate(self._scalars)}
+        self._limits = {tensor.size: MAX_ELEMENTS for tensor in schedule.buffers.values()}
+        if not device.info.target.is_cpu:
+            for launch in (launch for step in schedule.steps for launch in step.launches):
+                for blocks, most in zip(launch.grid, _MOST_BLOCKS, strict=True):
+                    self._limits[blocks] = min(most, self._limits.get(blocks, most))
+        self._limits = {size: most for size, most in self._limits.items() if symbols_in(size)}
+        self.arena_bytes, self._arena = 0, None
+        self._sizes: Sizes | None = None
+        self._values: list[Any] = []
+
+    def values(self, sizes: Sizes) -> list[Buffer | Callable[[int], int]]:
+        if sizes != self._sizes:
+            self._sizes, self._values = None, []  # The old arena can then be freed first.
+            self._values, self._sizes = self._evaluated(sizes), sizes
+        return self._values
+
+    def _evaluated(self, sizes: Sizes) -> list[Any]:
+        device, evaluate = self._device, evaluator(sizes)
+        for size, most in self._limits.items():
+            if evaluate(size) > most:
+                given = ", ".join(f"{name}={value}" for name, value in sizes.items())
+                raise Error(f"with {given}, {size} is {evaluate(size):,}; the limit is {most:,}")
+        if (needed := evaluate(self._schedule.arena_bytes)) > self.arena_bytes or not self._arena:
+            device.info.require_room("the model", [needed])
+            nbytes = min(needed + needed // _HEADROOM + 1, device.info.max_buffer_bytes)
+            self.arena_bytes, self._arena = 0, None
+            self._arena, self.arena_bytes = device.allocate(nbytes), nbytes
+        slices = [
+            device.slice(self._arena, at, self.arena_bytes - at)
+            for at in map(evaluate, self._offsets)
+        ]
+        scalars = [device.scalar(self._scalar_type(evaluate(size))) for size in self._scalars]
+        return [*slices, *scalars, evaluate]

@@ -1,0 +1,97 @@
+"""Workloads with symbolic extents, and a check of their kernels at given sizes."""
+
+from random import Random
+
+import numpy as np
+
+from autotune import devices, ops
+from autotune.devices.executable import Executable
+from autotune.errors import Error
+from autotune.extent import at, symbol, symbols_in
+from autotune.measure.case import Case
+from autotune.measure.check import Checker
+from autotune.ops import movement
+from autotune.ops.elementwise import elementwise
+from autotune.ops.normalization import layer_norm
+from autotune.templates import templates_for
+from autotune.tensor import Tensor
+from autotune.view import View
+
+B, N, P = map(symbol, "bnp")
+RESIDUAL = [("add", "per_element"), "relu"]
+
+
+def _whole(*shape):
+    return View.of("", Tensor(shape, "float32"))
+
+
+WORKLOADS = {
+    "dense": ops.dense((B * N, 40), (50, 40), bias=True, epilogue=RESIDUAL),
+    "batch of products": ops.batch_matmul((B, N, 24), (B, 19, 24)),
+    "layer norm": layer_norm((B * N, 44)),
+    "attention": ops.attention((B, 4, N, 16), (B, 2, P + N, 16), (B, 2, P + N, 24)),
+    "masked attention": ops.attention(*[(B, 2, N, 8)] * 3, mask=(B, 1, N, N)),
+    "causal attention": ops.attention(*[(1, 2, N, 20)] * 3, causal=True),
+    "broadcast": elementwise(
+        [_whole(B, N, 24), _whole(B, 1, 24).expanded((B, N, 24))],
+        [("add", ("a0", "a1"), "float32")],
+    ),
+    "transposition": elementwise([_whole(B, N, P).permuted((0, 2, 1))]),
+    "long rows": elementwise([_whole(B, 1).expanded((B, 256 * N))]),
+    "concat": movement.concat(3 * B, [16 * P, 16 * N, 20]),
+    "take": movement.take((B, N, 12), P),
+    "arange": movement.arange(N, start=P, step=-2),
+}
+_LENGTHS = [1, 2, 3, 5, 7, 8, 13, 16, 17, 31, 64, 67]
+
+
+def drawn_sizes(workload, random):
+    """Return sizes at which the workload is valid and small. Batches stay short."""
+    while True:
+        names = sorted(symbols_in(workload))
+        sizes = {n: random.choice(_LENGTHS[:4] if n == "b" else _LENGTHS) for n in names}
+        tensors = at([*workload.inputs.values(), workload.output], sizes)
+        if all(min(each.shape) > 0 and each.size < 1 << 19 for each in tensors):
+            return sizes
+
+
+def carriers(workload, target):
+    """Return the templates that take the workload's sizes at run time."""
+    try:
+        return templates_for(workload, target)
+    except Error:
+        return []
+
+
+def drawn_config(template, workload, random):
+    """Return a config as a lookup would find it: one for the workload at some other size."""
+    for _ in range(200):
+        example = type(template)(at(workload, drawn_sizes(workload, random)), template.target)
+        if example.applies():
+            knobs = example.space.knobs.items()
+            config = example.project({name: random.choice(knob.values) for name, knob in knobs})
+            if template.is_valid(config):
+                return config
+    raise AssertionError(f"no config of {template.name} takes symbols")
+
+
+def fault_at(workload, program, sizes, target, info):
+    """Run a program between guard zones, and return what was wrong or None."""
+    device = devices.open_device(info)
+    executable = Executable(device, sized := at(program, sizes), target)
+    dtype, run = np.int64 if target.is_cpu else np.int32, executable.run
+    scalars = {name: device.scalar(dtype(size)) for name, size in sized.sizes.items()}
+    executable.run = lambda buffers: run({**buffers, **scalars})
+    return Checker(device, Case.of(at(workload, sizes))).check(executable)[1]
+
+
+def assert_right_at_drawn_sizes(workload, target, seed, configs=1, sizes=4):
+    (target, info), random = devices.require_device(target), Random(seed)
+    for template in templates_for(workload, target):
+        for _ in range(configs):
+            program = template.program(config := drawn_config(template, workload, random))
+            ones = dict.fromkeys(symbols_in(workload), 1)
+            drawn = [drawn_sizes(workload, random) for _ in range(sizes)]
+            for each in [ones, *drawn] if min(at(workload.output.shape, ones)) > 0 else drawn:
+                fault = fault_at(workload, program, each, target, info)
+                assert fault is None, (template.name, config, each)
