@@ -27,7 +27,7 @@ def computed_sizes(node: Node) -> Array | None:
     if len(node.outputs) > 1 or not result or is_symbolic(result) or result.dtype not in _DTYPES:
         return None
     if node.kind in ("Shape", "Size"):
-        if not (data := tensor_of(node.input(0))) or not is_symbolic(data):
+        if not (data := tensor_of(node.input(0))) or not node.is_symbolic:
             return None
         start, end = node.attribute("start"), node.attribute("end")
         return _array([data.size] if node.kind == "Size" else data.shape[start:end], result.shape)
