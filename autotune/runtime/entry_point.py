@@ -9,7 +9,7 @@ from autotune.devices.device import Buffer
 from autotune.errors import Error
 from autotune.extent import Sizes, evaluator
 from autotune.runtime.arrays import Argument, as_argument
-from autotune.runtime.executor import Executor
+from autotune.runtime.executor import NO_SIZES, Executor
 from autotune.tensor import Shape, Tensor
 
 
@@ -55,7 +55,7 @@ class EntryPoint:
         return sizes if all(evaluate(wanted) == size for wanted, size in pairs) else None
 
     def __call__(
-        self, inputs: Sequence[Any], arguments: list[Argument], out: Any, sizes: Sizes | None = None
+        self, inputs: Sequence[Any], arguments: list[Argument], out: Any, sizes: Sizes = NO_SIZES
     ) -> Any:
         """Run on the caller's `inputs`, which `as_argument` has turned into `arguments`.
 
@@ -73,7 +73,7 @@ class EntryPoint:
         staged = arguments
         if copied:
             staged = [each.copy() if n in copied else each for n, each in enumerate(arguments)]
-        self.executor.run_into(staged[:count], staged[count:], sizes or {})
+        self.executor.run_into(staged[:count], staged[count:], sizes)
         for position in copied:
             arguments[position][...] = staged[position]
         if len(self._written) == 1:

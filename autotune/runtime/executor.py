@@ -23,7 +23,7 @@ from autotune.tensor import Array
 
 Progress = Callable[[int, int], None]  # It is told how many programs are compiled, of how many.
 
-_NO_SIZES: Sizes = {}
+NO_SIZES: Sizes = {}
 
 
 class Executor:
@@ -84,7 +84,7 @@ class Executor:
         return outputs
 
     def run_into(
-        self, inputs: Sequence[Argument], outputs: Sequence[Argument], sizes: Sizes = _NO_SIZES
+        self, inputs: Sequence[Argument], outputs: Sequence[Argument], sizes: Sizes = NO_SIZES
     ) -> None:
         """Run once, and wait for the device only if an argument is a NumPy array.
 
@@ -116,7 +116,7 @@ class Executor:
             elif fault and self.checks_indices:
                 device.check_after_wait(fault.check)
 
-    def trace(self, inputs: Sequence[Argument], sizes: Sizes = _NO_SIZES) -> dict[str, Array]:
+    def trace(self, inputs: Sequence[Argument], sizes: Sizes = NO_SIZES) -> dict[str, Array]:
         """Run step by step, and return each of the model's tensors that a step stores."""
         tensors = at(self.schedule.buffers, sizes)
         stored = {name: np.empty(*tensor) for name, tensor in tensors.items() if not tensor.size}
@@ -137,7 +137,7 @@ class Executor:
         }
 
     def step_seconds(
-        self, inputs: Sequence[Argument], runs: int, sizes: Sizes = _NO_SIZES
+        self, inputs: Sequence[Argument], runs: int, sizes: Sizes = NO_SIZES
     ) -> list[float]:
         """Steps are timed in their order, so that each finds the caches as a run leaves them."""
         with self._lock:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from autotune.devices import libraries
+from autotune.devices.device import Command
 from autotune.ops.movement import FAULT
 from autotune.runtime import serialization
 from autotune.runtime.arena import ALIGNMENT
-from autotune.runtime.executor import Executor
+from autotune.runtime.executor import NO_SIZES, Executor
 
 
 def poison(nbytes, number=0):
@@ -17,8 +18,9 @@ def poison(nbytes, number=0):
 class GuardedRun:
     """An executor's launches, with each tensor that is not constant between two guard zones."""
 
-    def __init__(self, executor):
+    def __init__(self, executor, sizes):
         schedule, self.device = executor.schedule, executor.device
+        schedule = schedule.at(sizes) if sizes else schedule
         names = [*schedule.parameters, *schedule.offsets, *[FAULT] * bool(schedule.fault_messages)]
         tensors = {name: schedule.buffers[name] for name in names}
         self.sizes = {name: each.nbytes for name, each in tensors.items() if each.scope == "global"}
@@ -28,10 +30,15 @@ class GuardedRun:
             self.starts[name], end = end + ALIGNMENT, end + pieces[-1].size
         self.poisoned, self.memory = np.concatenate(pieces), self.device.allocate(end)
         buffers = executor._buffers | {
-            name: self.device.slice(self.memory, start, self.sizes[name])
+            name: self.device.slice(self.memory, start, max(self.sizes[name], 1))
             for name, start in self.starts.items()
         }
-        commands = [c for s in schedule.steps for c in executor._commands(s, s.launches, buffers)]
+        dtype, commands = np.int64 if self.device.info.target.is_cpu else np.int32, []
+        for step in schedule.steps:
+            named = {name: buffers.get(buffer) for name, buffer in step.buffers.items()}
+            named |= {name: self.device.scalar(dtype(n)) for name, n in step.program.sizes.items()}
+            module = executor._modules.get(step.program.source)
+            commands += [Command(module, e, [*map(named.get, e.arguments)]) for e in step.launches]
         self.replay = libraries.interleaved(self.device, commands, self.device.sequence)
         self.schedule = schedule
 
@@ -66,32 +73,36 @@ def install(monkeypatch):
     """
     run_into, trace = Executor.run_into, Executor.trace
 
-    def rehearsed(executor, inputs):
+    def rehearsed(executor, inputs, sizes):
         if "guarded" not in vars(executor):
-            executor.guarded = GuardedRun(executor)
+            executor.guarded = GuardedRun(executor, sizes)
             # Most tests' models are in memory, so nothing else would take them through the cache.
             assert serialization.loads(serialization.dumps(executor.schedule)) == executor.schedule
-        device, nbytes = executor.device, executor.schedule.arena_bytes
+        elif sizes:
+            executor.guarded = GuardedRun(executor, sizes)
+        if sizes:
+            executor._sizing.values(sizes)
+        device, nbytes = executor.device, executor.arena_bytes
         if nbytes:
-            type(device).write(device, executor._arena, poison(nbytes))
+            type(device).write(device, (executor._sizing or executor)._arena, poison(nbytes))
         return executor.guarded(inputs)
 
-    def guarded_run_into(executor, inputs, outputs):
+    def guarded_run_into(executor, inputs, outputs, sizes=NO_SIZES):
         if not all(isinstance(each, np.ndarray) for each in (*inputs, *outputs)):
-            return run_into(executor, inputs, outputs)
+            return run_into(executor, inputs, outputs, sizes)
         with executor._lock:
-            wanted = rehearsed(executor, inputs)
+            wanted = rehearsed(executor, inputs, sizes)
         for output in outputs:
             output.reshape(-1).view(np.uint8)[:] = poison(output.nbytes, -1)
-        run_into(executor, inputs, outputs)
+        run_into(executor, inputs, outputs, sizes)
         for name, ours, theirs in zip(executor.schedule.outputs, outputs, wanted, strict=True):
             assert ours.tobytes() == theirs.tobytes(), f"{name} depends on the memory around it"
 
-    def guarded_trace(executor, inputs):
+    def guarded_trace(executor, inputs, sizes=NO_SIZES):
         if all(isinstance(each, np.ndarray) for each in inputs):
             with executor._lock:
-                rehearsed(executor, inputs)
-        return trace(executor, inputs)
+                rehearsed(executor, inputs, sizes)
+        return trace(executor, inputs, sizes)
 
     monkeypatch.setattr(Executor, "run_into", guarded_run_into)
     monkeypatch.setattr(Executor, "trace", guarded_trace)
