@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache, reduce
+from itertools import product
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
@@ -27,6 +28,7 @@ T = TypeVar("T")
 Sizes = Mapping[str, int]  # a value for each symbol
 
 _LARGE = 1009  # Heuristics rank extents by their values with every symbol at this.
+_LARGEST_STRIDE = 64
 _PARAMETERS: ContextVar[dict[int, str] | None] = ContextVar("parameters", default=None)
 
 
@@ -44,11 +46,21 @@ class Unequal(NeedsSize):
     @property
     def solution(self) -> Sizes | None:
         """Return an expression for one symbol that makes them equal, if there is a simple one."""
-        for difference in self.b - self.a, self.a - self.b:
-            for name in sorted(symbols_in(difference), reverse=True):
-                value = symbol(name) - difference
-                if name not in symbols_in(value) and is_at_least(value, 0):
+        difference = self.a - self.b
+        names = sorted(symbols_in(difference), reverse=True)
+        for name in names:
+            rest = at(difference, {name: 0})
+            if (factor := _exactly_divided(rest - difference, symbol(name))) and (
+                not isinstance(factor, Extent)
+            ):
+                value = _exactly_divided(rest, factor)
+                if value is not None and value != 0 and is_at_least(value, 0):
                     return {name: value}
+        # After strides and upsampling, they are equal where a size is a multiple of a stride.
+        for some, step in product([*zip(names), names], range(2, _LARGEST_STRIDE + 1)):
+            multiples = {name: step * symbol(f"{name}_over_{step}") for name in some}
+            if at(difference, multiples) == 0:
+                return multiples
         return None
 
 
@@ -179,6 +191,14 @@ def as_parameters() -> Iterator[dict[int, str]]:
         yield names
     finally:
         _PARAMETERS.reset(token)
+
+
+def as_multiple(extent: int) -> tuple[str, int] | None:
+    """Return the symbol and the factor, if the extent is a multiple of one symbol."""
+    match list(_terms(extent).items()):
+        case [((atom,), factor)] if not atom.function and factor > 0:
+            return atom.text, factor
+    return None
 
 
 def is_symbolic(*values: Any) -> bool:

@@ -13,6 +13,7 @@ from autotune.ops import (
     separable,
 )
 from autotune.ops.reductions import REDUCERS
+from autotune.ops.scan import scan
 from autotune.templates import template_classes, templates_for
 
 SMALL = [1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17]
@@ -164,7 +165,17 @@ def _reduce(random):
 
 
 def _other(random):
-    makers = [_elementwise, _take, _concat, _pool, _layer_norm, _attention, _separable, _arange]
+    makers = [
+        _elementwise,
+        _take,
+        _concat,
+        _pool,
+        _layer_norm,
+        _attention,
+        _separable,
+        _arange,
+        _scan,
+    ]
     return random.choice(makers)(random)
 
 
@@ -212,6 +223,12 @@ def _arange(random):
     return movement.arange(
         random.choice(LONG), start=random.randint(-9, 9), step=random.choice([1, -3])
     )
+
+
+def _scan(random):
+    reducer, dtype = random.choice([("sum", _float(random)), ("sum", "int64"), ("max", "int64")])
+    shape = (random.choice(SMALL), random.choice(MEDIUM), random.choice(SMALL))
+    return scan(shape, reducer=reducer, keeps_steps=random.random() < 0.5, dtype=dtype)
 
 
 def _pool(random):

@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 from autotune import ops
 from autotune.errors import Error, unknown
-from autotune.ops import elementwise, movement, normalization, pooling, scaled_attention, separable
+from autotune.ops import (
+    elementwise,
+    movement,
+    normalization,
+    pooling,
+    scaled_attention,
+    scan,
+    separable,
+)
 from autotune.ops.workload import Workload
 
 
@@ -73,10 +81,12 @@ OPERATORS = {
 # A compiled network also needs these. Logs name them, but they are not public.
 _INTERNAL: list[Callable[..., Workload]] = [
     elementwise.elementwise,
+    movement.arange,
     movement.concat,
     movement.take,
     normalization.layer_norm,
     pooling.pool,
+    scan.scan,
     scaled_attention.strided_attention,
     separable.separable_conv2d,
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from autotune.disk_cache import stamp
 from autotune.dispatch.advice import model_tune_command
-from autotune.extent import Extent, NeedsSize, Sizes, Unequal, at, evaluator, is_symbolic
+from autotune.extent import NeedsSize, Sizes, Unequal, as_multiple, at, evaluator, is_symbolic
 from autotune.graph import cache
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
@@ -119,10 +119,11 @@ def typical_sizes(shapes: Shapes, length: int = _TYPICAL_LENGTHS[0]) -> dict[str
     sizes: dict[str, int] = {}
     for shape in shapes.values():
         for axis, size in enumerate(shape):
-            if isinstance(size, Extent) and repr(size).isidentifier():
+            if found := as_multiple(size):
                 is_image = len(shape) >= 4 and sum(map(is_symbolic, shape[1:])) > 1
                 usual = length * 7 // 4 if is_image else length
-                sizes.setdefault(repr(size), 1 if axis == 0 and len(shape) > 1 else usual)
+                usual = 1 if axis == 0 and len(shape) > 1 else usual
+                sizes.setdefault(found[0], max(usual // found[1], 1))
     return sizes
 
 

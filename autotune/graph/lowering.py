@@ -121,7 +121,7 @@ class _Lowering:
             if node.kind in _FOLDED and "unfolded" not in given.meta:
                 node.result()
             if node.kind not in LOWERINGS:
-                raise Error(given.meta.get("unfolded", ""))
+                raise Error
             if unknown:
                 raise Error(f"the shape of its input {unknown[0].name!r} is not known")
             self._builder.nodes = node.names
@@ -135,7 +135,8 @@ class _Lowering:
                     raise
                 reason = str(error) or "no kernel computes it"
                 raise NeedsSize(f"the {node.kind} {node.name!r}: {reason}") from None
-            self._refused.setdefault((node.kind, str(error)), []).append(node.name)
+            reason = given.meta.get("unfolded", str(error))
+            self._refused.setdefault((node.kind, reason), []).append(node.name)
 
     def _view(self, value: ir.Value) -> View:
         if value not in self._views:

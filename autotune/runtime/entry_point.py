@@ -10,6 +10,7 @@ from autotune.errors import Error
 from autotune.extent import Sizes, evaluator
 from autotune.runtime.arrays import Argument, as_argument
 from autotune.runtime.executor import NO_SIZES, Executor
+from autotune.runtime.signature import sizes_matching
 from autotune.tensor import Shape, Tensor
 
 
@@ -44,15 +45,7 @@ class EntryPoint:
 
     def sizes(self, shapes: Mapping[str, Shape]) -> Sizes | None:
         """Return the sizes at which the schedule has these input shapes, if there are any."""
-        pairs = set[tuple[int, int]]()
-        for pattern, (first, *others) in self._alike.items():
-            shape = shapes[first]
-            if len(shape) != len(pattern) or any(shapes[name] != shape for name in others):
-                return None
-            pairs.update(zip(pattern, shape, strict=True))
-        sizes = {repr(n): size for n, size in pairs if repr(n).isidentifier()}
-        evaluate = evaluator(sizes)
-        return sizes if all(evaluate(wanted) == size for wanted, size in pairs) else None
+        return sizes_matching(self._alike, shapes)
 
     def __call__(
         self, inputs: Sequence[Any], arguments: list[Argument], out: Any, sizes: Sizes = NO_SIZES

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from autotune.errors import Error, unknown
-from autotune.extent import Extent, at, is_symbolic
+from autotune.extent import Extent, Sizes, as_multiple, at, evaluator, is_symbolic
 from autotune.tensor import Shape
 
 LARGEST_SIZE = 2**31 - 1
@@ -65,3 +65,16 @@ class Signature(NamedTuple):
 
 def spelled(shape: Shape | None) -> str:
     return ",".join(map(str, shape or ())) or "SIZES"
+
+
+def sizes_matching(patterns: Mapping[Shape, list[str]], given: Mapping[str, Shape]) -> Sizes | None:
+    """Return the sizes at which each pattern is the given shape of its inputs, if there are any."""
+    pairs = set[tuple[int, int]]()
+    for pattern, (first, *others) in patterns.items():
+        shape = given[first]
+        if len(shape) != len(pattern) or any(given[name] != shape for name in others):
+            return None
+        pairs.update(zip(pattern, shape, strict=True))
+    sizes = {found[0]: size // found[1] for n, size in pairs if (found := as_multiple(n))}
+    evaluate = evaluator(sizes)
+    return sizes if all(evaluate(wanted) == size for wanted, size in pairs) else None

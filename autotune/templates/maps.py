@@ -13,6 +13,7 @@ from autotune.extent import common_divisor, is_at_least, is_symbolic, minimum
 from autotune.ops.elementwise import Elementwise
 from autotune.ops.movement import FAULT, Arange, Concat, Take
 from autotune.ops.pooling import Pool
+from autotune.ops.scan import Scan
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.prelude import lanes_within
@@ -44,7 +45,7 @@ def _elementwise_matrix(workload: Elementwise) -> Matrix:
     return Matrix((columns,), strides, workload.dtypes, {"row_axes": row_axes})
 
 
-class Map(Template[Elementwise | Concat | Take | Pool | Arange]):
+class Map(Template[Elementwise | Concat | Take | Pool | Scan | Arange]):
     @cached_property
     def matrix(self) -> Matrix:
         match workload := self.workload:
@@ -53,7 +54,7 @@ class Map(Template[Elementwise | Concat | Take | Pool | Arange]):
             case Concat():
                 strides = dict.fromkeys(workload.inputs, 1)
                 return Matrix(workload.widths, strides, {workload.dtype}, {})
-            case Take() | Pool():
+            case Take() | Pool() | Scan():
                 return Matrix(workload.data[-1:], {"data": 1}, {workload.dtype}, {})
             case Arange():
                 return Matrix((workload.count,), {}, {"int64"}, {})
@@ -174,6 +175,16 @@ class CpuArange(CpuMap):
 class GpuArange(GpuMap):
     name = "arange.gpu"
     computes = Arange
+
+
+class CpuScan(CpuMap):
+    name = "scan.cpu"
+    computes = Scan
+
+
+class GpuScan(GpuMap):
+    name = "scan.gpu"
+    computes = Scan
 
 
 class CpuPool(CpuMap):

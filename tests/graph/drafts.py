@@ -17,7 +17,7 @@ _MOVED = {
 }
 
 
-def _run(proto, feeds):
+def run(proto, feeds):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -76,7 +76,7 @@ class Draft:
         name = f"{kind.lower()}{len(self._nodes)}"
         self._nodes.append(node := helper.make_node(kind, inputs, [name], name, **attributes))
         feeds = {each: self._values[each] for each in inputs if each}
-        [self._values[name]] = _run(self._model([node], feeds, [name], {}), feeds)
+        [self._values[name]] = run(self._model([node], feeds, [name], {}), feeds)
         return name
 
     def either_way(self, kind, left, right):

@@ -106,6 +106,16 @@ def layers(rows="2"):
     return model(graph, w=(48, 32), b=(48,), v=(8, 48))
 
 
+def padded_layers():
+    """The layers on any number of rows. Their padding needs a table, and so a compile for each."""
+    graph = """(float[rows, 32] x) => (float[more, 8] y) {
+        padded = Pad <mode = "wrap"> (x, pads)
+        hidden = Gemm <transB = 1> (padded, w, b)
+        y = Gemm <transB = 1> (hidden, v)
+    }"""
+    return model(graph, pads=[1, 0, 0, 0], w=(48, 32), b=(48,), v=(8, 48))
+
+
 def resnet():
     graph = """(float[1, 3, 12, 12] image) => (float[1, 5] logits) {
         stem = Conv <pads = [3, 3, 3, 3], strides = [2, 2]> (image, w0)

@@ -8,6 +8,8 @@ Each seed that fails is printed. `--show` also prints its graph.
 
 import argparse
 import sys
+from functools import cache, lru_cache
+from random import Random
 
 import numpy as np
 import onnx
@@ -15,14 +17,16 @@ import onnx
 import autotune
 from autotune.measure.mismatch import disagreement
 from tests.graph import patterns
-from tests.graph.drafts import Draft
+from tests.graph.drafts import Draft, run
 from tests.graph.networks import compiler
+from tests.graph.symbolic_graphs import opened, results_at, symbolic_network
 
 # The number of cores decides what is fused, so a seed's calls do not depend on the machine.
 CPU, GPU = "llvm -model=any -compute_units=2", "cuda -model=any -arch=sm_90"
 _OLDEST_OPSET = 11  # an older graph may be refused, but must not be wrong
 
 
+@lru_cache(maxsize=1)
 def random_graph(seed):
     """Return a model, its inputs and ONNX Runtime's outputs."""
     g = Draft(seed)
@@ -44,7 +48,7 @@ def random_graph(seed):
 def fault_in_calls(seed, target):
     """Lower the graph, and run each call's NumPy reference. This needs no compiler."""
 
-    def run(proto, feeds):
+    def computed(proto, feeds):
         network = compiler(proto, target).network({})
         held = network.weights | {network.inputs[name].buffer: x for name, x in feeds.items()}
         for call in network.calls:
@@ -56,17 +60,73 @@ def fault_in_calls(seed, target):
                 held[call.output] = call.workload.reference(*arrays).astype(written.dtype)
         return [view.read(held[view.buffer]) for view in network.outputs.values()]
 
-    return _fault(seed, run)
+    return _fault(seed, computed)
+
+
+def symbolic_graph(seed):
+    """Return the seed's model with symbols for some dimensions, and inputs of several sizes."""
+    proto, feeds, _ = random_graph(seed)
+    random = Random(seed)
+    # Equal sizes at one axis share a symbol, as they would in a file, unless it is a stranger's.
+    rate, strangers = random.choice([0.3, 0.6, 1]), random.choice([0, 0, 0.5])
+    chosen = cache(lambda axis, size: random.random() < rate and (axis != 1 or rate == 1))
+
+    def name_of(name, axis, size):
+        own = f"{name}_" if random.random() < strangers else ""
+        return f"{own}n{axis}_{size}" if chosen(axis, size) else None
+
+    proto, numbers, others = opened(proto, name_of), np.random.default_rng(seed), []
+    for _ in range(4):
+        size_of = cache(lambda name: random.choice([0, 1, 1, 2, 3, 5, 7, 8, 13, 16]))
+        resized = {}
+        for value in proto.graph.input:
+            sizes = value.type.tensor_type.shape.dim
+            shape = [n.dim_value or size_of(n.dim_param.rpartition("n")[2]) for n in sizes]
+            resized[value.name] = np.asarray(numbers.choice(feeds[value.name].ravel(), shape))
+        others.append(resized)
+    return proto, [feeds, *others]
+
+
+def outcomes_with_symbols(seed, target, *, with_kernels=False):
+    """Yield, for each size that ONNX Runtime takes, "right", "not served" or a fault."""
+    proto, all_feeds = symbolic_graph(seed)
+    if proto.opset_import[0].version < _OLDEST_OPSET:
+        return
+    network = symbolic_network(proto, all_feeds[0], target)
+    model = with_kernels and network and autotune.compile(proto, target)
+    for feeds in all_feeds:
+        try:
+            expected = dict(zip(random_graph(seed)[2], run(proto, feeds), strict=True))
+        except Exception:  # ONNX Runtime's errors have no base class of their own.
+            continue
+        if (results := network and results_at(network, feeds)) is None:
+            yield "not served"
+            continue
+        # At another size an output may be nothing but rounding errors.
+        results = model(**feeds) if model else results
+        results = results if isinstance(results, list | tuple) else [results]
+        judged = [(n, x, ours) for (n, x), ours in zip(expected.items(), results, strict=True)]
+        if any(x.shape != ours.shape for _, x, ours in judged):
+            yield f"shapes differ at {[x.shape for x in feeds.values()]}"
+            continue
+        judged = [each for each in judged if (abs(each[1].astype(float)) > 0.05).any()]
+        fault = disagreement({n: x for n, x, _ in judged}, [ours for *_, ours in judged])
+        yield f"{fault} at {[x.shape for x in feeds.values()]}" if fault else "right"
+
+
+def fault_with_symbols(seed, target, **options):
+    outcomes = outcomes_with_symbols(seed, target, **options)
+    return next((each for each in outcomes if each not in ("right", "not served")), None)
 
 
 def fault_in_kernels(seed, target):
     return _fault(seed, lambda proto, feeds: autotune.compile(proto, target)(**feeds))
 
 
-def _fault(seed, run):
+def _fault(seed, compute):
     proto, feeds, expected = random_graph(seed)
     try:
-        return disagreement(expected, run(proto, feeds))
+        return disagreement(expected, compute(proto, feeds))
     except Exception as error:  # so that every failing seed is reported
         if isinstance(error, autotune.Error) and proto.opset_import[0].version < _OLDEST_OPSET:
             return None
@@ -78,10 +138,13 @@ def main():
     parser.add_argument("start", type=int)
     parser.add_argument("stop", type=int)
     parser.add_argument("--target", help="compile and run the kernels for this target")
+    parser.add_argument("--symbols", action="store_true", help="draw symbols and other sizes")
     parser.add_argument("--show", action="store_true", help="print each graph that fails")
     flags, failures = parser.parse_args(), 0
     for seed in range(flags.start, flags.stop):
-        if flags.target:
+        if flags.symbols:
+            fault = fault_with_symbols(seed, flags.target or CPU, with_kernels=bool(flags.target))
+        elif flags.target:
             fault = fault_in_kernels(seed, flags.target)
         else:
             fault = fault_in_calls(seed, CPU) or fault_in_calls(seed, GPU)

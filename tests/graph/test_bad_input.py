@@ -62,7 +62,8 @@ def test_nodes_that_fail_only_for_an_unknown_size_are_not_listed(refusal):
         ("(float[2] x, float[3] z) => (float[] y) { y = Add(x, z) }", ["1 Add", "dimensions"]),
         ("(float[2] x, int64[1] s) => (float[] y) { y = Reshape(x, s) }", ["until it runs"]),
         ("(float[2] x) => (float[2] y) { y = Relu(nowhere) }", ["'nowhere'"]),
-        ("(float[n, 2] x) => (float[n, 2] y) { y = Relu(x) }", ["shapes=", "--input-shape x=n,2"]),
+        ("(float[n, 2] x) => (float[n, 2] y) { y = Det(x) }", ["shapes=", "'n': 1", "Det"]),
+        ("(float[] x) => (float[] y) { y = Relu(x) }", ["shapes=", "--input-shape x=SIZES"]),
     ],
 )
 def test_a_graph_that_cannot_be_compiled_is_told_why(refusal, graph, words):
@@ -101,7 +102,7 @@ def test_a_malformed_node_is_told_its_fault_on_an_input_and_on_a_constant(refusa
     [
         ({"z": (2, 32)}, "unknown input 'z'"),
         ({"x": (2, 33)}, "(2, 33) does not fit the input 'x', of shape (rows,32)"),
-        ({"x": (0, 32)}, "at least 1"),
+        ({"x": (-1, 32)}, "at least 0"),
         ((2, 32), "shapes takes a dict"),
         ({"x": (2**31 - 1, 32)}, "elements"),
     ],
@@ -163,7 +164,7 @@ def test_a_call_is_checked(inputs, named, words):
 
 
 def test_only_dynamic_shapes_may_change_and_only_while_the_file_has_not(tmp_path):
-    path = networks.saved(networks.layers("rows"), tmp_path / "m.onnx")
+    path = networks.saved(networks.padded_layers(), tmp_path / "m.onnx")
     model = autotune.compile(path, "llvm", shapes={"x": X.shape})
     before = model(X)
     with pytest.raises(Error, match=r"\(2, 31\) does not fit the input 'x'"):

@@ -91,7 +91,7 @@ def test_a_cached_compile_unpickles_nothing(tmp_path, monkeypatch):
 
 
 def test_a_model_in_memory_leaves_no_weights_on_disk():
-    proto = networks.layers("rows")
+    proto = networks.padded_layers()
     model = autotune.compile(proto, "llvm", shapes={"x": (2, 32)})
     assert_agrees(model, proto, {"x": np.ones((3, 32), np.float32)})
     files = [*paths.cache().glob("*/*")]
@@ -103,7 +103,7 @@ def test_a_model_in_memory_leaves_no_weights_on_disk():
 @pytest.mark.parametrize("is_cached", [False, True])
 def test_a_model_takes_no_new_size_once_its_weight_file_has_changed(tmp_path, is_cached):
     external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
-    path = networks.saved(networks.layers("rows"), tmp_path / "m.onnx", **external)
+    path = networks.saved(networks.padded_layers(), tmp_path / "m.onnx", **external)
     old, weights = onnx.load(path), tmp_path / "weights"
     for _ in range(1 + is_cached):
         model = autotune.compile(path, "llvm", shapes={"x": (2, 32)})
@@ -120,7 +120,7 @@ def test_a_model_takes_no_new_size_once_its_weight_file_has_changed(tmp_path, is
 def test_a_write_through_a_map_of_the_weight_file_is_seen(tmp_path):
     """Only the first write to a page changes the file's times."""
     external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
-    path = networks.saved(networks.layers("rows"), tmp_path / "m.onnx", **external)
+    path = networks.saved(networks.padded_layers(), tmp_path / "m.onnx", **external)
     weights = np.memmap(tmp_path / "weights", np.float32)
     for _ in range(2):
         weights *= -1

@@ -213,18 +213,6 @@ def test_the_weights_as_the_file_has_them_are_released(monkeypatch):
     assert_agrees(compiled, proto)
 
 
-def test_another_size_is_compiled_once_and_shares_the_weights(monkeypatch):
-    compiled = autotune.compile(OPEN_LAYERS, "llvm", shapes={"x": (2, 32)})
-    reads, read = [], Source.read
-    monkeypatch.setattr(Source, "read", lambda *given: reads.append(given) or read(*given))
-    monkeypatch.setattr(compiled.device, "write", None)
-    x = np.tile(X, (2, 1))[:3]
-    with ThreadPoolExecutor(3) as threads:
-        assert close(list(threads.map(compiled, [x] * 3)), expected(OPEN_LAYERS, {"x": x})["y"])
-    assert_agrees(compiled, OPEN_LAYERS)
-    assert len(reads) == 1 and compiled.inputs["x"].shape == (2, 32)
-
-
 def test_a_second_compile_reads_no_onnx_until_a_file_changes(tmp_path, monkeypatch):
     external = {"save_as_external_data": True, "location": "weights"}
     path = networks.saved(networks.layers(), tmp_path / "m.onnx", **external)
@@ -244,7 +232,7 @@ def test_a_damaged_cache_only_costs_time(home, tmp_path, damage):
     for file in files:
         file.unlink() if damage == "lost" else file.write_bytes(file.read_bytes()[:-1])
         assert_agrees(autotune.compile(path, "llvm"), LAYERS)
-    assert len(files) == 4
+    assert len(files) == 5
 
 
 @pytest.mark.slow

@@ -14,6 +14,8 @@ import autotune
 from autotune.graph.lowering import LOWERINGS
 from autotune.measure.mismatch import mismatch
 from autotune.ops.arguments import MOVABLE
+from tests.graph.networks import ANY_CPU
+from tests.graph.symbolic_graphs import opened, results_at, symbolic_network
 from tests.graph.test_folding import folded
 from tests.support import GPU
 
@@ -26,7 +28,7 @@ FIRST_CONSTANT = {
     **dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Split", "Pad"], 1),
     **dict.fromkeys(["Resize", "Dropout", "Tile", "Trilu", "CumSum", *REDUCTIONS], 1),
     **dict.fromkeys(["LSTM", "GRU"], 4),
-    **{"Upsample": 1, "ConstantOfShape": 0},
+    **{"Upsample": 1, "ConstantOfShape": 0, "Range": 0},
 }
 
 pytestmark = pytest.mark.slow
@@ -101,6 +103,26 @@ def test_none_is_wrong_and_only_the_listed_ones_are_refused():
     listed = set(REFUSED.read_text().split()) & {case.name for case in cases()}
     assert refused == listed
     assert len(floats) > 400 and len(floats & refused) <= len(floats) / 10
+
+
+@pytest.mark.parametrize("naming", ["first axis", "every axis"])
+def test_with_symbolic_sizes_none_is_wrong_and_most_are_carried(naming):
+    """A symbol is named after its size, so that sizes which must be equal mostly are."""
+
+    def name_of(_, axis, size):
+        return f"n{size}" if size > 1 and (naming == "every axis" or axis == 0) else None
+
+    listed, carried = REFUSED.read_text().split(), {}
+    for case in cases():
+        model, feeds, expected = prepared(case)
+        if case.name not in listed and is_float32(case):
+            network = symbolic_network(opened(model, name_of), feeds, ANY_CPU)
+            results = network and results_at(network, feeds)
+            carried[case.name] = results is not None
+            if results is not None:
+                assert_right(case, results, expected)
+    print(sorted(name for name, is_carried in carried.items() if not is_carried))
+    assert sum(carried.values()) > (0.9 if naming == "first axis" else 0.6) * len(carried)
 
 
 def test_every_kind_of_node_is_right_on_constants_too():

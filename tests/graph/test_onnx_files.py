@@ -122,7 +122,7 @@ def test_dynamic_shapes_ask_for_input_shape(save):
     for shapes, message in [
         ({"a": [3, 3]}, "does not fit the input 'a'"),
         ({"a": [2]}, "does not fit the input 'a'"),
-        ({"a": [2, 0]}, "at least 1"),
+        ({"a": [2, -1]}, "at least 0"),
         ({"a": [2, 10**30]}, "sizes up to"),
         ({"c": [2, 3]}, "unknown input 'c'"),
     ]:

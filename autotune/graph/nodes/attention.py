@@ -8,12 +8,14 @@ import numpy as np
 
 from autotune import ops
 from autotune.errors import Error
+from autotune.extent import is_symbolic
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
-from autotune.graph.nodes import lowers
+from autotune.graph.nodes import lowers, symbolic_shapes
 from autotune.graph.nodes.products import product
 from autotune.ops.scaled_attention import rows_of, strided_attention
-from autotune.view import View
+from autotune.tensor import Shape
+from autotune.view import View, same_size
 
 
 @lowers("autotune.Attention")
@@ -24,6 +26,26 @@ def _recognised(
     key = key.transposed() if node.attribute("transposes_keys") else key
     result = _attended(b, query, key, value, mask, **options)
     return b.reshape(result, node.result().shape)
+
+
+@symbolic_shapes("Attention")
+def _attention_shapes(node: Node) -> list[Shape]:
+    query, key, value = (node.tensor(position).shape for position in range(3))
+    if {len(query), len(key), len(value)} not in ({3}, {4}):
+        raise Error("its queries, keys and values need 3 dimensions each, or 4")
+    batch, keys = same_size(query[0], key[0], value[0]), same_size(key[-2], value[-2])
+    if node.input(4) is not None and len(past := node.tensor(4).shape) == 4:
+        keys, batch = past[2] + keys, same_size(batch, past[0])
+    if node.input(3) is not None and is_symbolic((mask := node.tensor(3).shape)[-1:]):
+        same_size(mask[-1], keys)
+    heads, key_heads = query[1], key[1]
+    result, sizes = (*query[:3], value[-1]), (key[-1], value[-1])
+    if len(query) == 3:
+        heads, key_heads = (node.attribute(f"{name}_num_heads", 1) for name in ("q", "kv"))
+        sizes = key[-1] // key_heads, value[-1] // key_heads
+        result = *query[:2], heads * sizes[1]
+    shapes = result, *((batch, key_heads, keys, n) for n in sizes), (batch, heads, query[-2], keys)
+    return [shape for shape, output in zip(shapes, node.outputs, strict=False) if output.name]
 
 
 @lowers("Attention")
@@ -80,20 +102,20 @@ def _additive(b: Builder, mask: View, key: View) -> View:
         raise Error(f"its mask, {mask.shape}, does not fit {key.shape[2]} keys")
     if mask.dtype == "bool":
         mask = b.apply("where", mask, _constant(b, 0, key), _constant(b, -np.inf, key))
-    rest = np.full((*mask.shape[:-1], key.shape[2] - mask.shape[-1]), -np.inf)
-    return b.concat([mask, _constant(b, rest, key)], -1) if rest.size else mask
+    hidden = (*mask.shape[:-1], key.shape[2] - mask.shape[-1])
+    return b.concat([mask, _constant(b, -np.inf, key).expanded(hidden)], -1)
 
 
 def _seen(
     b: Builder, queries: int, keys: int, past: int, lengths: View | None, left: int, right: int
 ) -> Iterator[View]:
     """Yield the conditions on which a query sees a key. Queries follow `past`, or come last."""
-    places = np.arange(keys, dtype=np.int64)
-    ahead = b.apply("sub", b.constant(places), b.constant(np.arange(queries)[:, None] + past))
+    places = b.arange(keys)
+    ahead = b.apply("sub", places, b.reshape(b.arange(queries, past), (queries, 1)))
     if lengths:
         lengths = b.reshape(lengths, (lengths.size, 1, 1, 1))
         ahead = b.apply("sub", b.apply("add", ahead, queries), lengths)
-        yield b.apply("less", b.constant(places), lengths, dtype="bool")
+        yield b.apply("less", places, lengths, dtype="bool")
     if left >= 0:
         yield b.apply("less_equal", -left, ahead, dtype="bool")
     if right >= 0:
@@ -124,7 +146,7 @@ def _written_out(
         capped = b.apply("mul", b.apply("tanh", b.apply("div", scores, cap)), cap)
     masked = b.apply("add", capped, mask) if mask else capped
     if causal:
-        rows, columns = map(b.constant, np.indices(shape[2:], np.int64, sparse=True))
+        rows, columns = b.places(shape, 2), b.places(shape, 3)
         seen = b.apply("less_equal", columns, rows, dtype="bool")
         masked = b.apply("add", masked, _additive(b, seen, key))
     weights = b.call(ops.softmax(shape, dtype=key.dtype), masked)

@@ -100,8 +100,8 @@ def _count(node: Node, start: int, end: int, step: int) -> int:
 @lowers("Range")
 def _range(b: Builder, node: Node, *_: View) -> View:
     [count], dtype = node.result()
-    if node.result().is_float:  # Constant ones are folded, so this is past the limits on that.
-        raise Error("it counts in floats")
+    if not node.is_symbolic:
+        raise Error("only a range of symbolic length has a kernel")
     return cast(b, b.arange(count, *node.numbers(0), *node.numbers(2)), dtype)
 
 
@@ -253,13 +253,30 @@ def _pad(
         x = x.narrowed(axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
         if is_at_least(0, x.shape[axis]):
             raise Error("its negative pads remove all of its input")
-        widths = max(before, 0), max(after, 0)
+        widths = maximum(before, 0), maximum(after, 0)
         if mode == "constant":
             x = padded(b, x, axis, widths, fill)
+        elif is_symbolic(x.shape[axis], widths) and any(widths):
+            x = b.take(x, axis, _padded_places(b, node, x.shape[axis], widths))
         elif any(widths):
             require_table(8 * (x.shape[axis] + sum(widths)))
             x = b.take(x, axis, b.constant(np.pad(np.arange(x.shape[axis]), widths, mode)[:, None]))
     return x
+
+
+def _padded_places(b: Builder, node: Node, length: int, widths: Sequence[int]) -> View:
+    """Return the table of indices that pads an axis of symbolic length, by at most that length."""
+    count, mode = length + sum(widths), node.attribute("mode")
+    places = b.arange(count, -widths[0])
+    if mode == "edge":
+        places = b.apply("min", b.apply("max", places, 0), length - 1)
+    elif mode == "reflect":
+        node.assume_at_least(length - 1, maximum(*widths))
+        places = b.apply("abs", places)
+        places = b.apply("min", places, b.apply("sub", 2 * (length - 1), places))
+    else:
+        raise NeedsSize(f"its mode {mode} needs a table for each size")
+    return b.reshape(places, (count, 1))
 
 
 @symbolic_shapes("Pad")

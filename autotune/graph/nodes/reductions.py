@@ -7,12 +7,14 @@ import numpy as np
 
 from autotune import ops
 from autotune.errors import Error
+from autotune.extent import is_symbolic
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import describes, lowers
 from autotune.graph.nodes.elementwise import cast
 from autotune.graph.nodes.movement import padded
 from autotune.ops.normalization import layer_norm
+from autotune.ops.scan import scan
 from autotune.ops.workload import Workload
 from autotune.view import View
 
@@ -61,7 +63,9 @@ def _running_sum(b: Builder, node: Node, x: View, _: View) -> View:
     """This is Hillis and Steele's scan: each round adds what lies twice as far back as the last."""
     node.require_shape(1, (), (1,))
     axis = node.axis(*node.numbers(1))
-    places, zero = range(x.shape[axis]), b.constant(np.zeros((), x.dtype))
+    if is_symbolic(length := x.shape[axis]):
+        return _symbolic_running_sum(b, node, x, axis)
+    places, zero = range(length), b.constant(np.zeros((), x.dtype))
     way = places[::-1] if node.attribute("reverse") else places
 
     def shifted(view: View, by: int) -> View:
@@ -74,6 +78,18 @@ def _running_sum(b: Builder, node: Node, x: View, _: View) -> View:
     return sums.sliced(axis, way)
 
 
+def _symbolic_running_sum(b: Builder, node: Node, x: View, axis: int) -> View:
+    length = x.shape[axis]
+    way = (length - 1, length, -1) if node.attribute("reverse") else (0, length)
+    x = x.narrowed(axis, *way)
+    if node.attribute("exclusive"):
+        node.assume_at_least(length, 1)
+        zero = b.constant(np.zeros((), x.dtype)).expanded(x.narrowed(axis, 0, 1).shape)
+        x = b.concat([zero, x.narrowed(axis, 0, length - 1)], axis)
+    sums = b.along(x, axis, lambda data: b.call(scan(data.shape, dtype=x.dtype), data))
+    return sums.narrowed(axis, *way)
+
+
 @lowers("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(b: Builder, node: Node, x: View) -> View:
     return reduced(b, x, "max" if node.kind == "GlobalMaxPool" else "mean", range(2, x.rank))
@@ -82,15 +98,16 @@ def _global_pool(b: Builder, node: Node, x: View) -> View:
 @lowers("ArgMax", "ArgMin")
 def _index(b: Builder, node: Node, x: View) -> View:
     axis, is_last = node.attribute("axis", 0), node.attribute("select_last_index")
-    places = range(x.shape[axis])
-    x = x.sliced(axis, places[::-1] if is_last else places)
-    if x.dtype == "int64":  # token ids, which `reduce` does not take
+    length = x.shape[axis]
+    x = x.narrowed(axis, length - 1, length, -1) if is_last else x
+    if x.dtype == "int64":  # These are token ids, which `reduce` does not take.
         is_best = b.apply("equal", x, reduced(b, x, node.kind[3:].lower(), [axis]), dtype="bool")
-        own = b.constant(np.indices(x.shape, np.int64, sparse=True)[axis])
-        found = reduced(b, b.apply("where", is_best, own, len(places)), "min", [axis])
+        found = reduced(
+            b, b.apply("where", is_best, b.places(x.shape, axis), length), "min", [axis]
+        )
     else:
         found = reduced(b, x, node.kind.lower(), [axis])
-    return b.reshape(b.apply("sub", places[-1], found) if is_last else found, node.result().shape)
+    return b.reshape(b.apply("sub", length - 1, found) if is_last else found, node.result().shape)
 
 
 def reduced(b: Builder, x: View, reducer: str, axes: Sequence[int]) -> View:
@@ -99,7 +116,7 @@ def reduced(b: Builder, x: View, reducer: str, axes: Sequence[int]) -> View:
         return x
     if x.dtype in ("int64", "bool") and reducer in _PAIRWISE:
         for axis in axes:
-            x = _by_halves(b, x, _PAIRWISE[reducer], axis)
+            x = (_scanned if is_symbolic(x.shape[axis]) else _by_halves)(b, x, reducer, axis)
         return x
     order = x.order
     laid, places = x.permuted(order), [order.index(axis % x.rank) for axis in axes]
@@ -107,12 +124,20 @@ def reduced(b: Builder, x: View, reducer: str, axes: Sequence[int]) -> View:
     return b.call(workload, laid).unpermuted(order)
 
 
-def _by_halves(b: Builder, x: View, function: str, axis: int) -> View:
+def _scanned(b: Builder, x: View, reducer: str, axis: int) -> View:
+    def last_step(data: View) -> View:
+        return b.call(scan(data.shape, reducer=reducer, keeps_steps=False, dtype=x.dtype), data)
+
+    return b.along(x, axis, last_step)
+
+
+def _by_halves(b: Builder, x: View, reducer: str, axis: int) -> View:
     """Reduce pairwise. This serves masks and token ids, whose dtypes `reduce` does not take."""
     if (length := x.shape[axis]) == 1:
         return x
+    function = _PAIRWISE[reducer]
     pairs = (x.sliced(axis, range(first, length // 2 * 2, 2)) for first in (0, 1))
-    result = _by_halves(b, b.apply(function, *pairs), function, axis)
+    result = _by_halves(b, b.apply(function, *pairs), reducer, axis)
     odd = x.sliced(axis, range(length - 1, length))
     return b.apply(function, result, odd) if length % 2 else result
 
@@ -122,7 +147,7 @@ def _softmax(b: Builder, node: Node, x: View) -> View:
     shape, axis = softmax_axis(node)
 
     def softmax(data: View) -> View:
-        sizes = data.shape if data.shape[2] > 1 else data.shape[:2]
+        sizes = data.shape if data.shape[2] != 1 else data.shape[:2]
         return b.call(ops.softmax(sizes, axis=1, log=node.kind != "Softmax", dtype=x.dtype), data)
 
     return b.reshape(b.along(b.reshape(x, shape), axis, softmax), x.shape)
@@ -159,6 +184,10 @@ def _normalize(b: Builder, node: Node, x: View) -> View:
 def _normalized(b: Builder, node: Node, x: View, axes: Sequence[int]) -> View:
     order = [*(axis for axis in x.order if axis not in axes), *axes]
     laid, length = x.permuted(order), math.prod(x.shape[axis] for axis in axes)
+    if is_symbolic(length):  # The layer norm's kernels need a fixed length.
+        centred = b.apply("sub", wide := cast(b, x, "float32"), reduced(b, wide, "mean", axes))
+        variance = reduced(b, _squares(b, centred), "mean", axes)
+        return b.apply("div", centred, _deviation(b, node, variance), dtype=x.dtype)
     epsilon = node.attribute("epsilon", 1e-5)
     workload = layer_norm((x.size // length, length), epsilon=epsilon, dtype=x.dtype)
     return b.reshape(b.call(workload, laid), laid.shape).unpermuted(order)

@@ -67,6 +67,8 @@ def _recognise(last: ir.Node) -> None:
     if Node(last).result().dtype == "float32":
         is_needless = (array := constant(mask)) is not None and not array.any()
         untransposed = _untransposed(keys)
+        if untransposed and (shared := _unrepeated(untransposed, values)):
+            untransposed, values = shared
         inputs = [queries, untransposed or keys, values, None if is_needless else mask]
         rewrite(
             last,
@@ -81,7 +83,9 @@ def _recognise(last: ir.Node) -> None:
 
 
 def _untransposed(keys: ir.Value | None) -> ir.Value | None:
-    """Return K, if PyTorch's exporter made Kᵀ by way of three axes, which would cost a copy."""
+    """Return K, if Kᵀ was made from it. PyTorch's exporter goes by way of three axes."""
+    if (plain := producer(keys, "Transpose")) and Node(plain).attribute("perm") == [0, 1, 3, 2]:
+        return plain.inputs[0]
     last = producer(keys, "Reshape")
     middle = last and producer(last.inputs[0], "Transpose")
     first = middle and producer(middle.inputs[0], "Reshape")
@@ -90,6 +94,25 @@ def _untransposed(keys: ir.Value | None) -> ir.Value | None:
     *heads, size, count = _shape(keys)
     shapes = _shape(first.inputs[0]), _shape(first.outputs[0])[1:]
     return first.inputs[0] if shapes == ((*heads, count, size), (count, size)) else None
+
+
+def _unrepeated(keys: ir.Value, values: ir.Value | None) -> list[ir.Value] | None:
+    """Return the keys and values of grouped-query attention before each head is copied."""
+    found = []
+    for repeated in keys, values:
+        merged = producer(repeated, "Reshape")
+        expanded = merged and producer(merged.inputs[0], "Expand")
+        spread = expanded and producer(expanded.inputs[0], "Unsqueeze", "Reshape")
+        if not (expanded and spread and (own := spread.inputs[0])) or len(_shape(own)) != 4:
+            return None
+        batch, heads, *rows = _shape(own)
+        group = _shape(repeated)[1] // heads
+        stages = [_shape(each) for each in (spread.outputs[0], expanded.outputs[0], repeated)]
+        wanted = [(batch, heads, n, *rows) for n in (1, group)]
+        if stages != [*wanted, (batch, heads * group, *rows)]:
+            return None
+        found.append(own)
+    return found if _shape(found[0])[1] == _shape(found[1])[1] else None
 
 
 def _finds_masked_rows(test: ir.Node, scores: ir.Value | None) -> bool:
