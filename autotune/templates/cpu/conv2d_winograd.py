@@ -31,7 +31,7 @@ class Winograd(BlockedGemm[F]):
 
     @property
     def slices(self) -> tuple[int, int]:
-        """The depth of the data and of the output."""
+        """These are the depths of the data and of the output."""
         return 1, 1
 
     def applies(self) -> bool:

@@ -34,7 +34,7 @@ _PREPARATION = 0.5  # Getting a block ready costs a task as much as this many pa
 
 
 class Fetch(NamedTuple):
-    """How the tiles of a task prefetch runs of memory."""
+    """The tiles of a task prefetch runs of memory in bursts."""
 
     lines: int  # of a run
     stride: int
@@ -42,7 +42,7 @@ class Fetch(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """So many runs of `length` words, which start `stride` apart."""
+    """This is memory in so many runs of `length` words, which start `stride` apart."""
 
     runs: int
     length: int
@@ -54,7 +54,7 @@ class Runs(NamedTuple):
 
 
 class Blocking(NamedTuple):
-    """How a template cuts A into blocks."""
+    """This says how a template cuts A into blocks."""
 
     blocks: int  # in the whole batch
     mc: Sequence[int]  # the numbers of rows that a block can have, the largest first
@@ -66,7 +66,7 @@ class Blocking(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """A work-group's working memory. It is local where that fits, else a slice of a buffer."""
+    """A work-group's working memory is local where that fits, else a slice of a buffer."""
 
     vectors: int
     tasks: int
@@ -84,7 +84,7 @@ class BlockedGemm(Template[F]):
     @property
     @abstractmethod
     def gemm(self) -> GemmSpec:
-        """The workload as a GEMM. Each constant is (groups, rows, N), and is packed into panels."""
+        """Describe the workload as a GEMM. Each constant is (groups, rows, N) before packing."""
 
     @cached_property
     def types(self) -> GemmTypes:
@@ -115,7 +115,7 @@ class BlockedGemm(Template[F]):
 
     @property
     def _banks(self) -> int:
-        """The sets of 16 vector registers. AVX-512 and NEON have two."""
+        """Count the sets of 16 vector registers. AVX-512 and NEON have two."""
         return self.target.vector_registers // 16
 
     def knobs(self) -> Space:

@@ -87,7 +87,7 @@ def microkernels_for(a: str, b: str, target: Target) -> list[Microkernel]:
 
 
 class Tile(NamedTuple):
-    """The accumulators that a micro-kernel holds in registers: MR rows of NR columns."""
+    """A micro-kernel holds MR rows of NR columns of accumulators in registers."""
 
     mr: int
     nr_vectors: int
