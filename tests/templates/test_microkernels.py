@@ -83,7 +83,7 @@ BFLOAT16 = Microkernel(
 )
 def test_a_new_type_needs_only_its_row_and_its_c_type(operator, shapes, options, monkeypatch):
     monkeypatch.setattr(microkernels, "MICROKERNELS", (*MICROKERNELS, BFLOAT16))
-    monkeypatch.setitem(render._C_TYPES, "bfloat16", "ushort")
+    monkeypatch.setitem(render.C_TYPES, "bfloat16", "ushort")
     # The accumulators are stored as they are, since rounding them is the epilogue's job.
     monkeypatch.setattr(Fusable, "stored", lambda self, dtype: "float32")
     workload = operator(*shapes, **options, dtype="bfloat16")
