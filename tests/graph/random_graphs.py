@@ -8,7 +8,7 @@ Each seed that fails is printed. `--show` also prints its graph.
 
 import argparse
 import sys
-from functools import cache, lru_cache
+from functools import cache
 from random import Random
 
 import numpy as np
@@ -16,7 +16,7 @@ import onnx
 
 import autotune
 from autotune.measure.mismatch import disagreement
-from tests.graph import patterns
+from tests.graph import patterns, shape_patterns
 from tests.graph.drafts import Draft, run
 from tests.graph.networks import compiler
 from tests.graph.symbolic_graphs import opened, results_at, symbolic_network
@@ -24,9 +24,9 @@ from tests.graph.symbolic_graphs import opened, results_at, symbolic_network
 # The number of cores decides what is fused, so a seed's calls do not depend on the machine.
 CPU, GPU = "llvm -model=any -compute_units=2", "cuda -model=any -arch=sm_90"
 _OLDEST_OPSET = 11  # an older graph may be refused, but must not be wrong
+_BATCHES, _LENGTHS = [0, 1, 2, 3, 5], [1, 2, 3, 5, 7, 8, 13, 16]
 
 
-@lru_cache(maxsize=1)
 def random_graph(seed):
     """Return a model, its inputs and ONNX Runtime's outputs."""
     g = Draft(seed)
@@ -42,6 +42,17 @@ def random_graph(seed):
         g.output(x)
     if x not in g.outputs or not g.feeds:
         g.output(g.node("Add", x, g.input(1 + abs(g.normal()))), even_if_small=True)
+    return g.model(), g.feeds, g.outputs
+
+
+def graph_of_shapes(seed):
+    """Return the same for a graph that computes with its sizes."""
+    g = Draft(seed)
+    g.opset = max(g.opset, _OLDEST_OPSET)
+    x = g.input(g.normal(*(g.pick(2, 3, 4, 6, 7) for _ in range(g.pick(2, 3, 3)))))
+    for _ in range(g.pick(1, 2, 3, 4)):
+        x = g.pick(*shape_patterns.ALL)(g, x)
+    g.output(g.node("Add", x, 1.0), even_if_small=True)
     return g.model(), g.feeds, g.outputs
 
 
@@ -65,7 +76,7 @@ def fault_in_calls(seed, target):
 
 def symbolic_graph(seed):
     """Return the seed's model with symbols for some dimensions, and inputs of several sizes."""
-    proto, feeds, _ = random_graph(seed)
+    proto, feeds, _ = (graph_of_shapes if seed % 2 else random_graph)(seed)
     random = Random(seed)
     # Equal sizes at one axis share a symbol, as they would in a file, unless it is a stranger's.
     rate, strangers = random.choice([0.3, 0.6, 1]), random.choice([0, 0, 0.5])
@@ -77,7 +88,8 @@ def symbolic_graph(seed):
 
     proto, numbers, others = opened(proto, name_of), np.random.default_rng(seed), []
     for _ in range(4):
-        size_of = cache(lambda name: random.choice([0, 1, 1, 2, 3, 5, 7, 8, 13, 16]))
+        # Only a batch may be empty, since ONNX Runtime hangs on some other empty axes.
+        size_of = cache(lambda name: random.choice(_BATCHES if name[0] == "0" else _LENGTHS))
         resized = {}
         for value in proto.graph.input:
             sizes = value.type.tensor_type.shape.dim
@@ -96,7 +108,8 @@ def outcomes_with_symbols(seed, target, *, with_kernels=False):
     model = with_kernels and network and autotune.compile(proto, target)
     for feeds in all_feeds:
         try:
-            expected = dict(zip(random_graph(seed)[2], run(proto, feeds), strict=True))
+            names = [each.name for each in proto.graph.output]
+            expected = dict(zip(names, run(proto, feeds), strict=True))
         except Exception:  # ONNX Runtime's errors have no base class of their own.
             continue
         if (results := network and results_at(network, feeds)) is None:
@@ -152,7 +165,11 @@ def main():
             failures += 1
             print(f"seed {seed}: {fault}", flush=True)
             if flags.show:
-                print(onnx.printer.to_text(random_graph(seed)[0]))
+                print(
+                    onnx.printer.to_text(
+                        (symbolic_graph if flags.symbols else random_graph)(seed)[0]
+                    )
+                )
     return int(failures > 0)
 
 
