@@ -91,7 +91,7 @@ class Reduce(Workload):
         """Return the data's axes, outermost first, merged so that kept and reduced alternate."""
         runs: list[AxisRun] = []
         for axis, length in enumerate(self.data):
-            if length > 1:
+            if length != 1:
                 reduced = axis in self.axes
                 if runs and runs[-1].reduced == reduced:
                     length *= runs.pop().length

@@ -5,7 +5,7 @@ A is read in place where each factor is a word. Otherwise a task first packs its
 
 from functools import cached_property
 
-from autotune.extent import is_symbolic
+from autotune.extent import is_symbolic, minimum
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config
@@ -28,7 +28,7 @@ class DenseGemm(BlockedGemm[Product]):
         return GemmSpec(s.batch, s.m, s.n, k, self.types, constants)
 
     def applies_to_symbols(self) -> bool:
-        return self.applies() and not is_symbolic(self.gemm.n, self.gemm.k)
+        return self.applies() and not is_symbolic(self.gemm.constants)
 
     def preferred(self) -> Config:
         return super().preferred() | {"block": 64 if self.gemm.constants else 256}
@@ -36,7 +36,8 @@ class DenseGemm(BlockedGemm[Product]):
     def plan(self, config: Config) -> Plan:
         gemm, lanes = self.gemm, self.lanes
         mc = room_for(evenly(gemm.m, config["block"]), config["block"])
-        kc = min(ceil_div(evenly(gemm.k, config["depth"]), lanes) * lanes, gemm.k)
+        kc = minimum(ceil_div(evenly(gemm.k, config["depth"]), lanes) * lanes, gemm.k)
+        kc = room_for(kc, config["depth"])
         a_start = (mc if gemm.constants else mc + kc) * self.tile(config).nr_vectors
         pitch, a_size = gemm.k, 0
         if self.microkernel.k_pack > 1:

@@ -23,7 +23,7 @@ from autotune.ops.epilogue import Fusable
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.microkernels import Microkernel, Tile, microkernels_for
-from autotune.templates.cpu.sizes import LINE, evenly, up_to
+from autotune.templates.cpu.sizes import LINE, evenly, room_for, up_to
 from autotune.templates.gemm import GemmSpec, GemmTypes
 from autotune.templates.template import Template, ceil_div
 from autotune.tensor import Tensor
@@ -51,7 +51,9 @@ class Runs(NamedTuple):
 
     def fetched_by(self, tiles: int) -> Fetch:
         lines = ceil_div(self.length, LINE) + 1  # A run may start anywhere in a line.
-        return Fetch(lines, self.stride, min(ceil_div(self.runs * lines, tiles), _LONGEST_BURST))
+        return Fetch(
+            lines, self.stride, minimum(ceil_div(self.runs * lines, tiles), _LONGEST_BURST)
+        )
 
 
 class Blocking(NamedTuple):
@@ -143,7 +145,8 @@ class BlockedGemm(Template[F]):
         return tile | {"block": 128, "depth": 512, "tasks": 1, "prefetch": 2}
 
     def tile(self, config: Config) -> Tile:
-        vectors = evenly(ceil_div(self.gemm.n, self.lanes), config["tile_width"] * self._banks)
+        widest = config["tile_width"] * self._banks
+        vectors = room_for(evenly(ceil_div(self.gemm.n, self.lanes), widest), widest)
         tile = Tile(config["tile_rows"], vectors)
         tile.require_registers(self.target, self.microkernel.scratch)
         return tile
@@ -211,7 +214,7 @@ class BlockedGemm(Template[F]):
     def _shares(self, blocks: int, panels: int, tasks_per_core: int) -> int:
         """Return how many tasks share a block's panels, so that the cores finish together."""
         cores = self.target.compute_units
-        if is_symbolic(blocks):  # Each core has a share of every block, however few there are.
+        if is_symbolic(blocks, panels):  # Each core has a share of every block, however few.
             return minimum(tasks_per_core * cores, panels)
 
         def duration(shares: int) -> float:

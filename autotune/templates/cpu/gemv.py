@@ -6,6 +6,7 @@ adds up its own part of K.
 
 from functools import cached_property
 
+from autotune.extent import is_at_least, is_symbolic
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config, Space
@@ -31,10 +32,12 @@ class Gemv(Template[Product]):
 
     def applies(self) -> bool:
         s = self.workload.sizes
-        if not self.rows or s.m > _MOST_ROWS:
+        if not self.rows or is_at_least(s.m, _MOST_ROWS + 1):
             return False
         k_pack = self.rows[0].k_pack
-        return k_pack == 1 or s.k >= k_pack * self.target.vector_width
+        return k_pack == 1 or is_at_least(s.k, k_pack * self.target.vector_width)
+
+    applies_to_symbols = applies
 
     @property
     def priority(self) -> int:
@@ -51,16 +54,19 @@ class Gemv(Template[Product]):
 
     def plan(self, config: Config) -> Plan:
         s, streams = self.workload.sizes, config["streams"]
-        lanes = lanes_within(s.k, self.target)
-        require_at_most("vector registers", s.m * (streams + 1) + 1, self.target.vector_registers)
+        lanes = self.target.vector_width if is_symbolic(s.k) else lanes_within(s.k, self.target)
+        registers = self.target.vector_registers
+        mr = max(1, min(4, (registers - 1) // (streams + 1))) if is_symbolic(s.m) else s.m
+        require_at_most("vector registers", mr * (streams + 1) + 1, registers)
         tasks = s.batch * ceil_div(s.n, streams)
         arguments = (*self.workload.inputs, "out")
         return Plan(
             self.file,
-            {"workload": self.workload, "lanes": lanes, "microkernel": self.rows[0], **config},
+            {"workload": self.workload, "microkernel": self.rows[0], "lanes": lanes, "mr": mr}
+            | config,
             (launch_tasks(self.workload.op, arguments, tasks, self.target),),
             tile=s.m * streams,
-            registers=s.m * streams * lanes,
+            registers=mr * streams * lanes,
             traffic=self.workload.inputs["data"].itemsize * tasks * s.k * (s.m + streams),
             flops=2 * tasks * s.m * streams * s.k,
         )

@@ -29,6 +29,8 @@ class CpuReduce(Template[Reduce]):
     def applies(self) -> bool:
         return self.workload.dtype != "float16"
 
+    applies_to_symbols = applies
+
     @cached_property
     def _walk(self) -> Walk:
         rounds = self.workload.dtype == "float32" and self.workload.reducer in ("sum", "mean")

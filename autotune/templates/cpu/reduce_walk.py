@@ -4,11 +4,12 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
+from autotune.extent import is_at_least, is_symbolic, magnitude, maximum, minimum
 from autotune.ops.reductions import AxisRun
 from autotune.space import Config, Space
 from autotune.target import Target
 from autotune.templates.cpu.prelude import PREFETCH_DISTANCES, lanes_within
-from autotune.templates.cpu.sizes import evenly
+from autotune.templates.cpu.sizes import evenly, room_for
 from autotune.templates.template import ceil_div
 
 _LONGEST_SUM = 1024  # additions to one float accumulator: they lose at most 3e-5 of it
@@ -16,6 +17,7 @@ _SMALLEST_PART = 32  # vectors; merging a part costs as much as reading a few
 _WORTH_A_LAUNCH = 1 << 17  # elements that one core reads in the time of a few launches
 _FEW_ROWS = 32  # as many streams as the hardware follows
 _STRIPS = (1, 2, 4, 8, 16, 64, 256)
+_SYMBOLIC_STRIP = 8  # A strip costs its whole width, however short the line turns out to be.
 
 
 class Partition(NamedTuple):
@@ -44,15 +46,19 @@ class Walk:
         self._target, self._rounds = target, rounds
         self.size = math.prod(run.length for run in runs)
         *others, self.line = runs or [AxisRun(1, 1, False)]
-        too_short = self.line.reduced and self.line.length < min(8, target.vector_width)
-        if too_short and others and others[-1].length > self.line.length:
+        too_short = self.line.reduced and is_at_least(
+            min(8, target.vector_width) - 1, self.line.length
+        )
+        if too_short and others and magnitude(others[-1].length) > self.line.length:
             others[-1], self.line = self.line, others[-1]  # each lane takes a short row
         self.along = self.line.reduced
         self.kept = [run for run in others if not run.reduced]
         self.reduced = [run for run in others if run.reduced]
         self.outer = math.prod(run.length for run in self.kept)
         self.rows = math.prod(run.length for run in self.reduced)
-        self.lanes = lanes_within(self.line.length, target)
+        self.lanes = target.vector_width  # A symbolic line may be shorter than a vector.
+        if not is_symbolic(self.line.length):
+            self.lanes = lanes_within(self.line.length, target)
         self.line_vectors = ceil_div(self.line.length, self.lanes)
 
     @cached_property
@@ -88,20 +94,27 @@ class Walk:
     def tile(self, config: Config) -> Partition:
         streams, parts, ahead = config["streams"], config["parts"], config["prefetch"]
         vectors, strips, piece, pieces = 1, 1, self.line.length, 1
-        longest = _LONGEST_SUM if self._rounds else self.size  # in steps
-        if self.along:
-            per_part = min(ceil_div(self.rows * self.line_vectors, parts), longest * streams)
+        depth = self.rows * self.line_vectors if self.along else self.rows
+        longest = _LONGEST_SUM if self._rounds or is_symbolic(depth) else 2 * depth  # in steps
+        if self.along and is_symbolic(depth):
+            piece = longest * streams * self.lanes
+            pieces = ceil_div(self.line.length, piece)
+            longest = maximum(1, longest * streams // self.line_vectors)
+        elif self.along:
+            per_part = min(ceil_div(depth, parts), longest * streams)
             piece_vectors = evenly(self.line_vectors, per_part)
             piece, pieces = piece_vectors * self.lanes, ceil_div(self.line_vectors, piece_vectors)
             longest = max(1, longest * streams // piece_vectors)
         else:
-            vectors = evenly(self.line_vectors, config["strip"])
+            most = config["strip"]
+            vectors = room_for(evenly(self.line_vectors, most), min(most, _SYMBOLIC_STRIP))
             strips = ceil_div(self.line_vectors, vectors)
             width = vectors * self.lanes
             # Down a deep and narrow strip, what comes next is in later rows.
-            if self.rows > _FEW_ROWS and self.line.stride == 1 and width <= ahead:
+            if magnitude(self.rows) > _FEW_ROWS and self.line.stride == 1 and width <= ahead:
                 ahead = ceil_div(ahead, width) * self.reduced[-1].stride
         steps = self.rows * pieces
-        part_steps = evenly(steps, min(longest, ceil_div(steps, parts)))
+        part_steps = minimum(longest, ceil_div(steps, parts))
+        part_steps = room_for(evenly(steps, part_steps), part_steps)
         parts = ceil_div(steps, part_steps)
         return Partition(vectors, strips, streams, piece, pieces, steps, part_steps, parts, ahead)

@@ -21,6 +21,8 @@ class CpuSoftmax(Template[Softmax]):
     def applies(self) -> bool:
         return self.workload.dtype == "float32"
 
+    applies_to_symbols = applies
+
     @cached_property
     def _walk(self) -> Walk:
         runs = Reduce(tuple(self.workload.sizes), axis=(1,)).runs
