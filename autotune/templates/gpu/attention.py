@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from autotune.extent import maximum
 from autotune.ops.scaled_attention import StridedAttention
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
@@ -12,6 +13,9 @@ class BlockedAttention(Template[StridedAttention]):
     key = "gpu"
     computes = StridedAttention
 
+    def applies_to_symbols(self) -> bool:
+        return self.workload.has_fixed_heads and self.applies()
+
     def assemble(
         self, file: str, queries: int, keys: int, threads: int, shared_bytes: int, **variables: Any
     ) -> Plan:
@@ -21,7 +25,7 @@ class BlockedAttention(Template[StridedAttention]):
         arguments, width = (*workload.inputs, "out"), s.size + s.value_size
         block = (threads, 1, 1)
         launches = [Launch("attention", arguments, (blocks, 1, 1), block, shared_bytes)]
-        skipped_keys = max(s.keys - queries, 0) if workload.causal else 0
+        skipped_keys = maximum(s.keys - queries, 0) if workload.causal else 0
         if skipped_keys:
             grid = (ceil_div(s.batch * s.heads * skipped_keys * s.value_size, threads), 1, 1)
             results = (*workload.operands, "out")

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import ClassVar
 
+from autotune.extent import is_symbolic
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.ops.workload import Workload
 from autotune.templates.gpu.gemm import Matrices, Operand, TiledGemm
@@ -14,6 +15,9 @@ from autotune.templates.gpu.textures import Textured
 
 class DenseGemm(TiledGemm[Product]):
     file = "gpu/dense.c.j2"
+
+    def applies_to_symbols(self) -> bool:
+        return self.applies()
 
     @cached_property
     def matrices(self) -> Matrices:
@@ -37,7 +41,8 @@ class DenseGemv(GemvMainloop[Product], DenseGemm):
     computes: ClassVar[type[Workload]] = Dense
 
     def applies(self) -> bool:
-        return self._short_side <= 32
+        sizes = self.workload.sizes
+        return is_symbolic(sizes.m, sizes.n) or self._short_side <= 32
 
     @property
     def priority(self) -> int:

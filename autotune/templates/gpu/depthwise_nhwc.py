@@ -3,7 +3,7 @@
 from autotune.ops.convolution import Conv2d
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
-from autotune.templates.gpu.direct import Span, largest_divisor
+from autotune.templates.gpu.direct import Span, has_fixed_images, largest_divisor
 from autotune.templates.gpu.vector import vector_widths
 from autotune.templates.template import Template, ceil_div, require_at_most
 
@@ -15,6 +15,9 @@ class DepthwiseNHWC(Template[Conv2d]):
 
     def applies(self) -> bool:
         return self.workload.layout == "NHWC" and self.workload.is_depthwise
+
+    def applies_to_symbols(self) -> bool:
+        return has_fixed_images(self.workload.geometry) and self.applies()
 
     @property
     def priority(self) -> int:

@@ -4,7 +4,9 @@ import math
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
+from autotune.extent import is_symbolic
 from autotune.ops.convolution import Conv2d
+from autotune.ops.geometry import Geometry
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Split, divisors
 from autotune.templates.gpu.unroll import Unrolling
@@ -58,6 +60,9 @@ class DirectConv2d(Template[Conv2d]):
     key = "gpu"
     computes = Conv2d
 
+    def applies_to_symbols(self) -> bool:
+        return has_fixed_images(self.workload.geometry) and self.applies()
+
     @abstractmethod
     def stage(self, config: Config) -> Stage: ...
 
@@ -88,7 +93,7 @@ class DirectConv2d(Template[Conv2d]):
         stages = conv.group_channels * s.kernel_height * s.kernel_width // math.prod(stage)
 
         grid = (x.blocks, y.blocks, s.batch * f.blocks)
-        flat_grid = max(grid[1:]) > _BLOCKS_ALONG_Y_OR_Z
+        flat_grid = is_symbolic(s.batch) or max(grid[1:]) > _BLOCKS_ALONG_Y_OR_Z
         launch = Launch(
             "conv2d",
             (*conv.inputs, "out"),
@@ -111,6 +116,11 @@ class DirectConv2d(Template[Conv2d]):
             traffic=(launch.blocks * stages * staged + output.size) * output.itemsize,
             flops=conv.flops,
         )
+
+
+def has_fixed_images(geometry: Geometry) -> bool:
+    """A GPU's convolutions take only their batch at run time."""
+    return not is_symbolic(geometry._replace(batch=1))
 
 
 def largest_divisor(number: int, at_most: float) -> int:

@@ -13,6 +13,7 @@ from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from autotune.errors import InvalidConfig
+from autotune.extent import is_symbolic
 from autotune.ops.convolution import Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Product
@@ -118,6 +119,8 @@ class TiledGemm(Template[W]):
         return max(2 * m - 1, self.smallest_side), max(2 * n - 1, self.smallest_side)
 
     def require_no_waste(self, tiling: BlockTile) -> BlockTile:
+        if self.workload.is_symbolic:  # The config was judged at the size that it came from.
+            return tiling
         require_at_most("rows in a tile", tiling.m, self.largest_tile[0])
         require_at_most("columns in a tile", tiling.n, self.largest_tile[1])
         return tiling
@@ -137,7 +140,9 @@ class TiledGemm(Template[W]):
         arguments = operands + (("partial",) if splits > 1 else results)
         block = (tiling.threads, 1, 1)
         # A profiler shows this name, so it tells the template, the GEMM and the tile.
-        shapes = f"{gemm.m}x{gemm.n}x{gemm.k}_tile{tiling.m}x{tiling.n}x{tiling.k}"
+        sides = {"M": gemm.m, "N": gemm.n, "K": gemm.k}.items()
+        shapes = "x".join(letter if is_symbolic(side) else str(side) for letter, side in sides)
+        shapes += f"_tile{tiling.m}x{tiling.n}x{tiling.k}"
         name = f"{self.name.partition('.')[0]}_{shapes}"
         shared = (0, tiling.shared_bytes) if tiling.is_dynamic else (tiling.shared_bytes, 0)
         launches = [Launch(name, arguments, (blocks, 1, 1), block, *shared)]
@@ -201,8 +206,10 @@ class TiledGemm(Template[W]):
     def _partition(self, tiling: BlockTile, config: Config) -> tuple[int, int, int]:
         """Return the number of blocks, the steps of each, and how many share one tile."""
         batch, m, n, k, *_ = self.matrices.gemm
-        steps = ceil_div(k, tiling.k * config.get("split_k", 1))
-        splits = ceil_div(k, tiling.k * steps)
+        splits = config.get("split_k", 1)
+        steps = ceil_div(k, tiling.k * splits)
+        if not is_symbolic(k):  # Otherwise the last splits may lie past K, and add up zeros.
+            splits = ceil_div(k, tiling.k * steps)
         tiles = batch * ceil_div(m, tiling.m) * ceil_div(n, tiling.n)
         return tiles * splits, steps, splits
 

@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeVar
 
+from autotune.extent import is_at_least, is_symbolic
 from autotune.ops.convolution import Conv2d, Conv3d, Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.geometry import Dimension, Geometry
 from autotune.ops.workload import Workload
 from autotune.plan import Plan
 from autotune.space import Config
+from autotune.templates.gpu.direct import has_fixed_images
 from autotune.templates.gpu.gemm import Matrices, Operand, TiledGemm
 from autotune.templates.gpu.mainloop_mma import MmaMainloop
 from autotune.templates.gpu.mainloop_simt import SimtMainloop
@@ -74,12 +76,17 @@ class ImplicitGemm(TiledGemm[C]):
     def applies(self) -> bool:
         return self.image.is_channels_last or not self.uses_tensor_cores
 
+    def applies_to_symbols(self) -> bool:
+        return has_fixed_images(self.workload.geometry) and self.applies()
+
     def patches(self, buffer: str) -> Operand:
         g = self.image
         padded = any(d.before or d.reach > d.inputs for d in g.dimensions)
-        # Each of the two parts of a gathered index must fit into 32 bits.
+        # Each of the two parts of a gathered index must fit into 32 bits. With a symbolic batch,
+        # the call has checked the data's size, so an index beyond that is padding and is not read.
         area = math.prod(max(d.reach, d.before + d.inputs) for d in g.dimensions)
-        fits = g.batch * area * g.groups * g.channels <= MAX_ELEMENTS
+        images = 1 if is_symbolic(g.batch) else g.batch
+        fits = images * area * g.groups * g.channels <= MAX_ELEMENTS
         sides = [axis.dimension.taps for axis in axes_of(g)]
         gathered = fits and 1 < max(sides) <= _LONGEST_SIDE and sum(sides[:-1]) <= _ACROSS_BIT
         if self.uses_tensor_cores and g.channels * self._itemsize % 16:
@@ -136,7 +143,8 @@ class Conv2dMma(MmaMainloop[Conv2d], ImplicitGemm[Conv2d]):
     layout: ClassVar[str]
 
     def applies(self) -> bool:
-        conv, fits = self.workload, self._copy is None or self._copy.size <= MAX_ELEMENTS
+        conv, copy = self.workload, self._copy
+        fits = copy is None or not is_at_least(copy.size, MAX_ELEMENTS + 1)
         return conv.layout == self.layout and not conv.is_depthwise and fits and super().applies()
 
     @cached_property

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
+from autotune.extent import is_symbolic
 from autotune.ops.convolution import Conv2d
 from autotune.ops.geometry import Geometry
 from autotune.ops.products import Dense, Product
@@ -73,6 +74,9 @@ class Int8Gemm(TiledGemm[W]):
 class Int8Dense(Int8Gemm[Product]):
     computes: ClassVar[type[Workload]] = Dense
     file = "gpu/dense.c.j2"
+
+    def applies_to_symbols(self) -> bool:
+        return not is_symbolic(self.workload.weight) and self.applies()
 
     @property
     def channels(self) -> int:

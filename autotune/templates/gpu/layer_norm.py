@@ -12,6 +12,9 @@ class GpuLayerNorm(Template[LayerNorm]):
     key = "gpu"
     computes = LayerNorm
 
+    def applies_to_symbols(self) -> bool:
+        return True
+
     def knobs(self) -> Space:
         rows, length = self.workload.data
         return Space(lanes=powers_of_two(min(length, 1024)), rows=powers_of_two(min(rows, 32)))

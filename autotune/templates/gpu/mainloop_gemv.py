@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from autotune.extent import is_symbolic
 from autotune.space import Config, Space
 from autotune.templates.gpu.gemm import BlockTile, TiledGemm, W, up_to
 from autotune.templates.template import require_at_most
@@ -42,7 +43,7 @@ class GemvMainloop(TiledGemm[W]):
         threads_k, groups = config["threads_k"], config["groups"]
         work_y, work_x = config["work_y"], config["work_x"]
         gemm, threads, accumulators = self.matrices.gemm, threads_k * groups, work_y * work_x
-        tall = gemm.m > gemm.n
+        tall = self._is_tall
         groups_y, groups_x = (groups, 1) if tall else (1, groups)
         require_at_most("accumulators per thread", accumulators, 32)
         tiling = BlockTile(
@@ -57,9 +58,16 @@ class GemvMainloop(TiledGemm[W]):
             step_cycles=(accumulators + work_y + work_x) * self._width * threads / 128,
             variables={**config, "groups_x": groups_x, "width": self._width},
         )
-        most_groups = max(1, gemm.m // work_y if tall else gemm.n // work_x)
-        self.require_warp(threads, available=most_groups * self._loads_per_output)
+        if not self.workload.is_symbolic:
+            most_groups = max(1, gemm.m // work_y if tall else gemm.n // work_x)
+            self.require_warp(threads, available=most_groups * self._loads_per_output)
         return self.require_no_waste(tiling)
+
+    @property
+    def _is_tall(self) -> bool:
+        """A symbolic product is given a GEMV where its rows are few, unless its columns are."""
+        _, m, n, *_ = self.matrices.gemm
+        return not is_symbolic(n) and (n <= 8 if is_symbolic(m) else m > n)
 
     @property
     def _width(self) -> int:

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from functools import cached_property
 from typing import Any, TypeVar
 
+from autotune.extent import is_symbolic, known_factor
 from autotune.ops.reductions import Reduce, Softmax
 from autotune.plan import Dim3
 from autotune.space import Config, Space
@@ -29,6 +30,9 @@ class Reduction(Template[W]):
     @property
     @abstractmethod
     def axes(self) -> Axes: ...
+
+    def applies_to_symbols(self) -> bool:
+        return True
 
     @cached_property
     def data(self) -> Tensor:
@@ -76,18 +80,23 @@ class Reduction(Template[W]):
         threads, lanes, splits = config["threads"], config["lanes"], config["splits"]
         require_at_most("lanes", lanes, threads)
         require_at_most("splits", splits, _MAX_PARTIALS_PER_LANE * lanes)
+        # A vector that is aligned only at some sizes becomes several narrower loads.
+        vector = math.gcd(config["vector"], known_factor(self.axes.innermost.length))
+        loads = config["loads"] * config["vector"] // vector
         sweep = Sweep(
             self.axes,
             self.block(threads),
             self.warp,
             lanes=lanes,
-            vector=config["vector"],
-            loads=config["loads"],
+            vector=vector,
+            loads=loads,
             splits=splits,
         )
-        at_once = lanes * splits * config["loads"]
-        require_at_most("loads of one row at a time", at_once, round_up(sweep.vectors))
-        require_at_most("steps", sweep.steps, _MAX_STEPS)
+        if not self.workload.is_symbolic:
+            at_once = lanes * splits * loads
+            require_at_most("loads of one row at a time", at_once, round_up(sweep.vectors))
+        if not is_symbolic(sweep.steps):  # Otherwise the kernel sums on two levels.
+            require_at_most("steps", sweep.steps, _MAX_STEPS)
         require_at_most("values in registers", sweep.loads * sweep.vector, max_values(threads))
         return sweep
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from autotune.extent import is_symbolic, magnitude
 from autotune.ops.reductions import AxisRun
 from autotune.plan import Dim3, Launch
 from autotune.templates.template import ceil_div
@@ -30,7 +31,7 @@ class Axes(NamedTuple):
     @property
     def rows_are_contiguous(self) -> bool:
         """If so, neighbouring threads should share a row, not take neighbouring rows."""
-        in_long_pieces = len(self.reduced) == 1 or self.innermost.length >= _CACHE_LINE
+        in_long_pieces = len(self.reduced) == 1 or magnitude(self.innermost.length) >= _CACHE_LINE
         return self.innermost.reduced and in_long_pieces
 
     def in_vectors(self, vector: int) -> tuple[int, int]:
@@ -65,7 +66,7 @@ class Sweep:
         self.groups_per_block = self.threads // lanes
         per_lane = ceil_div(self.vectors, lanes * splits)
         self.steps = ceil_div(per_lane, loads)
-        self.loads = ceil_div(per_lane, self.steps)
+        self.loads = loads if is_symbolic(per_lane) else ceil_div(per_lane, self.steps)
         self.lane_stride = 1 if axes.rows_are_contiguous else self.groups_per_block
         in_one_warp = warp // self.lane_stride if warp <= self.threads else 1
         self.shuffled_lanes = max(1, min(lanes, in_one_warp))

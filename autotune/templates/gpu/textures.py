@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
+from autotune.errors import InvalidConfig
+from autotune.extent import is_symbolic
 from autotune.plan import Plan
 from autotune.space import Config, Space
 from autotune.templates.gpu.gemm import Operand, W
@@ -35,6 +37,8 @@ class Textured(SimtMainloop[W]):
     def plan(self, config: Config) -> Plan:
         if config.get("weight_scope") != "texture":
             return super().plan(config)
+        if is_symbolic(self._texture.shape):
+            raise InvalidConfig("a texture needs a weight of a fixed size")
         plan = self._reading_texture.plan(config | self.optional_knobs)
         packing = self.elementwise("to_texture", ("weight", "texture"), self._texture.size // 4)
         return replace(plan, constants={"texture": self._texture}, packing=(packing,))

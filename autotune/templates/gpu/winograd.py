@@ -7,9 +7,11 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
+from autotune.extent import is_at_least, magnitude
 from autotune.ops.convolution import Conv2d
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space, Split
+from autotune.templates.gpu.direct import has_fixed_images
 from autotune.templates.gpu.gemm import BlockTile, Matrices, Operand
 from autotune.templates.gpu.mainloop_simt import SIDES, Side, SimtMainloop
 from autotune.templates.gpu.unroll import Unrolling, unroll_knobs
@@ -35,8 +37,11 @@ class Winograd(SimtMainloop[Conv2d]):
             and conv.precision != "exact"
             and conv.stride == conv.dilation == (1, 1)
             and 3 <= s.kernel_height == s.kernel_width <= 5  # larger ones lose too many digits
-            and all(tensor.size <= MAX_ELEMENTS for tensor in self._scratch.values())
+            and not any(is_at_least(t.size, MAX_ELEMENTS + 1) for t in self._scratch.values())
         )
+
+    def applies_to_symbols(self) -> bool:
+        return has_fixed_images(self.workload.geometry) and self.applies()
 
     @property
     def priority(self) -> int:
@@ -98,7 +103,7 @@ class WinogradTiled(Winograd):
     @property
     def m(self) -> int:
         # With few patches, reading the transformed weights takes longer than multiplying them.
-        return 4 if self.patches(4) >= 32 else 2
+        return 4 if magnitude(self.patches(4)) >= 32 else 2
 
 
 class WinogradAutoTVM(Winograd):
