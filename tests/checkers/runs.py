@@ -1,23 +1,28 @@
 """What runs inside a checker. It exits with a message if a result is wrong.
 
 python -m tests.checkers.runs drawn TARGET TEMPLATE SEED COUNT
+python -m tests.checkers.runs symbolic TARGET SEED TEMPLATE...
 python -m tests.checkers.runs textured TARGET
 python -m tests.checkers.runs planted TARGET OLD NEW
 """
 
 import sys
+from random import Random
 
 import numpy as np
 
 from autotune import devices
 from autotune.devices.executable import Executable
+from autotune.extent import at, symbols_in
 from autotune.measure.case import Case, Expected
 from autotune.measure.mismatch import mismatch
 from autotune.plan import Launch, Plan, Program
 from autotune.templates import templates_for
 from autotune.templates.render import render
 from autotune.tensor import Tensor
+from tests.checkers.sizes import ANY_GPU, TENSOR_CORES
 from tests.draws import TEXTURED, draws
+from tests.symbolic import drawn_config
 
 # Reverses its input and then reverses it back, through one shared tile.
 MIRRORS = """
@@ -39,6 +44,19 @@ def drawn(target, device, name, seed, count):
     for template, config in draws(target, int(seed), int(count), [name]):
         print(template.workload, config, file=sys.stderr, flush=True)
         run(target, device, template.program(config), Case.of(template.workload))
+
+
+def symbolic(target, device, seed, *names):
+    """One program runs with every size at 1, at primes, and at lengths that vectors divide."""
+    random = Random(int(seed))
+    for name in names:
+        workload = (ANY_GPU | TENSOR_CORES)[name]
+        [template] = templates_for(workload, target, name)
+        program = template.program(config := drawn_config(template, workload, random))
+        for batch, lengths in (1, [1]), (3, [2, 5, 7, 13, 19]), (2, [4, 8, 16]):
+            drawn = {n: random.choice(lengths) for n in sorted(symbols_in(workload))}
+            print(name, config, sizes := drawn | {"b": batch}, file=sys.stderr, flush=True)
+            run(target, device, at(program, sizes), Case.of(at(workload, sizes)))
 
 
 def textured(target, device):
@@ -65,6 +83,7 @@ def run(target, device, program, case):
     for name, tensor in {**program.scratch, "out": output}.items():
         buffers[name] = device.allocate_for(tensor)
         device.write(buffers[name], np.full(tensor.nbytes, 0xFF, np.uint8))
+    buffers |= {name: device.scalar(np.int32(size)) for name, size in program.sizes.items()}
     executable = Executable(device, program, target)
     executable.pack(buffers)
     executable.run(buffers)
@@ -79,6 +98,6 @@ if __name__ == "__main__":
     target, info = devices.require_device(target)
     if not any(checker in info.name for checker in ("Oclgrind", "Stand-in")):
         sys.exit(f"{info.name} is not a checker")
-    {"drawn": drawn, "textured": textured, "planted": planted}[what](
+    {each.__name__: each for each in (drawn, symbolic, textured, planted)}[what](
         target, devices.open_device(info), *arguments
     )
