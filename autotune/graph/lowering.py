@@ -29,7 +29,7 @@ from autotune.target import Target
 from autotune.tensor import MAX_ELEMENTS
 from autotune.view import View
 
-_FOLDED = ("Shape", "Size")  # wherever the sizes are known
+_FOLDED = ("Shape", "Size", "Range")  # wherever the sizes are known
 
 
 class Unsupported(Error):
@@ -120,8 +120,8 @@ class _Lowering:
                 raise given.meta["cause"]
             if node.kind in _FOLDED and "unfolded" not in given.meta:
                 node.result()
-            if node.kind not in LOWERINGS:
-                raise Error
+            if node.kind not in LOWERINGS or (node.kind in _FOLDED and not node.is_symbolic):
+                raise Error(given.meta.get("unfolded", ""))
             if unknown:
                 raise Error(f"the shape of its input {unknown[0].name!r} is not known")
             self._builder.nodes = node.names
@@ -135,8 +135,7 @@ class _Lowering:
                     raise
                 reason = str(error) or "no kernel computes it"
                 raise NeedsSize(f"the {node.kind} {node.name!r}: {reason}") from None
-            reason = given.meta.get("unfolded", str(error))
-            self._refused.setdefault((node.kind, reason), []).append(node.name)
+            self._refused.setdefault((node.kind, str(error)), []).append(node.name)
 
     def _view(self, value: ir.Value) -> View:
         if value not in self._views:

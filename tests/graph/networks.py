@@ -109,11 +109,12 @@ def layers(rows="2"):
 def padded_layers():
     """The layers on any number of rows. Their padding needs a table, and so a compile for each."""
     graph = """(float[rows, 32] x) => (float[more, 8] y) {
+        pads = Constant <value_ints = [1, 0, 0, 0]> ()
         padded = Pad <mode = "wrap"> (x, pads)
         hidden = Gemm <transB = 1> (padded, w, b)
         y = Gemm <transB = 1> (hidden, v)
     }"""
-    return model(graph, pads=[1, 0, 0, 0], w=(48, 32), b=(48,), v=(8, 48))
+    return model(graph, w=(48, 32), b=(48,), v=(8, 48))
 
 
 def resnet():

@@ -4,7 +4,14 @@ import pytest
 
 from tests import support
 from tests.graph.networks import compiler
-from tests.graph.random_graphs import CPU, GPU, fault_in_calls, fault_in_kernels, random_graph
+from tests.graph.random_graphs import (
+    CPU,
+    GPU,
+    fault_in_calls,
+    fault_in_kernels,
+    outcomes_with_symbols,
+    random_graph,
+)
 
 
 def faults(judge, seeds, target):
@@ -30,6 +37,24 @@ def test_the_calls_give_what_onnx_runtime_gives(seeds, target):
 )
 def test_the_kernels_give_what_onnx_runtime_gives(seeds, target):
     assert faults(fault_in_kernels, seeds, target) == {}
+
+
+@pytest.mark.parametrize(
+    ("seeds", "target", "with_kernels"),
+    [
+        (range(80), CPU, False),
+        pytest.param(range(80, 900), CPU, False, marks=pytest.mark.slow),
+        pytest.param(range(200), GPU, False, marks=pytest.mark.slow),
+        pytest.param(range(20), "llvm", True, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_with_symbols_every_size_that_is_served_is_right(seeds, target, with_kernels):
+    found = [
+        (s, o) for s in seeds for o in outcomes_with_symbols(s, target, with_kernels=with_kernels)
+    ]
+    assert [each for each in found if each[1] not in ("right", "not served")] == []
+    assert sum(outcome == "right" for _, outcome in found) > 0.6 * len(found)
 
 
 @pytest.mark.slow
