@@ -13,6 +13,8 @@ from autotune.measure.check import Checker
 from autotune.ops import movement
 from autotune.ops.elementwise import elementwise
 from autotune.ops.normalization import layer_norm
+from autotune.ops.pooling import pool
+from autotune.ops.separable import separable_conv2d
 from autotune.templates import templates_for
 from autotune.tensor import Tensor
 from autotune.view import View
@@ -42,6 +44,31 @@ WORKLOADS = {
     "softmax along": ops.softmax((B, P, N)),
     "softmax across": ops.softmax((B, P, N), axis=1, log=True),
     "softmax of short rows": ops.softmax((N, 3)),
+    "batch of images": ops.conv2d((B, 9, 7, 20), (3, 3, 20, 24), padding=1, layout="NHWC"),
+    "conv2d": ops.conv2d(
+        (B, N, P, 20), (3, 3, 20, 24), padding=1, layout="NHWC", epilogue=RESIDUAL
+    ),
+    "strided conv2d": ops.conv2d(
+        (B, 5, N, P), (9, 5, 3, 3), stride=2, padding=(N % 2, P % 2, 1, 1)
+    ),
+    "dilated conv2d": ops.conv2d(
+        (1, N, P, 6), (2, 3, 3, 8), padding=5, dilation=5, groups=2, layout="NHWC"
+    ),
+    "int8 conv2d": ops.conv2d((B, N, P, 9), (1, 1, 9, 20), layout="NHWC", dtype="int8"),
+    "conv1d": ops.conv1d((B, 3 * N, 20), (3, 20, 18), stride=2, padding=1, layout="NWC"),
+    "conv3d": ops.conv3d((B, 3, N, P, 16), (3, 3, 3, 16, 8), padding=1, layout="NDHWC"),
+    "conv3d of any depth": ops.conv3d((1, 3, N, 4, P), (5, 3, 2, 2, 2), stride=2, padding=1),
+    "depthwise": ops.conv2d(
+        (B, N, P, 20), (3, 3, 1, 20), stride=2, padding=1, groups=20, layout="NHWC"
+    ),
+    "depthwise planes": ops.conv2d((B, 3, 9, 11), (3, 1, 3, 3), padding=1, groups=3),
+    "small groups": ops.conv2d((B, N, P, 16), (3, 3, 2, 16), padding=1, groups=8, layout="NHWC"),
+    "separable": separable_conv2d((B, N, P, 20), (3, 3), 40, padding=1, epilogue=RESIDUAL),
+    "transposed": ops.conv2d_transpose(
+        (B, N, P, 6), (6, 20, 4, 3), stride=2, padding=1, layout="NHWC"
+    ),
+    "transposed depthwise": ops.conv2d_transpose((B, 5, N, P), (5, 1, 3, 3), stride=2, groups=5),
+    "pool": pool((B, N, P, 20), ((N + 1) // 2, 3, 2, 1, 1), (P, 3, 1, 1, 1, 1, 1), reducer="mean"),
     "layer norm": layer_norm((B * N, 44)),
     "attention": ops.attention((B, 4, N, 16), (B, 2, P + N, 16), (B, 2, P + N, 24)),
     "masked attention": ops.attention(*[(B, 2, N, 8)] * 3, mask=(B, 1, N, N)),

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 from autotune.errors import Error
+from autotune.extent import is_at_least, is_symbolic
 from autotune.ops import arguments
 from autotune.ops.epilogue import ACCUMULATORS, ChainLike, Fusable, checked
 from autotune.ops.geometry import Dimension, Geometry
@@ -81,6 +82,14 @@ class Convolution(Fusable):
         return self.groups > 1 and self.group_channels == 1
 
     @property
+    def has_fixed_taps(self) -> bool:
+        """Whether the weight can be packed before the sizes are known.
+
+        The padding of a transposed convolution decides which taps go together.
+        """
+        return not is_symbolic(self.weight, self.padding if self.is_transposed else ())
+
+    @property
     def channel_axis(self) -> int:
         return -1 if self.is_channels_last else -1 - len(self.axes)
 
@@ -154,8 +163,8 @@ class Convolution(Fusable):
         if len(values) not in (*fewer, most):
             counts = f"{', '.join(map(str, fewer))} or {most} numbers" if fewer else "one number"
             raise Error(f"{name} takes {counts}, not {values}")
-        if max(values) > LARGEST_STEP:
-            raise Error(f"{name} can be at most {LARGEST_STEP}, not {max(values)}")
+        if large := [each for each in values if is_at_least(each, LARGEST_STEP + 1)]:
+            raise Error(f"{name} can be at most {LARGEST_STEP}, not {max(large)}")
         # Conv2d's defaults are spelled out, and so are its values.
         if len(getattr(cls, name)) == most:
             return values * (most // len(values))
@@ -174,7 +183,7 @@ class Convolution(Fusable):
 
     def _check_window(self) -> None:
         dimensions = self.geometry.dimensions[-len(self.axes) :]
-        if min(each.outputs for each in dimensions) < 1:
+        if any(is_at_least(0, each.outputs) for each in dimensions):
             kernel, image = _by(d.taps for d in dimensions), _by(d.inputs for d in dimensions)
             raise Error(
                 f"a {kernel} kernel with dilation {self.spelled('dilation')} does not fit a "

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from autotune.extent import magnitude
 from autotune.graph.builder import Builder
 from autotune.graph.network import Call
 from autotune.ops.convolution import Conv2d
@@ -27,7 +28,6 @@ def _is_pair(first: Call, second: Call) -> bool:
     return (
         isinstance(conv, Conv2d)
         and isinstance(product, Dense)
-        and not conv.is_symbolic
         and conv.is_depthwise
         and (conv.layout, conv.dtype) == ("NHWC", "float32")
         and conv.sizes.channels == conv.sizes.filters == product.sizes.k
@@ -39,10 +39,10 @@ def _is_pair(first: Call, second: Call) -> bool:
 
 
 def _pays(first: Call, builder: Builder) -> bool:
-    batch, height, width, channels = first.workload.output.shape
+    batch, height, width, channels = map(magnitude, first.workload.output.shape)
     return (
         batch * height >= _ROWS_PER_CORE * builder.target.compute_units
-        and max(builder.target.vector_width, 4) <= channels <= _LONGEST_ROW // width
+        and max(builder.target.vector_width, 4) <= channels <= _LONGEST_ROW // max(width, 1)
     )
 
 

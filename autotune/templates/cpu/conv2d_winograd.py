@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from autotune.extent import is_symbolic
 from autotune.ops.convolution import Conv2d, Conv3d, conv2d
 from autotune.plan import Plan
 from autotune.space import Config
 from autotune.templates.cpu.gemm import BlockedGemm, Blocking, F, Runs
-from autotune.templates.cpu.sizes import evenly, pieces
+from autotune.templates.cpu.sizes import evenly, odd, pieces, room_for
 from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
@@ -91,9 +92,9 @@ class Winograd(BlockedGemm[F]):
         points, kc = self._span(side) ** 2, evenly(s.channels, config["depth"])
         # Odd strides, in vectors, spread over the cache's sets.
         square_stride = ceil_div(s.channels, lanes)
-        input_stride = (down * across * square_stride) | 1
-        c_stride = (down * across * tile.nr_vectors) | 1
-        pitch = (ceil_div(self._span(across * side), lanes) * lanes) | 1
+        squares = room_for(down * across, config["block"])
+        input_stride, c_stride = odd(squares * square_stride), odd(squares * tile.nr_vectors)
+        pitch = odd(ceil_div(self._span(across * side), lanes) * lanes)
         fresh = down * side * self.conv.stride[0] * s.width
         is_nchw = self.conv.layout == "NCHW"
         blocking = Blocking(
@@ -124,6 +125,9 @@ class WinogradConv2d(Winograd[Conv2d]):
     def conv(self) -> Conv2d:
         return self.workload
 
+    def applies_to_symbols(self) -> bool:
+        return self.workload.has_fixed_taps and self.applies()
+
 
 class WinogradConv1d(BlockedGemm[Conv2d]):
     """The transform is along one axis, so a square is a run of four outputs."""
@@ -139,6 +143,9 @@ class WinogradConv1d(BlockedGemm[Conv2d]):
         is_plain = conv.stride[1] <= 2 and conv.dilation[1] == conv.groups == 1
         is_served = is_signal and is_plain and s.kernel_width == 3 and conv.precision != "exact"
         return super().applies() and is_served
+
+    def applies_to_symbols(self) -> bool:
+        return self.workload.has_fixed_taps and self.applies()
 
     @cached_property
     def gemm(self) -> GemmSpec:
@@ -167,8 +174,9 @@ class WinogradConv1d(BlockedGemm[Conv2d]):
     def plan(self, config: Config) -> Plan:
         conv, s, lanes, tile = self.workload, self.workload.sizes, self.lanes, self.tile(config)
         across, kc = evenly(self.runs, config["block"]), evenly(s.channels, config["depth"])
-        square_stride, fresh = ceil_div(s.channels, lanes) | 1, 4 * across * conv.stride[1]
-        input_stride, c_stride = (across * square_stride) | 1, (across * tile.nr_vectors) | 1
+        square_stride, fresh = odd(ceil_div(s.channels, lanes)), 4 * across * conv.stride[1]
+        runs = room_for(across, config["block"])
+        input_stride, c_stride = odd(runs * square_stride), odd(runs * tile.nr_vectors)
         pitch = ceil_div(fresh + 2, lanes) * lanes
         blocking = Blocking(
             blocks=s.batch * ceil_div(self.runs, across),
@@ -201,6 +209,10 @@ class WinogradConv3d(Winograd[Conv3d]):
         reads_data = z.before < z.taps and (z.outputs - 1) * z.stride - z.before < z.inputs
         is_plain = g.groups == z.dilation == 1 and g.channels % self.lanes == 0
         return is_plain and reads_data and super().applies()
+
+    def applies_to_symbols(self) -> bool:
+        is_depth_fixed = not is_symbolic(self.workload.geometry.dimensions[0])
+        return self.workload.has_fixed_taps and is_depth_fixed and self.applies()
 
     @property
     def slices(self) -> tuple[int, int]:

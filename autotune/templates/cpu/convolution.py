@@ -9,6 +9,7 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
+from autotune.extent import is_symbolic, magnitude
 from autotune.ops.convolution import Conv2d, Conv3d, Convolution, Transposed
 from autotune.ops.geometry import Dimension, Geometry
 from autotune.plan import Plan
@@ -61,8 +62,9 @@ class PatchAxis(NamedTuple):
         """Take the whole span that a block reads, or a run for each tap if that is less."""
         outputs = evenly(d.outputs, most)
         blocks = ceil_div(d.outputs, outputs)
-        span = (outputs - 1) * d.stride + (d.taps - 1) * d.dilation + 1
-        if span <= d.taps * outputs:
+        span = d._replace(outputs=outputs).reach
+        typical = max(magnitude(outputs), 2) if is_symbolic(outputs) else outputs
+        if d._replace(outputs=typical).reach <= d.taps * typical:
             return PatchAxis(blocks, outputs, 1, span, 1, d.dilation, d.stride, d.dilation)
         return PatchAxis(blocks, outputs, d.taps, outputs, d.stride, d.dilation, 1, outputs)
 
@@ -74,9 +76,8 @@ class PatchAxis(NamedTuple):
         """Return C for how far into the image a place in the patch lies."""
         if self.runs == 1:
             return f"(long){index} * {self.stride}"
-        return (
-            f"{index} / {self.length}L * {self.dilation} + {index} % {self.length}L * {self.stride}"
-        )
+        length = f"(long){self.length}"
+        return f"{index} / {length} * {self.dilation} + {index} % {length} * {self.stride}"
 
 
 class PatchStrides(NamedTuple):
@@ -99,6 +100,9 @@ class PatchStrides(NamedTuple):
 class ImplicitGemm(BlockedGemm[Convolution]):
     file = "cpu/convolution.cl.j2"
     packs_words = True
+
+    def applies_to_symbols(self) -> bool:
+        return self.workload.has_fixed_taps and self.applies()
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -163,8 +167,8 @@ class ImplicitGemm(BlockedGemm[Convolution]):
     def _next_reads(self, down: PatchAxis, across: PatchAxis) -> tuple[Runs, int]:
         """Return what only the next block reads, and how many pixels further on that starts."""
         g, (y, x) = self.geometry, (each.window for each in self.phases)
-        is_deep = g.dimensions[0].inputs > 1  # Then the next block is in the next slice.
-        if across.blocks > 1:
+        is_deep = g.dimensions[0].inputs != 1  # Then the next block is in the next slice.
+        if magnitude(across.blocks) > 1:
             fresh = across.outputs * x.stride
         else:
             fresh = (down.size if is_deep else down.outputs * y.stride) * x.inputs

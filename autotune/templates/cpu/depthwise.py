@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
+from autotune.extent import is_symbolic
 from autotune.ops.convolution import Conv2d
 from autotune.plan import Plan
 from autotune.space import Config, Space
@@ -34,6 +35,11 @@ class CpuDepthwise(Template[Conv2d]):
 
     def applies(self) -> bool:
         return self.workload.is_depthwise and self.workload.dtype == "float32"
+
+    def applies_to_symbols(self) -> bool:
+        conv = self.workload
+        is_served = conv.is_channels_last or not is_symbolic(conv.geometry.dimensions)
+        return conv.has_fixed_taps and is_served and self.applies()
 
     @property
     def priority(self) -> int:

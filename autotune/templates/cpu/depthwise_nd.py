@@ -20,6 +20,9 @@ class CpuDepthwiseNd(Template[Convolution]):
         g = self.workload.geometry
         return self.workload.dtype == "float32" and g.channels == g.filters == 1 < g.groups
 
+    def applies_to_symbols(self) -> bool:
+        return self.workload.has_fixed_taps and self.applies()
+
     @property
     def priority(self) -> int:
         return 20  # A GEMM would fill one lane of each vector.

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from autotune.extent import is_symbolic, minimum
+from autotune.extent import is_positive, is_symbolic, magnitude, minimum
 from autotune.ops.epilogue import Fusable
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
@@ -31,7 +31,7 @@ from autotune.tensor import Tensor
 F = TypeVar("F", bound=Fusable)
 
 _LONGEST_BURST = 48  # A core cannot wait for more cache lines than this at once.
-_PREPARATION = 0.5  # Getting a block ready costs a task as much as this many panels.
+_PREPARATIONS = 2  # Getting a block ready so many times costs a task as much as one panel.
 
 
 class Fetch(NamedTuple):
@@ -179,7 +179,8 @@ class BlockedGemm(Template[F]):
         arguments = (*inputs, *self.workload.operands, "out")
         name = f"{self.name.removesuffix('.cpu')}_{tile.mr}x{nr}"
         tasks, work_bytes = blocks * shares, 4 * self.lanes * blocking.work
-        workspace = Workspace(blocking.work, tasks, work_bytes <= self.target.max_shared_bytes)
+        is_local = not is_symbolic(work_bytes) and work_bytes <= self.target.max_shared_bytes
+        workspace = Workspace(blocking.work, tasks, is_local)
         temporaries = {}
         if workspace.is_local:
             launch = Launch(name, arguments, (tasks, 1, 1), shared_bytes=work_bytes)
@@ -195,7 +196,7 @@ class BlockedGemm(Template[F]):
             **{"workload": self.workload, "gemm": gemm, "microkernel": self.microkernel},
             **{"name": name, "inputs": inputs, "lanes": self.lanes, "workspace": workspace},
             **{"tile": tile, "blocking": blocking, "panels": panels, "shares": shares},
-            "lookahead": ceil_div(nr, tiles) if config["prefetch"] else 0,
+            "lookahead": ceil_div(nr, magnitude(tiles) or 1) if config["prefetch"] else 0,
             "fetch": fetch if config["prefetch"] == 2 else None,
         }
         return Plan(
@@ -214,11 +215,12 @@ class BlockedGemm(Template[F]):
     def _shares(self, blocks: int, panels: int, tasks_per_core: int) -> int:
         """Return how many tasks share a block's panels, so that the cores finish together."""
         cores = self.target.compute_units
-        if is_symbolic(blocks, panels):  # Each core has a share of every block, however few.
-            return minimum(tasks_per_core * cores, panels)
 
-        def duration(shares: int) -> float:
-            return ceil_div(blocks * shares, cores) * (ceil_div(panels, shares) + _PREPARATION)
+        def duration(shares: int) -> int:
+            return ceil_div(blocks * shares, cores) * (_PREPARATIONS * ceil_div(panels, shares) + 1)
 
-        fewest = min(ceil_div(tasks_per_core * cores, blocks), panels)
+        fewest = minimum(ceil_div(tasks_per_core * cores, blocks), panels)
+        if is_symbolic(blocks, panels):  # A call weighs the fewest against one for each core.
+            even = minimum(tasks_per_core * cores, panels)
+            return even + (fewest - even) * is_positive(duration(even) - duration(fewest))
         return min(range(fewest, min(fewest + cores, panels) + 1), key=duration)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autotune.extent import is_symbolic
 from autotune.target import Target
 from autotune.templates.template import ceil_div, require_at_most
 
@@ -102,5 +103,7 @@ class Tile(NamedTuple):
 
         Whole tiles and a short last one would be slower, since that one runs at half speed.
         """
+        if is_symbolic(counts):
+            return list(range(1, self.mr + 1))
         shares = [(rows, ceil_div(rows, self.mr)) for rows in counts]
         return sorted({mr for rows, n in shares for mr in (rows // n, ceil_div(rows, n))})

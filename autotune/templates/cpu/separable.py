@@ -7,6 +7,7 @@ arrive from memory meanwhile, which the depthwise half would otherwise wait for.
 from collections.abc import Sequence
 from functools import cached_property
 
+from autotune.extent import is_symbolic, maximum, minimum
 from autotune.ops.separable import SeparableConv2d
 from autotune.plan import Plan
 from autotune.space import Config
@@ -25,6 +26,11 @@ class CpuSeparable(BlockedGemm[SeparableConv2d]):
 
     def applies(self) -> bool:
         return self.workload.data[-1] >= self.lanes
+
+    def applies_to_symbols(self) -> bool:
+        return (
+            not is_symbolic(self.workload.inputs["weight"], self.workload.taps) and self.applies()
+        )
 
     @cached_property
     def gemm(self) -> GemmSpec:
@@ -45,10 +51,10 @@ class CpuSeparable(BlockedGemm[SeparableConv2d]):
         depthwise, lanes, tile = self.workload.depthwise, self.lanes, self.tile(config)
         s, cores = depthwise.sizes, self.target.compute_units
         # As many blocks as the cores can share evenly, since sharing one repeats its first half.
-        blocks = ceil_div(s.out_height, max(config["block"] // s.out_width, 1))
+        blocks = ceil_div(s.out_height, maximum(config["block"] // s.out_width, 1))
         if s.batch % cores:
-            blocks = min(ceil_div(blocks, cores) * cores, s.out_height)
-        heights = sorted({ceil_div(s.out_height, blocks), s.out_height // blocks}, reverse=True)
+            blocks = minimum(ceil_div(blocks, cores) * cores, s.out_height)
+        heights = [ceil_div(s.out_height, blocks), s.out_height // blocks]
         pixels, pitch = heights[0] * s.out_width, spread(s.channels)
         kc = evenly(s.channels, config["depth"])
         blocking = Blocking(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from autotune.extent import Extent, maximum
+from autotune.extent import Extent, is_at_least, maximum, minimum
 from autotune.templates.template import ceil_div
 
 LINE = 16  # floats in a cache line
@@ -20,9 +20,7 @@ def room_for(size: int, most: int) -> int:
 
 def pieces(amount: int, size: int) -> list[int]:
     """Return the size of a whole piece of `amount`, and that of the last."""
-    if isinstance(amount, Extent):  # The last may then have any size.
-        return list(range(size, 0, -1))
-    return [min(size, amount), (amount - 1) % size + 1]
+    return [size if isinstance(amount, Extent) else minimum(size, amount), (amount - 1) % size + 1]
 
 
 def up_to(amount: int, sizes: Sequence[int]) -> list[int]:
@@ -32,4 +30,9 @@ def up_to(amount: int, sizes: Sequence[int]) -> list[int]:
 
 def spread(floats: int) -> int:
     """Round up to an odd number of cache lines, so that this stride uses every cache set."""
-    return floats if floats < LINE else (ceil_div(floats, LINE) | 1) * LINE
+    return floats if is_at_least(LINE - 1, floats) else odd(ceil_div(floats, LINE)) * LINE
+
+
+def odd(number: int) -> int:
+    """Round up to an odd number."""
+    return number // 2 * 2 + 1
