@@ -4,14 +4,15 @@ from typing import Any
 
 from autotune import ops
 from autotune.errors import Error
+from autotune.extent import NeedsSize, is_symbolic
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
-from autotune.graph.nodes import describes, lowers, shapes
-from autotune.graph.nodes.windows import window_steps
+from autotune.graph.nodes import describes, lowers, shapes, symbolic_shapes
+from autotune.graph.nodes.windows import assume_pixels, window_counts, window_steps
 from autotune.ops.convolution import Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.tensor import Shape
-from autotune.view import View
+from autotune.view import View, same_size
 
 CHANNELS_LAST = (0, 2, 3, 1)
 _TRANSPOSED = {1: ops.conv1d_transpose, 2: ops.conv2d_transpose, 3: ops.conv3d_transpose}
@@ -42,6 +43,20 @@ def _window(node: Node, row: list[int]) -> dict[str, Any]:
         "padding": unpadded + before + unpadded + after,
         "groups": node.attribute("group", 1),
     }
+
+
+@symbolic_shapes("Conv", "ConvInteger", "QLinearConv")
+def _convolved_shape(node: Node) -> Shape:
+    batch, channels, *_ = node.tensor(0).shape
+    filters, group_channels, *taps = _fixed_weight(node, 3 if node.kind == "QLinearConv" else 1)
+    same_size(channels, group_channels * node.attribute("group", 1))
+    return batch, filters, *window_counts(node, taps)
+
+
+def _fixed_weight(node: Node, position: int) -> Shape:
+    if is_symbolic(shape := node.tensor(position).shape):
+        raise NeedsSize("the shape of its weight is symbolic")
+    return shape
 
 
 def deformable(node: Node, *, bias: bool = False) -> DeformableConv2d:
@@ -98,7 +113,7 @@ def transposed(node: Node, *, is_channels_last: bool = False, bias: bool = False
     if (rank := len(data) - 2) not in _TRANSPOSED:
         raise Error(f"it is {rank}-dimensional; kernels exist for 1 to 3 dimensions")
     (strides, dilations, extras), mode = _steps(node), node.attribute("auto_pad", "")
-    pads = [0] * 2 * rank if mode == "VALID" else node.attribute("pads", [0] * 2 * rank)
+    pads = _pads(node)
     if len(node.result().shape) != len(data) or len(pads) != 2 * rank:
         raise Error("its output_shape or its pads do not fit its input")
     if mode.startswith("SAME") or node.attribute("output_shape"):
@@ -131,6 +146,11 @@ def _steps(node: Node) -> list[list[int]]:
     return steps
 
 
+def _pads(node: Node) -> list[int]:
+    zeros = [0] * 2 * (len(node.tensor(0).shape) - 2)
+    return zeros if node.attribute("auto_pad") == "VALID" else list(node.attribute("pads", zeros))
+
+
 def _uncropped(node: Node) -> list[int]:
     """Return the sizes of the image before any pads are taken from it."""
     sizes = zip(node.tensor(0).shape[2:], node.tensor(1).shape[2:], *_steps(node), strict=True)
@@ -138,14 +158,21 @@ def _uncropped(node: Node) -> list[int]:
 
 
 @shapes("ConvTranspose")
-def _same_shape(node: Node) -> Shape | None:
+def _transposed_shape(node: Node) -> Shape | None:
     """With SAME padding the image grows by its strides, to which ONNX adds output_padding."""
-    if not node.attribute("auto_pad", "").startswith("SAME") or node.attribute("output_shape"):
+    is_same = node.attribute("auto_pad", "").startswith("SAME")
+    if node.attribute("output_shape") or not (is_same or node.is_symbolic):
         return None
-    (batch, _, *image), filters = node.tensor(0).shape, node.tensor(1).shape[1]
-    sizes = zip(image, _steps(node)[0], _uncropped(node), strict=True)
-    channels = filters * node.attribute("group", 1)
-    return batch, channels, *(min(size * stride, whole) for size, stride, whole in sizes)
+    (batch, channels, *image), (taken, filters, *_) = node.tensor(0).shape, _fixed_weight(node, 1)
+    if node.is_symbolic:
+        same_size(channels, taken)
+    wholes, strides, pads = _uncropped(node), _steps(node)[0], _pads(node)
+    sizes = [
+        min(image[n] * strides[n], whole) if is_same else whole - sum(pads[n :: len(image)])
+        for n, whole in enumerate(wholes)
+    ]
+    assume_pixels(node, sizes)
+    return batch, filters * node.attribute("group", 1), *sizes
 
 
 @lowers("ConvTranspose")

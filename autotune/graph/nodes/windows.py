@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from autotune.errors import Error
+from autotune.extent import is_at_least, is_positive, is_symbolic, maximum
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers, shapes
@@ -32,21 +33,37 @@ def window_steps(node: Node, taps: Sequence[int]) -> tuple[list[int], ...]:
 
 
 def _same_padding(size: int, taps: int, stride: int, dilation: int) -> int:
-    last_start = (size - 1) // stride * stride
-    return max(last_start + (taps - 1) * dilation + 1 - size, 0)
+    """A window that spans one input, or a whole stride, needs no comparison with the size."""
+    last_start, span = (size - 1) // stride * stride, (taps - 1) * dilation + 1
+    overhang = last_start + span - size
+    return 0 if span == 1 else overhang if span >= stride else maximum(overhang, 0)
+
+
+def assume_pixels(node: Node, sizes: Sequence[int]) -> None:
+    """Symbolic sizes serve only where neither the image nor the result, of `sizes`, is empty."""
+    for size in filter(is_symbolic, (*node.tensor(0).shape[2:], *sizes)):
+        node.assume_at_least(size, 1)
 
 
 @shapes("MaxPool", "AveragePool", "LpPool")
 def _pooled_shape(node: Node) -> Shape:
+    return *node.tensor(0).shape[:2], *window_counts(node, node.attribute("kernel_shape"))
+
+
+def window_counts(node: Node, taps: Sequence[int]) -> list[int]:
     """With ceil_mode, a last window counts only if it starts before the end of the data."""
-    shape, taps = node.tensor(0).shape, node.attribute("kernel_shape")
     sizes, steps = [], window_steps(node, taps)
-    for size, count, stride, dilation, before, after in zip(shape[2:], taps, *steps, strict=True):
-        room = before + size + after - (count - 1) * dilation - 1
-        last = -(-room // stride) if node.attribute("ceil_mode") else room // stride
-        is_dropped = node.attribute("ceil_mode") and last * stride >= before + size
-        sizes.append(max(last if is_dropped else last + 1, 0))
-    return *shape[:2], *sizes
+    for size, count, stride, dilation, before, after in zip(
+        node.tensor(0).shape[2:], taps, *steps, strict=True
+    ):
+        span = (count - 1) * dilation + 1
+        room = before + size + after - span
+        windows = (room + (stride - 1 if node.attribute("ceil_mode") else 0)) // stride + 1
+        if node.attribute("ceil_mode") and not is_at_least(span, after + stride):
+            windows -= is_positive((windows - 1) * stride - before - size + 1)
+        sizes.append(windows if is_symbolic(windows) else max(windows, 0))
+    assume_pixels(node, sizes)
+    return sizes
 
 
 @lowers("MaxPool", "AveragePool")
@@ -60,8 +77,9 @@ def _pool(b: Builder, node: Node, x: View) -> View:
         )
     ]
     for window, length in zip(windows, x.shape[2:], strict=True):
-        overhangs = window.places().max() >= length + window.counted_after
-        if is_counted and overhangs and window.dilation > 1:
+        last = (window.outputs - 1) * window.stride + (window.taps - 1) * window.dilation
+        may_differ = is_counted and node.attribute("ceil_mode") and window.dilation > 1
+        if may_differ and last >= window.before + length + window.counted_after:
             raise Error("runtimes differ on the mean of a dilated window that passes the padding")
     reducer = "max" if node.kind == "MaxPool" else "mean"
     # A CPU's vectors lie along the channels. A GPU takes each plane of NCHW as an image.
