@@ -17,6 +17,7 @@ from tests.draws import draws
 
 DRAWS = 3  # of shape and config, for each template
 IDLE_SECONDS = 2
+LONG = [(1, 131), (7, 300)]  # batches and lengths that take the kernels for many rows
 CHAIN = """__global__ void chain(float *x) {
     float sum = x[0];
     for (int i = 0; i < 1 << 18; i++) sum = sum * 0.5f + 1.0f;
@@ -85,6 +86,16 @@ def replay(target, info):
     replays.check_replay(devices.open_device(info))
 
 
+def symbolic_models(target, info):
+    """Check an encoder and a decoder, each compiled once, at sizes from 0 to `LONG`."""
+    if not all(map(importlib.util.find_spec, ("pytest", "onnxruntime"))):
+        return "it needs pytest and onnxruntime"
+    from tests.checkers import models
+
+    models.check(models.encoder, target, info.id, LONG)
+    models.check(models.decoder, target, info.id, [(*sizes, 67) for sizes in LONG])
+
+
 def pytorch_graphs(target, info):
     """Check that a graph that PyTorch captured is right after its kernels have been dropped."""
     if not importlib.util.find_spec("torch"):
@@ -119,7 +130,7 @@ def pytorch_graphs(target, info):
 
 BACKEND = {
     check.__name__: check
-    for check in (known_model, uuid, dynamic_shared_memory, replay, pytorch_graphs)
+    for check in (known_model, uuid, dynamic_shared_memory, replay, symbolic_models, pytorch_graphs)
 }
 
 

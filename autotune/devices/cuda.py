@@ -7,7 +7,7 @@ pycuda takes no stream that it did not create.
 import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -30,6 +30,7 @@ from autotune.target import Target
 from autotune.tensor import Tensor, is_float
 
 _ALIGNMENT = 16  # of the widest load
+_CALLS_BEFORE_GRAPH = 3  # in a row at one size; making a graph costs several calls' launches
 # The driver's errors that no kernel causes: the installation is unsound, or the GPU is.
 _MACHINE_FAULTS = {
     *("NO_BINARY_FOR_GPU", "UNSUPPORTED_PTX_VERSION", "JIT_COMPILER_NOT_FOUND"),
@@ -175,6 +176,8 @@ class CudaDevice(ModuleDevice):
         interface = getattr(array, "__cuda_array_interface__", None)
         if interface is None:
             return None
+        if 0 in interface["shape"]:  # It has no memory, and no kernel will look for any.
+            return Memory(0)
         pointer = interface["data"][0]
         if not _is_contiguous(interface):
             raise Error("a device array must be contiguous; copy it first")
@@ -210,8 +213,8 @@ class CudaDevice(ModuleDevice):
 
     def record(self, commands: Sequence[Command]) -> Launcher:
         one_by_one = self.sequence(commands)
-        if has_symbolic_grids(commands):  # A graph's launches could not be left out.
-            return one_by_one
+        if has_symbolic_grids(commands):
+            return self._recorded_once_sizes_repeat(commands, one_by_one)
         with self.current():
             graph = _Graph(commands)
         self._release_with(graph, "cuGraphDestroy", graph.handle)
@@ -226,6 +229,32 @@ class CudaDevice(ModuleDevice):
                     self._release_with(graph, "cuGraphExecDestroy", graph.instance)
                 graph.update(given)
                 _call("cuGraphLaunch", graph.instance, self.stream())
+
+        return replay
+
+    def _recorded_once_sizes_repeat(
+        self, commands: Sequence[Command], one_by_one: Launcher
+    ) -> Launcher:
+        """Other sizes mean other launches, and changing a graph's nodes costs what launching does.
+
+        So there is a graph only for sizes that keep coming, as a padded batch's do.
+        """
+        evaluate: Any = None  # A replay is given the same one for as long as the sizes stay.
+        calls, launch = 0, one_by_one
+
+        def replay(given: Sequence[Buffer]) -> None:
+            nonlocal evaluate, calls, launch
+            if self._is_capturing():  # Dropping a graph would wait for the device.
+                one_by_one(given)
+                return
+            if given[-1] is not evaluate:
+                evaluate, calls, launch = given[-1], 0, one_by_one
+            calls += 1
+            if calls == _CALLS_BEFORE_GRAPH:
+                grids = ((each, tuple(map(evaluate, each.launch.grid))) for each in commands)
+                sized = [c._replace(launch=replace(c.launch, grid=g)) for c, g in grids if all(g)]
+                launch = self.record(sized) if sized else one_by_one
+            launch(given)
 
         return replay
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from autotune.cores import usable_cores
 from autotune.devices.info import DeviceInfo
-from autotune.errors import CompileError
+from autotune.errors import CompileError, Error
 from autotune.extent import is_symbolic
 from autotune.plan import Launch
 from autotune.target import Target
@@ -122,6 +122,14 @@ class Device(ABC):
 
     def keep_if_captured(self, owner: object) -> None:  # noqa: B027
         """Keep `owner` alive if what is queued now goes into a caller's graph, to be run later."""
+
+    def require_no_capture(self) -> None:
+        """Call this before allocating or freeing, either of which would spoil a caller's graph."""
+        if self._is_capturing():
+            raise Error(
+                "this call needs new memory, which a graph's capture does not allow; "
+                "call once with the same shapes before capturing, and pass out="
+            )
 
     def _is_capturing(self) -> bool:
         return False

@@ -108,9 +108,14 @@ class OpenCLDevice(Device):
             return None
         if array.context != self.context:
             raise Error("the array belongs to another context; use kernel.device.to_device")
-        if array.offset or not array.flags.c_contiguous:
+        if array.size and (array.offset or not array.flags.c_contiguous):
             raise Error("a device array must be whole and contiguous, not a view; copy it first")
-        return array.base_data
+        return array.base_data if array.size else self._nothing
+
+    @cached_property
+    def _nothing(self) -> Buffer:
+        """An empty array has no buffer, so this one is passed in its place and never read."""
+        return self.allocate(1)
 
     def allocate(self, nbytes: int) -> Buffer:
         with _translated():

@@ -16,17 +16,20 @@ from autotune.dispatch import Selection, Sources
 from autotune.dispatch.sources import nearest_workloads
 from autotune.errors import InvalidConfig
 from autotune.extent import NeedsSize, Sizes, at, is_positive, symbols_in
+from autotune.ops.convolution import Convolution
 from autotune.ops.epilogue import Fusable
 from autotune.ops.products import Product
 from autotune.ops.scaled_attention import StridedAttention
 from autotune.ops.workload import Workload
 from autotune.target import Target
 from autotune.templates import Template, templates_for
+from autotune.tensor import MAX_ELEMENTS
 
 Selections = Callable[[Workload, str | None], Iterator[Selection]]  # The str names a template.
 
 _FEW_ROWS = (1, 2, 4, 8, 16, 32)  # Among these, a GEMV or its like gives way to a GEMM.
 _NEIGHBOURS = 16
+_LARGER = (16, 256)  # A GPU's large examples have so many times the typical one's batch.
 
 
 class Choice(NamedTuple):
@@ -72,7 +75,10 @@ def choices(
 def _defaults(
     workload: Workload, example: Sizes, templates: dict[str, Template[Any]], target: Target
 ) -> Iterator[_Example]:
-    """Yield the typical example, and before it the small ones at which another template leads."""
+    """Yield the typical example, and before it the small ones at which another template leads.
+
+    A GPU also gets large ones, as the typical one needs small tiles and split-K to fill it.
+    """
 
     def leader(each: Workload) -> str | None:
         return next((t.name for t in templates_for(each, target) if t.name in templates), None)
@@ -96,6 +102,13 @@ def _defaults(
             smaller = _Example(small.dispatch_size, small, name)
             yield smaller
     yield _Example(typical.dispatch_size, typical)
+    names = sorted(symbols_in(workload.dispatch_size))
+    if names and not target.is_cpu and isinstance(workload, Product | Convolution):
+        batch = min(names, key=example.__getitem__)
+        for factor in _LARGER:
+            large = at(workload, {**example, batch: factor * example[batch]})
+            if all(0 < t.size <= MAX_ELEMENTS for t in (*large.inputs.values(), large.output)):
+                yield _Example(large.dispatch_size, large)
 
 
 def _tuned(

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import cache
 
 from autotune.dispatch import Selection
-from autotune.extent import is_at_least, is_positive
+from autotune.extent import is_at_least, is_positive, is_symbolic
 from autotune.graph.network import Call, Network
 from autotune.graph.packing import digest, packed_names
 from autotune.ops.movement import FAULT, Concat, Take
 from autotune.ops.workload import Workload
 from autotune.runtime.faults import IndexOutOfRange, fault_message
 from autotune.runtime.schedule import Schedule, Step, Weights, assemble
-from autotune.tensor import Array
+from autotune.tensor import Array, Tensor
 
 # For a workload: each of its kernels, and an extent that is 1 where that one is to run.
 Select = Callable[[Workload], list[tuple[Selection, int]]]
@@ -30,6 +30,10 @@ def make_schedule(network: Network, select: Select) -> tuple[Schedule, Weights]:
             step = _step(call, selection, names, f"{call.output} {number}")
             steps.append(_only_where(step, is_chosen * is_positive(call.workload.output.size)))
             scratch = step.program.scratch
+            for name, tensor in step.program.temporaries.items():
+                if is_symbolic(tensor.shape):  # It takes no room at sizes for other kernels.
+                    outer, *inner = tensor.shape
+                    scratch[name] = Tensor((outer * is_chosen, *inner), tensor.dtype)
             buffers |= {step.buffers[name]: tensor for name, tensor in scratch.items()}
         conditions = _needs_elements(call) | conditions
     stored = {call.output for call in network.calls}

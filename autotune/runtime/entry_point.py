@@ -8,7 +8,7 @@ import numpy as np
 from autotune.devices.device import Buffer
 from autotune.errors import Error
 from autotune.extent import Sizes, evaluator
-from autotune.runtime.arrays import Argument, as_argument
+from autotune.runtime.arrays import Argument, as_argument, shape_of
 from autotune.runtime.executor import NO_SIZES, Executor
 from autotune.runtime.signature import sizes_matching
 from autotune.tensor import Shape, Tensor
@@ -108,7 +108,7 @@ class EntryPoint:
             if number == position or isinstance(other, np.ndarray) is not is_host:
                 continue
             if not is_host:
-                is_shared = output == other
+                is_shared = output == other and all(shape_of(name, given[position]))
             elif is_shared := np.may_share_memory(output, other):
                 needs_copy = True
                 is_shared = given[position] is given[number] or (

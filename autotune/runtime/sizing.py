@@ -7,7 +7,7 @@ import numpy as np
 
 from autotune.devices.device import Buffer, Device
 from autotune.errors import Error
-from autotune.extent import Sizes, evaluator, symbols_in
+from autotune.extent import Sizes, evaluator, maximum, symbols_in
 from autotune.runtime.schedule import Schedule
 from autotune.tensor import MAX_ELEMENTS
 
@@ -24,11 +24,17 @@ class Sizing:
 
     def __init__(self, schedule: Schedule, device: Device, first_position: int) -> None:
         self._schedule, self._device = schedule, device
-        self._offsets = list(dict.fromkeys(schedule.offsets.values()))
+        held: dict[int, dict[int, None]] = {}  # the bytes of the buffers at each offset
+        for name, offset in schedule.offsets.items():
+            held.setdefault(offset, {})[schedule.buffers[name].nbytes] = None
+        # OpenCL does not let a kernel write to slices that overlap, so none is longer than needed.
+        self._slices = {offset: maximum(*nbytes, 1) for offset, nbytes in held.items()}
         programs = [step.program for step in schedule.steps]
         self._scalars = list(dict.fromkeys(n for each in programs for n in each.sizes.values()))
-        self._scalar_type = np.int64 if device.info.target.is_cpu else np.int32
-        places = {offset: first_position + n for n, offset in enumerate(self._offsets)}
+        # The kernels say which type they take, since a CPU can run a GPU's kernels.
+        dtypes = (dtype for each in programs if each.sizes for _, dtype in each.launches[0].scalars)
+        self._scalar_type = np.dtype(next(dtypes, "int64")).type
+        places = {offset: first_position + n for n, offset in enumerate(self._slices)}
         self.buffer_positions = {name: places[at] for name, at in schedule.offsets.items()}
         first_scalar = first_position + len(places)
         self.scalar_positions = {size: first_scalar + n for n, size in enumerate(self._scalars)}
@@ -55,13 +61,14 @@ class Sizing:
                 given = ", ".join(f"{name}={value}" for name, value in sizes.items())
                 raise Error(f"with {given}, {size} is {evaluate(size):,}; the limit is {most:,}")
         if (needed := evaluate(self._schedule.arena_bytes)) > self.arena_bytes or not self._arena:
+            device.require_no_capture()
             device.info.require_room("the model", [needed])
             nbytes = min(needed + needed // _HEADROOM + 1, device.info.max_buffer_bytes)
             self.arena_bytes, self._arena = 0, None
             self._arena, self.arena_bytes = device.allocate(nbytes), nbytes
         slices = [
-            device.slice(self._arena, at, self.arena_bytes - at)
-            for at in map(evaluate, self._offsets)
+            device.slice(self._arena, evaluate(offset), evaluate(nbytes))
+            for offset, nbytes in self._slices.items()
         ]
         scalars = [device.scalar(self._scalar_type(evaluate(size))) for size in self._scalars]
         return [*slices, *scalars, evaluate]

@@ -2,6 +2,7 @@
 
 python -m tests.checkers.runs drawn TARGET TEMPLATE SEED COUNT
 python -m tests.checkers.runs symbolic TARGET SEED TEMPLATE...
+python -m tests.checkers.runs model TARGET NAME
 python -m tests.checkers.runs textured TARGET
 python -m tests.checkers.runs planted TARGET OLD NEW
 """
@@ -59,6 +60,12 @@ def symbolic(target, device, seed, *names):
             run(target, device, at(program, sizes), Case.of(at(workload, sizes)))
 
 
+def model(target, device, name):
+    from tests.checkers import models  # It imports onnx, which the other runs need not wait for.
+
+    models.check(getattr(models, name), target, device.info.id)
+
+
 def textured(target, device):
     for workload in TEXTURED:
         template = next(each for each in templates_for(workload, target) if each.optional_knobs)
@@ -98,6 +105,6 @@ if __name__ == "__main__":
     target, info = devices.require_device(target)
     if not any(checker in info.name for checker in ("Oclgrind", "Stand-in")):
         sys.exit(f"{info.name} is not a checker")
-    {each.__name__: each for each in (drawn, symbolic, textured, planted)}[what](
+    {each.__name__: each for each in (drawn, symbolic, model, textured, planted)}[what](
         target, devices.open_device(info), *arguments
     )

@@ -1,6 +1,7 @@
 """Every template's accesses and barriers, under Oclgrind and under the CUDA stand-in."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import zlib
 import pytest
 
 from autotune.templates import template_classes
+from autotune.templates.maps import Map
 from tests import cuda_standin
+from tests.checkers.sizes import ANY_GPU, TENSOR_CORES
 from tests.draws import template_names
 from tests.support import CPU, GPU, ROOT, require
 
@@ -52,6 +55,28 @@ def test_a_template_is_clean(check, target, name):
     seed = zlib.crc32(f"{target} {name}".encode())
     report, failure = check("drawn", target, name, seed, DRAWS[target])
     assert not report and not failure, report or failure
+
+
+def test_every_template_is_clean_at_sizes_given_at_run_time(check):
+    assert check("symbolic", CUDA, 0, *ANY_GPU, *TENSOR_CORES) == ("", "")
+
+
+def test_opencl_is_clean_at_sizes_given_at_run_time(check):
+    names = [name for name in ANY_GPU if not re.search("conv|int8|attention|dense_tiled", name)]
+    assert check("symbolic", GPU, 1, *names, "depthwise_conv2d_nchw.cuda") == ("", "")
+
+
+def test_only_correlation_lacks_a_check_at_sizes_given_at_run_time():
+    unchecked = set(template_names(CUDA)) - ANY_GPU.keys() - TENSOR_CORES.keys()
+    maps = {name for name, each in template_classes().items() if issubclass(each, Map)}
+    assert unchecked - maps == {"correlation.gpu"}
+
+
+@pytest.mark.parametrize(
+    ("target", "name"), [(CUDA, "encoder"), (CUDA, "decoder"), (GPU, "decoder")]
+)
+def test_a_symbolic_model_is_clean(check, target, name):
+    assert check("model", target, name) == ("", "")
 
 
 def test_textures_are_clean(check):

@@ -1,5 +1,7 @@
 """Models on the stand-in CUDA driver. test_model.py runs these under it."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -58,3 +60,60 @@ def test_an_index_out_of_range_raises_after_a_replay_and_after_each_of_a_callers
         ids.set(good)
         gpu.queue += gpu.captured
         assert np.array_equal(out.get(), table[good])
+
+
+@pytest.fixture
+def any_rows():
+    """A model of two steps, with an arena between them, and what it computes."""
+    proto = networks.model(
+        "(float[n, 64] x) => (float[n, 64] y) { shares = Softmax(x)  y = Add(shares, x) }"
+    )
+    return autotune.compile(proto, "cuda"), lambda x: networks.expected(proto, {"x": x})["y"]
+
+
+def rows(count):
+    return np.random.default_rng(count).standard_normal((count, 64), np.float32)
+
+
+def test_sizes_that_repeat_are_one_graph_launch_until_they_change(any_rows):
+    model, expected = any_rows
+    for count, launches in (3, [2, 2, 1, 1]), (40, [2]), (0, [0] * 4), (3, [2, 2, 1]):
+        for turn, wanted in enumerate(launches):
+            x, y = (model.device.to_device(rows(count) + turn) for _ in range(2))
+            with model.device.on_stream(STREAM):
+                model(x, out=y)
+            assert [stream for stream, _ in gpu.queue] == [STREAM] * wanted
+            assert np.allclose(y.get(), expected(x.get()), atol=1e-5)
+
+
+def test_a_callers_graph_keeps_its_arena_when_a_later_call_needs_a_larger_one(any_rows):
+    model, expected = any_rows
+    device = model.device
+    x, out, large, larger_out = (device.to_device(rows(n)) for n in (3, 3, 40, 40))
+    for _ in range(3):
+        model(large, out=larger_out)  # The capture must leave this size's own graph alone.
+    huge, huge_out = (device.to_device(rows(90)) for _ in range(2))
+    gpu.capturing, gpu.captured = STREAM, []
+    try:
+        with device.on_stream(STREAM):
+            model(x, out=out)
+            for call in lambda: model(huge, out=huge_out), lambda: model(x):
+                with pytest.raises(autotune.Error, match="before capturing, and pass out="):
+                    call()
+    finally:
+        gpu.capturing = None
+    before = model.memory
+    assert np.allclose(model(huge).get(), expected(rows(90)), atol=1e-5) and model.memory > before
+    gc.collect()
+    x.set(rows(3) + 1)
+    gpu.queue += gpu.captured
+    assert np.allclose(out.get(), expected(rows(3) + 1), atol=1e-5)
+
+
+def test_pycudas_own_empty_arrays_have_no_memory_to_share(any_rows):
+    from pycuda import gpuarray
+
+    model, _ = any_rows
+    with model.device.current():
+        x, out = (gpuarray.empty((0, 64), np.float32) for _ in range(2))
+    assert model(x).get().shape == (0, 64) and model(x, out=out) is out
