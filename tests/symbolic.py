@@ -1,5 +1,6 @@
 """Workloads with symbolic extents, and a check of their kernels at given sizes."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -116,10 +117,16 @@ def drawn_config(template, workload, random):
     raise AssertionError(f"no config of {template.name} takes symbols")
 
 
+def program_at(program, sizes):
+    """A launch whose grid is empty at these sizes is left out, as a device would skip it."""
+    sized = at(program, sizes)
+    return replace(sized, launches=tuple(each for each in sized.launches if each.blocks))
+
+
 def fault_at(workload, program, sizes, target, info):
     """Run a program between guard zones, and return what was wrong or None."""
     device = devices.open_device(info)
-    executable = Executable(device, sized := at(program, sizes), target)
+    executable = Executable(device, sized := program_at(program, sizes), target)
     dtype, run = np.int64 if target.is_cpu else np.int32, executable.run
     scalars = {name: device.scalar(dtype(size)) for name, size in sized.sizes.items()}
     executable.run = lambda buffers: run({**buffers, **scalars})

@@ -23,7 +23,7 @@ from autotune.templates.render import render
 from autotune.tensor import Tensor
 from tests.checkers.sizes import ANY_GPU, TENSOR_CORES
 from tests.draws import TEXTURED, draws
-from tests.symbolic import drawn_config
+from tests.symbolic import drawn_config, program_at
 
 # Reverses its input and then reverses it back, through one shared tile.
 MIRRORS = """
@@ -57,7 +57,7 @@ def symbolic(target, device, seed, *names):
         for batch, lengths in (1, [1]), (3, [2, 5, 7, 13, 19]), (2, [4, 8, 16]):
             drawn = {n: random.choice(lengths) for n in sorted(symbols_in(workload))}
             print(name, config, sizes := drawn | {"b": batch}, file=sys.stderr, flush=True)
-            run(target, device, at(program, sizes), Case.of(at(workload, sizes)))
+            run(target, device, program_at(program, sizes), Case.of(at(workload, sizes)))
 
 
 def model(target, device, name):
