@@ -13,6 +13,7 @@ from autotune.graph import cache
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
 from autotune.graph.source import Source
+from autotune.ops.movement import KEPT, ROOM
 from autotune.runtime.executor import Executor
 from autotune.runtime.schedule import Schedule
 from autotune.runtime.signature import Signature
@@ -31,6 +32,7 @@ class Compiler:
     source: Source
     linker: Linker
     precision: str | None = None
+    appends: bool = False  # A decoder's caches can then grow in place.
     preferred_sizes: Sizes = field(default_factory=dict)  # Symbolic steps suit these best.
     _alive: "weakref.WeakSet[Executor]" = field(default_factory=weakref.WeakSet)
 
@@ -53,7 +55,7 @@ class Compiler:
         from autotune.graph.lowering import lower
 
         try:
-            network = lower(graph, self.linker.target, self.precision)
+            network = lower(graph, self.linker.target, self.precision, appends=self.appends)
         except Unequal as error:
             if not (solution := error.solution):
                 raise
@@ -85,7 +87,7 @@ class Compiler:
 
         logs = [(each.origin, stamp(each.files)) for each in linker.sources]
         options = linker.target, linker.require, self.precision, switches or {}
-        preferred = self.preferred_sizes if is_symbolic(dict(shapes)) else {}
+        preferred = (self.preferred_sizes, self.appends) if is_symbolic(dict(shapes)) else {}
         found = self._cached(f"{sorted(shapes.items())} {preferred} {options} {logs}", compiled)
         if not isinstance(found, Schedule):
             raise NeedsSize(found)
@@ -139,7 +141,8 @@ def example_sizes(network: Network, preferred: Sizes) -> Sizes:
     tensors = {
         t.size for c in network.calls for t in (c.workload.output, *c.workload.inputs.values())
     }
-    for sizes in wanted, *guesses:
+    for guess in wanted, *guesses:
+        sizes = guess | {ROOM: 0, KEPT: 0} if network.caches else guess
         evaluate = evaluator(sizes)
         is_allowed = all(evaluate(each) >= 0 for each in network.conditions)
         if is_allowed and all(0 < evaluate(each) <= MAX_ELEMENTS for each in tensors):

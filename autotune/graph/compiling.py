@@ -76,7 +76,7 @@ def compile_from(
     }
     source = Source(model)
     linker = Linker(*devices.require_device(target, device), sources, require, progress)
-    compiler = Compiler(source, linker, precision)
+    compiler = Compiler(source, linker, precision, appends=linker.target.is_cpu)
     signature = compiler.signature
     is_fixed = not any(s is None or is_symbolic(s) for s in signature.specialised(given).values())
     executors = _for_each_switch(compiler, given) if is_fixed or not any_size else []

@@ -21,6 +21,7 @@ from autotune.graph.nodes.elementwise import cast
 from autotune.graph.reading import MissingWeights, constant
 from autotune.graph.rewrites.attention import recognise_attention
 from autotune.graph.rewrites.batch_norms import fold_batch_norms
+from autotune.graph.rewrites.caches import recognise_caches
 from autotune.graph.rewrites.constants import fold_constants
 from autotune.graph.rewrites.dequantized import recognise_dequantized
 from autotune.graph.rewrites.layer_norms import recognise_layer_norms
@@ -36,13 +37,18 @@ class Unsupported(Error):
     """A model has nodes that cannot be compiled."""
 
 
-def lower(graph: ir.Graph, target: Target, precision: str | None = None) -> Network:
+def lower(
+    graph: ir.Graph, target: Target, precision: str | None = None, *, appends: bool = False
+) -> Network:
+    """With `appends`, a decoder's caches can grow in place."""
     fold_constants(graph, budget := Budget.of(graph))
     recognise_dequantized(graph)
     fold_batch_norms(graph)
     recognise_layer_norms(graph)
     if target.is_cpu:  # on a GPU, the tiled products are the safer choice
         recognise_attention(graph)
+    if appends:
+        recognise_caches(graph)
     network = _Lowering(graph, builder := Builder(target, budget)).network()
     for rewrite in recognise_activations, fuse_epilogues, fuse_elementwise:
         rewrite(network)
@@ -155,6 +161,8 @@ class _Lowering:
         network, view = self._builder.network, self._view(value)
         if not view.size:
             return self._builder.buffer(view.tensor)
+        if (node := value.producer()) is not None and node.op_type == "Append":
+            return view
         others = {each.buffer for each in (*network.inputs.values(), *network.outputs.values())}
         if view.is_whole and view.buffer not in others and view.buffer not in network.weights:
             return view

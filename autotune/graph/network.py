@@ -36,6 +36,8 @@ class Network:
     values: dict[str, View] = field(default_factory=dict)
     # This maps a quantized uint8 buffer to the int8 one that is 128 less, which GEMMs read.
     signed: dict[str, str] = field(default_factory=dict)
+    # For the buffer of a decoder's `present`, that of its past and the axis along which it grows.
+    caches: dict[str, tuple[str, int]] = field(default_factory=dict)
     # The calls are right only at the sizes where each of these extents is at least 0. Each comes
     # with the reason.
     conditions: dict[int, str] = field(default_factory=dict)

@@ -44,6 +44,10 @@ def make_schedule(network: Network, select: Select) -> tuple[Schedule, Weights]:
         if view.buffer not in stored and network.signed.get(view.buffer) in stored
     }
     ends = network.inputs, network.outputs
+    called = {view.buffer: name for views in ends for name, view in views.items()}
+    caches = tuple(
+        (called[past], called[out], axis) for out, (past, axis) in network.caches.items()
+    )
     return assemble(
         steps,
         buffers,
@@ -54,6 +58,7 @@ def make_schedule(network: Network, select: Select) -> tuple[Schedule, Weights]:
         conditions=tuple(conditions.items()),
         example=network.example,
         switches=network.switches,
+        caches=caches,
     ), weights
 
 

@@ -11,6 +11,8 @@ from autotune.ops.workload import Workload
 from autotune.tensor import Array, Shape, Tensor
 
 FAULT = "fault"
+# These symbols place a decoder's caches, and are 0 unless runtime/caches.py appends in place.
+ROOM, KEPT = "_room", "_kept"
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,13 +63,19 @@ class Take(Workload):
 
 @dataclass(frozen=True, repr=False)
 class Concat(Workload):
-    """This puts matrices with the same number of `rows` side by side."""
+    """This puts matrices with the same number of `rows` side by side.
+
+    Each row of the output is followed by `room` elements that are not written. If `kept` is 1, the
+    first matrix is already in its place.
+    """
 
     op = "concat"
 
     rows: int
     widths: tuple[int, ...]
     dtype: str = "float32"
+    room: int = 0
+    kept: int = 0
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -77,7 +85,7 @@ class Concat(Workload):
 
     @property
     def output(self) -> Tensor:
-        return Tensor((self.rows, sum(self.widths)), self.dtype)
+        return Tensor((self.rows, sum(self.widths) + self.room), self.dtype)
 
     @property
     def flops(self) -> int:
@@ -134,9 +142,12 @@ def take(
     )
 
 
-def concat(rows: int, widths: Sequence[int], *, dtype: str = "float32") -> Concat:
+def concat(
+    rows: int, widths: Sequence[int], *, dtype: str = "float32", room: int = 0, kept: int = 0
+) -> Concat:
     return Concat(
         arguments.integer("rows", rows, minimum=1),
         arguments.integers("widths", widths, minimum=1),
         arguments.dtype(dtype, arguments.MOVABLE),
+        *arguments.integers("room and kept", (room, kept), minimum=0),
     )

@@ -8,7 +8,9 @@ import numpy as np
 from autotune.devices.device import Buffer
 from autotune.errors import Error
 from autotune.extent import Sizes, evaluator
+from autotune.ops.movement import KEPT, ROOM
 from autotune.runtime.arrays import Argument, as_argument, shape_of
+from autotune.runtime.caches import Caches
 from autotune.runtime.executor import NO_SIZES, Executor
 from autotune.runtime.signature import sizes_matching
 from autotune.tensor import Shape, Tensor
@@ -36,6 +38,7 @@ class EntryPoint:
         self._alike: dict[Shape, list[str]] = {}  # the inputs, by their shape
         for name, view in schedule.inputs.items():
             self._alike.setdefault(view.shape, []).append(name)
+        self._caches = Caches(executor) if schedule.caches else None
         # A position counts through the inputs, then the new outputs, and then the bound inputs.
         self._names = [*schedule.inputs, *self._outputs, *bound]
         self._arrays = [n for n, name in enumerate(self._names) if name not in scalars]
@@ -45,7 +48,8 @@ class EntryPoint:
 
     def sizes(self, shapes: Mapping[str, Shape]) -> Sizes | None:
         """Return the sizes at which the schedule has these input shapes, if there are any."""
-        return sizes_matching(self._alike, shapes)
+        sizes = sizes_matching(self._alike, shapes)
+        return {**sizes, ROOM: 0, KEPT: 0} if sizes and self._caches else sizes
 
     def __call__(
         self, inputs: Sequence[Any], arguments: list[Argument], out: Any, sizes: Sizes = NO_SIZES
@@ -55,6 +59,15 @@ class EntryPoint:
         The new outputs are appended to that list.
         """
         outputs = self._outputs_at(sizes) if sizes else self._outputs
+        caches = self._caches if out is None else None
+        if caches and all(type(each) is np.ndarray for each in arguments):
+            if caches.are_fed_back(arguments):
+                results = caches.run(arguments, list(outputs.values()), sizes)
+            else:
+                results = [np.empty(*tensor) for tensor in outputs.values()]
+                self.executor.run_into(arguments, results, sizes)
+            caches.remember(results)
+            return results[0] if len(results) == 1 else tuple(results)
         destinations = self._allocated(arguments, outputs) if out is None else self._listed(out)
         given, count = [*inputs, *destinations], len(inputs)
         for name, tensor in outputs.items():

@@ -59,6 +59,7 @@ class Schedule:
     conditions: tuple[tuple[int, str], ...] = ()
     example: Sizes = field(default_factory=dict)  # a typical size for each symbol, if there are any
     switches: Mapping[str, bool] = field(default_factory=dict)  # It is for these inputs' values.
+    caches: tuple[tuple[str, str, int], ...] = ()  # each past, its present, and the axis that grows
 
     def __post_init__(self) -> None:
         if self.example:

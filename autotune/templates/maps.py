@@ -32,6 +32,11 @@ class Matrix(NamedTuple):
     strides: dict[str, int]
     dtypes: set[str]  # of the values, which are vectors only if they are all float32
     variables: dict[str, Any]
+    room: int = 0  # So many columns at the end of each row are not written.
+
+    @property
+    def columns(self) -> int:
+        return sum(self.widths) + self.room
 
 
 def _elementwise_matrix(workload: Elementwise) -> Matrix:
@@ -53,7 +58,7 @@ class Map(Template[Elementwise | Concat | Take | Pool | Scan | Arange]):
                 return _elementwise_matrix(workload)
             case Concat():
                 strides = dict.fromkeys(workload.inputs, 1)
-                return Matrix(workload.widths, strides, {workload.dtype}, {})
+                return Matrix(workload.widths, strides, {workload.dtype}, {}, workload.room)
             case Take() | Pool() | Scan():
                 return Matrix(workload.data[-1:], {"data": 1}, {workload.dtype}, {})
             case Arange():
@@ -68,12 +73,14 @@ class Map(Template[Elementwise | Concat | Take | Pool | Scan | Arange]):
         temporaries = {FAULT: Tensor((1,), "int32")} if is_checked else {}
         passed = (*workload.inputs, *temporaries)
         segments = list(zip(accumulate(matrix.widths, initial=0), matrix.widths, strict=False))
+        if isinstance(workload, Concat):
+            segments[0] = 0, matrix.widths[0] * (1 - workload.kept)
         shared = {
             "workload": workload,
             "kernel": kernel,
             "held": _HELD,
             "segments": segments,
-            "columns": sum(matrix.widths),
+            "columns": matrix.columns,
             "strides": matrix.strides,
             "temporaries": temporaries,
             "passed": "".join(f"{name}, " for name in passed),
@@ -107,7 +114,7 @@ class CpuMap(Map):
         lanes = lanes if matrix.dtypes == {"float32"} else 1
         most = config["tasks"] * self.target.compute_units
         groups = minimum(most, ceil_div(size, _SMALLEST_TASK))
-        rows = size // (columns := sum(matrix.widths))
+        rows = size // (columns := matrix.columns)
         # A row is cut into pieces if there are too few rows to share evenly.
         if is_at_least(rows, 4 * groups) or is_at_least(rows, 4 * most):
             pieces = 1

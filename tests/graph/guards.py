@@ -4,7 +4,7 @@ import numpy as np
 
 from autotune.devices import libraries
 from autotune.devices.device import Command
-from autotune.ops.movement import FAULT
+from autotune.ops.movement import FAULT, KEPT, ROOM
 from autotune.runtime import serialization
 from autotune.runtime.arena import ALIGNMENT
 from autotune.runtime.executor import NO_SIZES, Executor
@@ -88,7 +88,8 @@ def install(monkeypatch):
         return executor.guarded(inputs)
 
     def guarded_run_into(executor, inputs, outputs, sizes=NO_SIZES):
-        if not all(isinstance(each, np.ndarray) for each in (*inputs, *outputs)):
+        is_appended = sizes.get(ROOM) or sizes.get(KEPT)  # It writes only a part of its outputs.
+        if is_appended or not all(isinstance(each, np.ndarray) for each in (*inputs, *outputs)):
             return run_into(executor, inputs, outputs, sizes)
         with executor._lock:
             wanted = rehearsed(executor, inputs, sizes)

@@ -201,3 +201,21 @@ def test_buffers_share_the_arena_only_at_different_times():
     assert all(offsets[name] + each.nbytes <= size for name, each in buffers.items())
     alive = max(sum(n for n, steps in buffers.values() if step in steps) for step in range(46))
     assert size <= 1.5 * alive
+
+
+@pytest.mark.parametrize(("parted", "is_fused"), [([2, 3, 5, 5], True), ([2, 3, 25, 1], False)])
+def test_attention_is_found_where_the_heads_are_merged_with_the_batch(parted, is_fused):
+    graph = """(float[6, 5, 8] q, float[6, 8, 5] k, float[6, 5, 8] v, float[2, 1, 1, 1] mask)
+        => (float[6, 5, 8] y) {
+        scores = MatMul(q, k)
+        apart = Reshape(scores, parted)
+        spread = Mul(mask, ramp)
+        masked = Add(apart, spread)
+        together = Reshape(masked, merged)
+        weights = Softmax(together)
+        shown = Reshape(weights, parted)
+        again = Reshape(shown, merged)
+        y = MatMul(again, v)
+    }"""
+    calls = lowered(model(graph, parted=parted, merged=[6, 5, 5], ramp=tuple(parted[2:])))
+    assert any("attention" in call.workload.op for call in calls) == is_fused

@@ -103,6 +103,31 @@ def test_a_decoder_runs_from_an_empty_past_without_compiling_again(target, reads
         compiled(**floats(x=(1, 2, 16), mask=(1, 82), old=(1, 1, 80, 8)))
 
 
+@pytest.mark.parametrize("target", ["llvm", pytest.param(CPU, marks=pytest.mark.slow)])
+def test_a_cache_that_is_fed_back_grows_in_place_and_no_result_changes(target):
+    compiled, kept = autotune.compile(proto := decoder(), target), []
+
+    def step(past, seed, n=1):
+        shapes = {"x": (2, n, 16), "mask": (2, past.shape[2] + n)}
+        inputs = inputs_for({name: (shape, "float32") for name, shape in shapes.items()}, seed)
+        results = compiled(**inputs, old=past)
+        assert disagreement(expected(proto, inputs | {"old": past.copy()}), results) is None
+        kept.append((results[1], results[1].copy()))
+        return results[1]
+
+    first = step(np.zeros((2, 1, 0, 8), np.float32), 0, n=3)
+    third = step(second := step(first, 1), 2)
+    assert first.flags.writeable and not third.flags.writeable
+    assert np.shares_memory(second, third)
+    branch = step(second, 3)  # Its place after `second` is taken.
+    assert not np.shares_memory(branch, third)
+    full = step(third, 4, n=63)
+    assert np.shares_memory(full, third)
+    assert not np.shares_memory(step(step(full, 5), 6), full)
+    step(step(branch, 7)[::-1], 8)
+    assert all(np.array_equal(*each) for each in kept)
+
+
 def test_a_step_chooses_its_kernel_by_the_size_of_the_call():
     compiled = autotune.compile(decoder(), "llvm")
 

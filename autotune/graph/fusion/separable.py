@@ -40,10 +40,9 @@ def _is_pair(first: Call, second: Call) -> bool:
 
 def _pays(first: Call, builder: Builder) -> bool:
     batch, height, width, channels = map(magnitude, first.workload.output.shape)
-    return (
-        batch * height >= _ROWS_PER_CORE * builder.target.compute_units
-        and max(builder.target.vector_width, 4) <= channels <= _LONGEST_ROW // max(width, 1)
-    )
+    return batch * height >= _ROWS_PER_CORE * builder.target.compute_units and max(
+        builder.target.vector_width, 4
+    ) <= channels <= _LONGEST_ROW // max(width, 1)
 
 
 def _has_bias(conv: Conv2d) -> bool:

@@ -24,6 +24,11 @@ def _recognised(
 ) -> View:
     options = {name: node.attribute(name) for name in ("scale", "zeroes_nan", "zeroes_masked")}
     key = key.transposed() if node.attribute("transposes_keys") else key
+    if heads := node.attribute("heads"):
+        query, key, value = (
+            b.reshape(each, (each.shape[0] // heads, heads, *each.shape[1:]))
+            for each in (query, key, value)
+        )
     result = _attended(b, query, key, value, mask, **options)
     return b.reshape(result, node.result().shape)
 

@@ -7,12 +7,13 @@ from itertools import accumulate
 import numpy as np
 
 from autotune.errors import Error
-from autotune.extent import Extent, NeedsSize, is_at_least, is_symbolic, maximum, minimum
+from autotune.extent import Extent, NeedsSize, is_at_least, is_symbolic, maximum, minimum, symbol
 from autotune.graph.budget import require_table
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers, symbolic_shapes
 from autotune.graph.nodes.elementwise import cast
+from autotune.ops.movement import KEPT, ROOM, concat
 from autotune.tensor import Shape
 from autotune.view import View, broadcast, same_size
 
@@ -186,6 +187,19 @@ def _pieces(node: Node) -> list[Shape] | None:
 @lowers("Concat")
 def _concat(b: Builder, node: Node, *pieces: View) -> View:
     return b.concat(list(pieces), node.attribute("axis"))
+
+
+@lowers("autotune.Append")
+def _append(b: Builder, node: Node, past: View, new: View) -> View:
+    """The result lies in a buffer that has room for it to grow along the axis."""
+    axis, (shape, dtype) = node.attribute("axis"), node.result()
+    rows, inner, room = math.prod(shape[:axis]), math.prod(shape[axis + 1 :]), symbol(ROOM)
+    widths = [each.shape[axis] * inner for each in (past, new)]
+    workload = concat(rows, widths, dtype=dtype, room=room * inner, kept=symbol(KEPT))
+    whole = b.call_on(workload, [past.buffer, b.dense(new).buffer], is_new=True)
+    b.network.caches[whole.buffer] = past.buffer, axis
+    roomy = b.reshape(whole, (*shape[:axis], shape[axis] + room, *shape[axis + 1 :]))
+    return roomy.narrowed(axis, 0, shape[axis])
 
 
 @symbolic_shapes("Concat")

@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from autotune.extent import is_at_least
+from autotune.extent import is_at_least, is_symbolic
 from autotune.graph.node import Node, producer, rewrite, scalar, tensor_of
 from autotune.graph.reading import constant
 
@@ -35,23 +35,34 @@ def _recognise(last: ir.Node) -> None:
         return value, 1
 
     weights, values = last.inputs
+    shape, weights = _shape(weights), _regrouped(weights)
     # PyTorch makes the weights of a row zero if all of it is masked.
     test = None
     if (where := take(weights, "Where")) is not None:
         test, weights = take(where.inputs[0], "IsNaN", "Equal"), where.inputs[2]
         if test is None or scalar(where.inputs[1]) != 0:
             return
-    if (softmax := take(weights, "Softmax")) is None or not (shape := _shape(weights)):
+    if (softmax := take(weights, "Softmax")) is None or not shape:
         return
     zeroes_nan = test is not None and test.op_type == "IsNaN" and test.inputs[0] is weights
     if test is not None and not zeroes_nan and not _finds_masked_rows(test, softmax.inputs[0]):
         return
     axis = Node(softmax).attribute("axis", -1 if Node(softmax).opset >= 13 else 1)
-    if axis not in (-1, len(shape) - 1):
+    if axis not in (-1, len(_shape(weights)) - 1):
         return
-    scores, mask = softmax.inputs[0], None
+    scores, mask, heads = _regrouped(softmax.inputs[0]), None, 0
     if (add := take(scores, "Add")) is not None:
-        scores, mask = sorted(add.inputs, key=lambda value: not _is_product(value))
+        scores, mask = sorted(add.inputs, key=lambda value: not _is_product(_regrouped(value)))
+        if (masked := _shape(add.outputs[0])) != shape:
+            # BART and Whisper merge the heads with the batch, and part them again for the mask.
+            if (
+                (len(shape), len(masked)) != (3, 4)
+                or masked != _shape(scores)
+                or is_symbolic(masked[1])
+            ):
+                return
+            heads = masked[1]
+        scores = _regrouped(scores)
     scores, scale = unscaled(scores)
     if (first := take(scores, "MatMul")) is None:
         return
@@ -76,10 +87,20 @@ def _recognise(last: ir.Node) -> None:
             inputs,
             absorbed,
             scale=float(scale),
+            heads=heads,
             transposes_keys=int(untransposed is None),
             zeroes_nan=int(zeroes_nan),
             zeroes_masked=int(test is not None),
         )
+
+
+def _regrouped(value: ir.Value | None) -> ir.Value | None:
+    """Look through reshapes that leave the matrices as they are."""
+    while (node := producer(value, "Reshape")) and _shape(node.inputs[0])[-2:] == _shape(value)[
+        -2:
+    ]:
+        value = node.inputs[0]
+    return value
 
 
 def _untransposed(keys: ir.Value | None) -> ir.Value | None:
