@@ -165,4 +165,7 @@ MODULES: dict[str, Callable[[], nn.Module]] = {
     ),
     "minilm_seeded": lambda: seeded(_untrained_minilm),
     "dinov2": lambda: _transformer("facebook/dinov2-small", "pixel_values"),
+    "distilbert": lambda: _transformer(
+        "distilbert/distilbert-base-uncased", "input_ids", "attention_mask"
+    ),
 }

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from autotune.bench import peers, requantized
+from autotune.bench.changing_sizes import traffic_comparison
 from autotune.bench.comparison import Comparison
 from autotune.bench.isolation import Isolated
 from autotune.bench.results import Result
 from autotune.bench.suite import Benchmark
 from autotune.bench.timing import ROUNDS, Contender
+from autotune.bench.traffic import Decoding, SentenceStream
 from autotune.bench.whole_network import network_comparison
 from autotune.bench.zoo import Network
 from autotune.dispatch import Kernel, Sources, build_from, log_sources
@@ -80,6 +82,8 @@ def prepare(
 ) -> Comparison:
     """Build and check our code and its peers, and return them ready to be timed."""
     workload = benchmark.workload
+    if isinstance(workload, SentenceStream | Decoding):
+        return traffic_comparison(unmeasured(benchmark), workload, target, device, sources)
     if isinstance(workload, Network):
         return network_comparison(unmeasured(benchmark), workload, target, device, sources)
     return kernel_comparison(benchmark, build_from(workload, target, device, sources))

@@ -26,7 +26,7 @@ class Comparison:
         result: Result,
         ours: Contender,
         mismatch: Mismatch,
-        sampling: Sampling = KERNEL_SAMPLING,
+        sampling: Sampling | None = KERNEL_SAMPLING,
     ) -> None:
         self.result, self._mismatch, self._sampling = result, mismatch, sampling
         self._contenders = {_OURS: ours}

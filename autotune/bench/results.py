@@ -119,7 +119,7 @@ class Result(BaseModel):
 
     def share_of_peak(self, peaks: Peaks | None) -> tuple[float, str] | None:
         """Return the share reached of the peak that bounds the kernel, and that peak's name."""
-        if peaks is None or not (seconds := self.seconds):
+        if peaks is None or not (seconds := self.seconds) or not (self.flops or self.bytes):
             return None
         templates = [self.template or "", *(step.template for step in self.steps)]
         if self.executed_flops is None and any("winograd" in each for each in templates):

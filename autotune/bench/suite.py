@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from autotune import catalogue, ops
-from autotune.bench import zoo
+from autotune.bench import traffic, zoo
 from autotune.bench.operator_groups import OPERATOR_GROUPS
 from autotune.bench.zoo import Network
 from autotune.catalogue import user_file
@@ -80,10 +80,11 @@ GROUPS: dict[str, Callable[[], list[Workload]]] = {
 }
 _GPU_ONLY = "gpu-large"
 _WHOLE_NETWORKS = "networks"
+_SIZES = "sizes"
 _QUICK = {"resnet18": 1, "dense": 2, "softmax": 0}  # Each number picks a workload of its group.
 
 SUITES = tuple(
-    dict.fromkeys(["all", "quick", *GROUPS, *OPERATOR_GROUPS, *NETWORKS, _WHOLE_NETWORKS])
+    dict.fromkeys(["all", "quick", *GROUPS, *OPERATOR_GROUPS, *NETWORKS, _WHOLE_NETWORKS, _SIZES])
 )
 
 
@@ -192,6 +193,9 @@ def _suite(suite: str, gpu: bool) -> list[Benchmark]:
         return [_suite(group, gpu)[position] for group, position in _QUICK.items()]
     if suite == _WHOLE_NETWORKS:
         return [Benchmark(name, suite, network) for name, network in zoo.NETWORKS.items()]
+    if suite == _SIZES:
+        streams = [Benchmark(name, "stream", each) for name, each in traffic.STREAMS.items()]
+        return streams + [Benchmark(n, "decoders", each) for n, each in traffic.DECODINGS.items()]
     if suite == _GPU_ONLY and not gpu:
         raise Error(f"the suite {suite} needs a GPU; `autotune devices` lists what is here")
     if make := (OPERATOR_GROUPS | GROUPS).get(suite):  # The group resnet18 has only convolutions.

@@ -42,9 +42,14 @@ def on_host(version: str, call: Callable[[], object], result: Callable[[], Any])
     return Contender(version, result, partial(wall_time, call))
 
 
-def sample(timer: Callable[[int], float], sampling: Sampling = KERNEL_SAMPLING) -> float:
-    """Return the seconds per call, once other threads are idle and the contender is warm."""
+def sample(timer: Callable[[int], float], sampling: Sampling | None = KERNEL_SAMPLING) -> float:
+    """Return the seconds per call, once other threads are idle and the contender is warm.
+
+    With no `sampling`, one call is a whole sample, and nothing is warmed up.
+    """
     wait_until_idle()
+    if sampling is None:
+        return timer(1)
     warm = time.perf_counter() + sampling.warm_up_seconds
     estimate = timer(1)
     while time.perf_counter() < warm:

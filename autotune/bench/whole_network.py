@@ -42,7 +42,8 @@ def network_comparison(
     comparison = Comparison(result, ours, lambda _: fault, NETWORK_SAMPLING)
     if not result.error:
         wait_until_idle()
-        _describe(result, model, inputs)
+        add_profile(result, model, inputs)
+        result.flops = sum(workload.flops for workload in model.workloads)
     for library, module in peers.installed_for_networks(info).items():
         make = partial(module.network_contenders, network, inputs, info)
         comparison.add_peers(library, make, check.fault_in_outputs)
@@ -73,7 +74,7 @@ def random_inputs(network: Network, described: dict[str, Any]) -> dict[str, Arra
     return inputs
 
 
-def _describe(result: Result, model: Any, inputs: dict[str, Array]) -> None:
+def add_profile(result: Result, model: Any, inputs: dict[str, Array]) -> None:
     result.steps = [
         ProfileRow(
             nodes=list(row.nodes),
@@ -86,4 +87,3 @@ def _describe(result: Result, model: Any, inputs: dict[str, Array]) -> None:
         for row in model.profile(**inputs).itertuples()
     ]
     result.origin = ", ".join(sorted({step.origin for step in result.steps}))
-    result.flops = sum(workload.flops for workload in model.workloads)

@@ -15,11 +15,15 @@ from autotune.errors import Error
 
 IMAGE = (1, 3, 224, 224)
 _EXPORT_NEEDS = ("torch", "onnxscript", "huggingface_hub", "safetensors", "transformers")
+_PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "whisper_decoder": ("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"),
+}
 
 
 @dataclass(frozen=True)
 class Network:
-    """This is an ONNX file at fixed input shapes. With no `path`, it is one of the suite's."""
+    """This is an ONNX file and its fixed input shapes. With no `path`, it is the zoo's."""
 
     name: str
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
@@ -65,32 +69,32 @@ def _make(network: Network, path: Path) -> None:
         raise Error(f"making {path.name} needs {', '.join(missing)}: pip install '.[networks]'")
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # No partial file is left.
         draft = Path(folder, path.name)
-        (_download if network.name == "minilm" else _export)(network, draft)
+        (_download if network.name in _PUBLISHED else _export)(network, draft)
         draft.replace(path)
 
 
 def _download(network: Network, path: Path) -> None:
-    """Download MiniLM's published ONNX file."""
     from huggingface_hub import hf_hub_download
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    shutil.copyfile(hf_hub_download(*_PUBLISHED[network.name]), path)
 
 
 def _export(network: Network, path: Path) -> None:
     import torch
 
     from autotune.bench.architectures import MODULES
+    from autotune.bench.symbolic_exports import SYMBOLIC
 
-    dtype = torch.int64 if network.shapes == TOKENS else torch.float32
+    if network.name in SYMBOLIC:
+        arguments = SYMBOLIC[network.name]()
+    else:
+        dtype = torch.int64 if network.shapes == TOKENS else torch.float32
+        arguments = {
+            "model": MODULES[network.name](),
+            "args": tuple(torch.ones(shape, dtype=dtype) for _, shape in network.shapes),
+            "input_names": [name for name, _ in network.shapes],
+        }
+    arguments.setdefault("output_names", ["output"])
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It warns if torchvision is absent.
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            MODULES[network.name](),
-            tuple(torch.ones(shape, dtype=dtype) for _, shape in network.shapes),
-            path,
-            input_names=[name for name, _ in network.shapes],
-            output_names=["output"],
-            dynamo=True,
-            external_data=False,
-            verbose=False,
-        )
+        torch.onnx.export(f=path, dynamo=True, external_data=False, verbose=False, **arguments)

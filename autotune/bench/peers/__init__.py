@@ -1,6 +1,7 @@
 """A peer is a library that our kernels are compared with.
 
 A module here has `contenders` for workloads, `network_contenders` for whole networks, or both.
+One that takes changing sizes also has `session` and `VERSION`.
 """
 
 import importlib
@@ -35,6 +36,12 @@ def installed_for_networks(info: DeviceInfo) -> dict[str, ModuleType]:
     if info.id.startswith("cuda"):
         return _imported("ONNX Runtime", "PyTorch")
     return _imported("ONNX Runtime", "OpenVINO", "PyTorch") if info.target.is_cpu else {}
+
+
+def installed_for_traffic(info: DeviceInfo) -> dict[str, ModuleType]:
+    if info.id.startswith("cuda"):
+        return _imported("ONNX Runtime")
+    return _imported("ONNX Runtime", "OpenVINO") if info.target.is_cpu else {}
 
 
 def _imported(*names: str) -> dict[str, ModuleType]:

@@ -1,6 +1,7 @@
 """ONNX Runtime gets a workload's weights as constants, so that it packs them once as we do."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from autotune.bench.peers import qlinear_conv
 from autotune.bench.timing import Contender, on_host
+from autotune.bench.traffic import Session
 from autotune.bench.zoo import Network
 from autotune.devices import Device, DeviceInfo
 from autotune.errors import DeviceError, Error
@@ -20,6 +22,8 @@ from autotune.ops.products import BatchMatmul, Dense
 from autotune.ops.reductions import Reduce, Softmax
 from autotune.ops.workload import Workload
 from autotune.tensor import Array
+
+VERSION = onnxruntime.__version__
 
 _OPSET, _IR_VERSION = 20, 9
 _ARG_REDUCERS = {"argmax": "ArgMax", "argmin": "ArgMin"}
@@ -36,11 +40,7 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
     if quantized := qlinear_conv.model(workload, arrays):
         out = np.empty(workload.output.shape, np.uint8)
         run = _bound(quantized, threads, {"data": arrays[0].view(np.uint8)}, out)
-        return {
-            "ONNX Runtime": on_host(
-                onnxruntime.__version__, run, lambda: qlinear_conv.signed(run())
-            )
-        }
+        return {"ONNX Runtime": on_host(VERSION, run, lambda: qlinear_conv.signed(run()))}
     inputs = dict(zip(workload.inputs, arrays, strict=True))
     constants = {name: inputs.pop(name) for name in workload.inputs if name != "data"}
     if isinstance(workload, BatchMatmul):  # It multiplies two activations.
@@ -64,7 +64,7 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
     opsets = [helper.make_opsetid("", _OPSET)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
     run = _bound(model.SerializeToString(), threads, inputs, out)
-    return {"ONNX Runtime": on_host(onnxruntime.__version__, run, run)}
+    return {"ONNX Runtime": on_host(VERSION, run, run)}
 
 
 def _bound(model: bytes, threads: int, inputs: dict[str, Array], out: Array) -> Callable[[], Array]:
@@ -88,24 +88,35 @@ def network_contenders(
     network: Network, inputs: dict[str, Array], info: DeviceInfo
 ) -> dict[str, Contender]:
     """Open the network on the CPU or CUDA. It is told the sizes, so that it can fold shapes."""
-    provider: Any = _CPU if info.target.is_cpu else _CUDA
     options = _options(info.target.compute_units if info.target.is_cpu else 0)
     for described in onnx.load(network.file(), load_external_data=False).graph.input:
         for axis, size in enumerate(described.type.tensor_type.shape.dim):
             if size.dim_param and described.name in inputs:
                 fixed = inputs[described.name].shape[axis]
                 options.add_free_dimension_override_by_name(size.dim_param, fixed)
+    call = partial(_opened(network, info, options).run, None, inputs)
+    return {"ONNX Runtime": on_host(VERSION, call, call)}
+
+
+def session(network: Network, info: DeviceInfo) -> Session:
+    """Open the network with dynamic shapes. On a CPU, `run` copies neither inputs nor outputs."""
+    options = _options(info.target.compute_units if info.target.is_cpu else 0)
+    return partial(_opened(network, info, options).run, None)
+
+
+def reference_session(network: Network) -> Session:
+    return partial(onnxruntime.InferenceSession(network.file(), _options(), [_CPU]).run, None)
+
+
+def _opened(network: Network, info: DeviceInfo, options: Any) -> Any:
+    provider = _CPU if info.target.is_cpu else _CUDA
     settings = (
         {"device_id": info.id.partition(":")[2], "use_tf32": "0"} if provider == _CUDA else {}
     )
-    session = onnxruntime.InferenceSession(network.file(), options, [(provider, settings)])
-    if provider not in session.get_providers():  # It has fallen back on the CPU.
+    opened = onnxruntime.InferenceSession(network.file(), options, [(provider, settings)])
+    if provider not in opened.get_providers():  # It has fallen back on the CPU.
         raise DeviceError("this build of ONNX Runtime cannot use CUDA")
-
-    def call() -> Any:
-        return session.run(None, inputs)
-
-    return {"ONNX Runtime": on_host(onnxruntime.__version__, call, call)}
+    return opened
 
 
 def reference_outputs(network: Network, inputs: dict[str, Array]) -> dict[str, Array]:
