@@ -48,7 +48,9 @@ jobs:
       - name: Benchmark
         env:
           TARGET: ${{ matrix.target }}
-        run: autotune bench --suite networks --suite all --target "$TARGET" --history "$RUNNER_TEMP/run"
+        run: >-
+          autotune bench --suite networks --suite sizes --suite all
+          --target "$TARGET" --history "$RUNNER_TEMP/run"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

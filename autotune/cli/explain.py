@@ -12,7 +12,7 @@ from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption, Shapes, one_shape_set
 from autotune.cli.output import AsJson, duration, show, show_json, show_table
 from autotune.dispatch import Lookup, Selection, Sources, log_sources
-from autotune.dispatch.advice import model_tune_command, tune_command
+from autotune.dispatch.advice import tune_command
 from autotune.errors import Error
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, LibraryCall
@@ -88,7 +88,8 @@ def _explain_model(
     from autotune.graph.source import Source
 
     linker = Linker(placed.target, placed.info, sources)
-    schedule, _ = Compiler(Source(model), linker).schedule(shapes)
+    compiler = Compiler(Source(model), linker)
+    schedule, _ = compiler.schedule(shapes)
     steps = schedule.steps
     if as_json:
         chosen = [{"nodes": s.nodes, "template": s.template, "origin": s.origin} for s in steps]
@@ -109,7 +110,7 @@ def _explain_model(
     show(f"\ntarget   {placed.target}")
     show(f"arena    {schedule.arena_bytes / 2**20:.1f} MiB, for {len(steps)} steps")
     if any(step.origin in ("adapted", "default") for step in steps):
-        show(f"to tune  {model_tune_command(model, shapes, placed.target)}")
+        show(f"to tune  {compiler.hint(schedule)}")
 
 
 def _described(launch: Launch) -> str:

@@ -13,7 +13,7 @@ from autotune.catalogue import user_file
 from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.comparison import ComparisonReport, compare_best
-from autotune.cli.model import Shapes, shape_sets
+from autotune.cli.model import shape_sets
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.cli.progress import ProgressBar, speed
 from autotune.errors import Error
@@ -35,7 +35,7 @@ def _flag(help_text: str, *names: str) -> Any:
 def tune(
     workload: Workload | None,
     model: Annotated[str | None, _flag("An ONNX file or a built-in network.")] = None,
-    input_shape: Annotated[list[str] | None, _flag("For --model: NAME=1,3,224,224.")] = None,
+    input_shape: Annotated[list[str] | None, _flag("For --model: NAME=1,128; repeatable.")] = None,
     layers: Annotated[bool, _flag("For --model: tune what `export` writes.", "--layers")] = False,
     custom: options.CustomOption = None,
     target: options.TargetOption = None,
@@ -66,9 +66,8 @@ def tune(
         # A user's NumPy function may print, and stdout is for the result.
         with redirect_stdout(sys.stderr), closing(pool):
             if model is not None and not layers:
-                sizes = shape_sets(input_shape)
                 with ProgressBar() as progress:
-                    given = model, sizes, pool, log, logs, started, chosen
+                    given = model, shape_sets(input_shape), pool, log, logs, started, chosen
                     tuning, whole = tune_model(
                         *given, tell=tell, on_compiled=progress.compiled, on_record=progress
                     )
@@ -99,12 +98,13 @@ def tune(
         results = [_described(task, whole) | compared for task in tuning.tasks.values()]
         totals = whole and [
             {"shapes": shapes, "seconds_before": before, "seconds": after}
-            for shapes, (before, after) in zip(sizes, whole.seconds, strict=True)
+            | ({"switches": switches} if switches else {})
+            for shapes, switches, before, after in whole.seconds
         ]
         of_model = {"model": totals} if model else {}
         show_json({"results": results, **of_model, "log": str(tuning.settings.log)})
     elif whole:
-        _show_model(whole, sizes)
+        _show_model(whole)
     elif others:
         _show_layers(tuning)
     else:
@@ -171,12 +171,13 @@ def _show_layers(tuning: TaskScheduler) -> None:
     show(f"log {tuning.settings.log}")
 
 
-def _show_model(whole: ModelTuning, sizes: list[Shapes]) -> None:
+def _show_model(whole: ModelTuning) -> None:
     kept, tasks = whole.choices, whole.search.tasks
     _show_rows({task: (kept[key].before, kept[key].after) for key, task in tasks.items()})
     show(f"\nlog    {whole.search.settings.log}")
-    for shapes, (before, after) in zip(sizes, whole.seconds, strict=True):
-        named = " ".join(f"{n}{n and '='}{','.join(map(str, s))}" for n, s in shapes.items())
+    for shapes, switches, before, after in whole.seconds:
+        words = [f"{n}{n and '='}{','.join(map(str, s))}" for n, s in shapes.items()]
+        named = " ".join([*words, *(f"{name}={is_on}" for name, is_on in switches.items())])
         gain = "nothing faster was found" if before == after else f"{before / after:.2f}× the speed"
         times = f"{duration(before)} before, {duration(after)} after"
         show(f"model  {named}{named and ': '}{times}, {gain}")

@@ -20,10 +20,14 @@ def notify_untuned(what: str, command: str) -> None:
         logging.getLogger("autotune").warning("autotune: %s. To tune it: %s", what, command)
 
 
-def model_tune_command(model: str, shapes: Mapping[str, Sequence[int]], target: Target) -> str:
+def model_tune_command(
+    model: str, sizes: Sequence[Mapping[str, Sequence[int]]], target: Target
+) -> str:
+    """`sizes` has the inputs' shapes at each size that is to be tuned."""
     words = ["autotune", "tune", "--model", model]
-    for name, shape in shapes.items():
-        words += ["--input-shape", f"{name}{name and '='}{','.join(map(str, shape))}"]
+    for shapes in (each for n, each in enumerate(sizes) if each not in sizes[:n]):
+        for name, shape in shapes.items():
+            words += ["--input-shape", f"{name}={','.join(map(str, shape))}"]
     return shlex.join([*words, "--target", _target_flag(target)])
 
 

@@ -40,12 +40,11 @@ class Compiler:
         assert isinstance(found, Signature)
         return found
 
-    def hint(self, shapes: Shapes) -> str:
-        """Return the command that tunes the model. Open sizes get typical values."""
-        if self.signature.dynamic_inputs and not shapes:
-            shapes = {n: self.signature.shapes[n] or () for n in self.signature.dynamic_inputs}
-        shapes = at(dict(shapes), {**typical_sizes(shapes), **self.preferred_sizes})
-        return model_tune_command(self.source.label, shapes, self.linker.target)
+    def hint(self, *made: Network | Schedule) -> str:
+        """Return the command that tunes the model at the sizes, or the examples, of these."""
+        names = self.signature.defining_inputs
+        sizes = [{n: at(each.inputs[n].shape, each.example) for n in names} for each in made]
+        return model_tune_command(self.source.label, sizes, self.linker.target)
 
     def network(self, shapes: Shapes, switches: Switches | None = None) -> Network:
         """Where the model needs two symbolic sizes to be equal, one is written as the other."""
@@ -68,7 +67,8 @@ class Compiler:
         self, shapes: Shapes, switches: Switches | None = None
     ) -> tuple[Schedule, dict[str, Any]]:
         """Return the schedule and the weights that it names. Nothing is compiled."""
-        return self.linker.schedule(self.network(shapes, switches), self.hint(shapes))
+        network = self.network(shapes, switches)
+        return self.linker.schedule(network, self.hint(network))
 
     def executor(self, shapes: Shapes, switches: Switches | None = None) -> Executor:
         """Raise `NeedsSize` if the shapes are symbolic, and a step cannot take them."""
@@ -76,9 +76,12 @@ class Compiler:
 
         def compiled() -> Schedule | str:
             try:
-                made.append(
-                    linker.executor(lambda: self.network(shapes, switches), self.hint(shapes))
-                )
+                unused = [self.network(shapes, switches)]  # The linker is to hold it alone.
+
+                def lowered() -> Network:
+                    return unused.pop() if unused else self.network(shapes, switches)
+
+                made.append(linker.executor(lowered, self.hint(*unused)))
             except NeedsSize as error:
                 return str(error)
             return made[0].schedule

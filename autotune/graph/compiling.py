@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from itertools import product
 from typing import Any
 
 from autotune import devices
@@ -45,7 +44,9 @@ def compile(
     result = compile_from(
         model, target, device, sources, shapes, require, precision=precision, any_size=True
     )
-    if untuned := [s for s in result._schedule.steps if s.origin in ("adapted", "default")]:
+    # The kernels for other sizes than the typical one are left out, as the command tunes none.
+    steps = [s for s in result._schedule.steps if at(s.runs, result._schedule.example)]
+    if untuned := [s for s in steps if s.origin in ("adapted", "default")]:
         notify_untuned(f"{len(untuned)} of the model's steps are untuned", result._tune_command)
     return result
 
@@ -82,7 +83,8 @@ def compile_from(
     executors = _for_each_switch(compiler, given) if is_fixed or not any_size else []
     if signature.dynamic_inputs and any_size:
         executors += _symbolic(compiler, given, needs_one=not executors)
-    return Model(signature, executors, linker.target, compiler.resized, compiler.hint(given))
+    hint = compiler.hint(*(each.schedule for each in executors))
+    return Model(signature, executors, linker.target, compiler.resized, hint)
 
 
 def _symbolic(compiler: Compiler, given: Mapping[str, Shape], *, needs_one: bool) -> list[Executor]:
@@ -122,10 +124,10 @@ def _for_each_switch(compiler: Compiler, shapes: Mapping[str, Shape]) -> list[Ex
 
     Fixed sizes may suit only one, as an empty past does. The other then fails if it is called.
     """
-    names, executors, failures = compiler.signature.switches, [], []
-    for values in product((False, True), repeat=len(names)):
+    executors, failures = [], []
+    for switches in compiler.signature.switch_values:
         try:
-            executors.append(compiler.executor(shapes, dict(zip(names, values, strict=True))))
+            executors.append(compiler.executor(shapes, switches))
         except Error as error:
             failures.append(error)
     if failures and (not executors or not compiler.signature.dynamic_inputs or is_symbolic(shapes)):

@@ -9,18 +9,22 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby, pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from autotune.disk_cache import stamp
 from autotune.dispatch import Selection, Sources
-from autotune.dispatch.sources import nearest_workloads
 from autotune.errors import InvalidConfig
 from autotune.extent import NeedsSize, Sizes, at, is_positive, symbols_in
 from autotune.ops.convolution import Convolution
-from autotune.ops.epilogue import Fusable
 from autotune.ops.products import Product
 from autotune.ops.scaled_attention import StridedAttention
 from autotune.ops.workload import Workload
+from autotune.records import DeviceKey
+from autotune.records.index import LogIndex
+from autotune.records.similarity import position
 from autotune.target import Target
 from autotune.templates import Template, templates_for
 from autotune.tensor import MAX_ELEMENTS
@@ -28,7 +32,6 @@ from autotune.tensor import MAX_ELEMENTS
 Selections = Callable[[Workload, str | None], Iterator[Selection]]  # The str names a template.
 
 _FEW_ROWS = (1, 2, 4, 8, 16, 32)  # Among these, a GEMV or its like gives way to a GEMM.
-_NEIGHBOURS = 16
 _LARGER = (16, 256)  # A GPU's large examples have so many times the typical one's batch.
 
 
@@ -41,19 +44,15 @@ class _Example(NamedTuple):
     rows: int
     workload: Workload
     template: str | None = None
+    is_large: bool = False
 
 
 def choices(
     workload: Workload, example: Sizes, target: Target, sources: Sources, lookup: Selections
 ) -> list[Choice]:
     templates = {each.name: each for each in templates_for(workload, target)}
-    typical = at(workload, example)
-    tuned = list(_tuned(workload, typical, target, sources))
-    examples = {each.rows: each for each in _defaults(workload, example, templates, target)}
-    if tuned:  # The sizes that the user tuned are the typical ones.
-        examples = {n: each for n, each in examples.items() if n < min(t.rows for t in tuned) // 2}
-        examples = {n: each for n, each in examples.items() if each.template}
-    examples |= {each.rows: each for each in tuned}
+    defaults = list(_defaults(workload, example, templates, target))
+    examples = _merged(defaults, _tuned(workload, example, target, sources))
 
     def selections(each: _Example) -> Iterator[Selection]:
         return _carried(lookup(each.workload, each.template), templates, workload)
@@ -62,8 +61,7 @@ def choices(
         first = next(selections(each))
         return first.template.name, first.config
 
-    ordered = [examples[rows] for rows in sorted(examples)]
-    runs = [list(run) for _, run in groupby(ordered, kernel)]
+    runs = [list(run) for _, run in groupby(examples, kernel)]
     limits = [math.isqrt(low[-1].rows * high[0].rows) for low, high in pairwise(runs)]
     above = [1, *(is_positive(workload.dispatch_size - limit) for limit in limits), 0]
     return [
@@ -108,31 +106,74 @@ def _defaults(
         for factor in _LARGER:
             large = at(workload, {**example, batch: factor * example[batch]})
             if all(0 < t.size <= MAX_ELEMENTS for t in (*large.inputs.values(), large.output)):
-                yield _Example(large.dispatch_size, large)
+                yield _Example(large.dispatch_size, large, is_large=True)
 
 
-def _tuned(
-    workload: Workload, typical: Workload, target: Target, sources: Sources
-) -> Iterator[_Example]:
-    """Yield the sizes of this workload that the user's logs hold."""
-    if not isinstance(workload, Fusable):
-        return
-    own = [source for source in sources if source.origin == "tuned"]
-    with suppress(NeedsSize):
-        pattern = json.loads(workload.key)
-        for _, index, key in nearest_workloads(own, typical, target.is_cpu, _NEIGHBOURS):
-            timed = next((record.workload for record in index.leaders(key)), None)
-            if isinstance(timed, Workload) and _matches(pattern, json.loads(key)):
-                yield _Example(timed.computed_as.dispatch_size, timed)
+def _merged(defaults: list[_Example], tuned: list[_Example]) -> list[_Example]:
+    """Tuned sizes replace the defaults, except where those have a template that suits far better.
+
+    A GEMM that was tuned at 128 rows is not to serve one row, nor a GEMV the other way round. Nor are
+    a GPU's small tiles to serve a batch that is many times larger.
+    """
+    kept = defaults
+    if tuned:
+        small = [each for each in defaults if each.template]
+        usual, lowest = defaults[len(small) :], tuned[0]
+        kept = [each for each in small if each.rows < lowest.rows // 2]
+        if small and tuned[-1].rows < usual[0].rows:
+            kept += usual
+        elif kept and usual[0].rows < lowest.rows:
+            kept.append(lowest._replace(rows=usual[0].rows))
+        kept += [e for e in usual if e.is_large and e.rows >= _LARGER[0] * tuned[-1].rows]
+    by_rows = {each.rows: each for each in (*kept, *tuned)}
+    return [by_rows[rows] for rows in sorted(by_rows)]
 
 
-def _matches(pattern: Any, found: Any) -> bool:
-    """Compare two keys as JSON. A symbolic extent matches any number."""
-    if isinstance(pattern, dict) and isinstance(found, dict):
-        return pattern.keys() == found.keys() and all(_matches(pattern[k], found[k]) for k in found)
-    if isinstance(pattern, list) and isinstance(found, list):
-        return len(pattern) == len(found) and all(map(_matches, pattern, found))
-    return bool(pattern == found) or (isinstance(pattern, dict) and isinstance(found, int))
+def _tuned(workload: Workload, example: Sizes, target: Target, sources: Sources) -> list[_Example]:
+    """Return the sizes of this workload that the user's logs hold, the fewest rows first.
+
+    Of those with equal rows, the one most like the example comes last.
+    """
+    files = tuple(file for source in sources if source.origin == "tuned" for file in source.files)
+    if not (logged := _logged(files, stamp(files), target)):
+        return []
+    typical = at(workload, example)
+    # Two sizes tell which parts of the key vary, since a symbolic workload may have no key.
+    other = at(workload, {name: 2 * size + 1 for name, size in example.items()})
+    keys = json.loads(typical.key), json.loads(other.key)
+    found = [
+        _Example(timed.computed_as.dispatch_size, timed)
+        for timed, key in logged
+        if _matches(key, *keys)
+    ]
+    return sorted(
+        found,
+        key=lambda each: (each.rows, -math.dist(position(each.workload), position(typical))),
+    )
+
+
+@lru_cache(maxsize=1)
+def _logged(files: tuple[Path, ...], stamp: str, target: Target) -> list[tuple[Workload, Any]]:
+    """Return each workload that was timed for this target, with its key as JSON."""
+    here = DeviceKey.of(target, None)
+    timed = {
+        record.workload.key: record.workload
+        for file in files
+        for record in LogIndex(file).examples()
+        if isinstance(record.workload, Workload) and record.device_key.could_be(here)
+    }
+    return [(workload, json.loads(key)) for key, workload in timed.items()]
+
+
+def _matches(key: Any, one: Any, other: Any) -> bool:
+    """Return whether a key agrees with two others wherever they agree with each other."""
+    three = key, one, other
+    if all(isinstance(each, dict) for each in three):
+        names = key.keys() | one.keys() | other.keys()
+        return all(_matches(*(each.get(name) for each in three)) for name in names)
+    if all(isinstance(each, list) for each in three) and len(one) == len(other):
+        return len(key) == len(one) and all(map(_matches, *three))
+    return bool(key == one or one != other)
 
 
 def _carried(

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from autotune.dispatch import Selection
 from autotune.dispatch.sources import Logs
@@ -21,10 +21,10 @@ from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
 from autotune.graph.checking import ModelCheck
 from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
-from autotune.graph.network import Network
 from autotune.graph.remeasurement import Assignment, Timings, estimates, time_assignments
 from autotune.graph.scheduling import make_schedule
 from autotune.graph.source import Source
+from autotune.graph.variants import Variant, variants_of
 from autotune.graph.workloads import ShapeSets, layers_of, source_of
 from autotune.measure.batch import Pool
 from autotune.measure.local import LocalPool
@@ -36,7 +36,7 @@ from autotune.ops.workload import Workload
 from autotune.paths import PathLike
 from autotune.records import Record, line, writing
 from autotune.records.ranking import standings
-from autotune.runtime.executor import Progress
+from autotune.runtime.executor import Executor, Progress
 from autotune.search.search_space import Candidate
 from autotune.search.settings import Settings
 from autotune.search.task import Task
@@ -62,11 +62,20 @@ class KeptConfig:
     after: float
 
 
+class ModelTimes(NamedTuple):
+    """These are the seconds of one call, at one size and with one value of each switch."""
+
+    shapes: Mapping[str, Shape]
+    switches: Mapping[str, bool]
+    before: float
+    after: float
+
+
 @dataclass(frozen=True)
 class ModelTuning:
     search: TaskScheduler
     choices: dict[str, KeptConfig]  # The key is the workload's.
-    seconds: list[tuple[float, float]]  # Each size has the model's time before and after.
+    seconds: list[ModelTimes]
 
 
 def tune_model(
@@ -84,20 +93,18 @@ def tune_model(
 ) -> tuple[TaskScheduler, ModelTuning | None]:
     """Tune an ONNX file or a built-in network. If it is not run whole, the last result is None."""
     source = source_of(model, sizes)
-    graphs = [source.read(shapes) for shapes in sizes]
-    from autotune.graph.lowering import lower
-
     try:
-        networks = [lower(graphs.pop(0), pool.target) for _ in sizes]  # This frees each graph.
+        variants = variants_of(source, sizes, pool.target)
     except Error as error:
         tell(f"Tuning its layers as the file has them, since the model does not compile: {error}")
         workloads = layers_of(model, sizes, pool.target, tell)
     else:
         # A built-in network has no real weights, so its outputs could not be checked.
         if source.is_file and isinstance(pool, LocalPool):
-            sized = list(zip(sizes, networks, strict=True))
             try:
-                tuner = ModelTuner(source, sized, pool, log, logs, started, on_compiled, **options)
+                tuner = ModelTuner(
+                    source, variants, pool, log, logs, started, on_compiled, **options
+                )
             except (CompileError, DeviceError, InvalidConfig) as error:
                 tell(f"Tuning its layers alone, since the model cannot run here: {error}")
             else:
@@ -105,7 +112,7 @@ def tune_model(
                     on_record, lambda: tell("Timing the best configs in the network")
                 )
                 return tuning.search, tuning
-        workloads = layers_to_search(networks, pool, options["template"])
+        workloads = layers_to_search(variants, pool, options["template"])
         options = options | {"with_epilogues": True}
     if (options["time"] or 0) > 0:
         options = options | {"time": max(options["time"] - (time.monotonic() - started), 1e-3)}
@@ -113,10 +120,14 @@ def tune_model(
 
 
 def layers_to_search(
-    networks: Sequence[Network], pool: Pool, template: str | None = None
+    variants: Sequence[Variant], pool: Pool, template: str | None = None
 ) -> list[Workload]:
     """Return a workload for each step. Those that share a key get their most common epilogue."""
-    workloads = [call.workload for network in networks for call in network.calls]
+    workloads = [c.workload for v in variants if v.is_specialised for c in v.network.calls]
+    keys = {each.key for each in workloads}
+    workloads += [
+        c.workload for v in variants for c in v.network.calls if c.workload.key not in keys
+    ]
     if template:
         offered = {w: [t.name for t in templates_for(w, pool.target)] for w in set(workloads)}
         workloads = [each for each in workloads if template in offered[each]] or workloads
@@ -140,7 +151,7 @@ class ModelTuner:
     def __init__(
         self,
         source: Source,
-        networks: Sequence[tuple[Mapping[str, Shape], Network]],
+        variants: Sequence[Variant],
         pool: Pool,
         log: PathLike | None,
         logs: Logs,
@@ -153,8 +164,14 @@ class ModelTuner:
         self._deadline = started + (self._settings.time or math.inf)
         self._linker = Linker(pool.target, pool.info, self._settings.sources, progress=progress)
         compiler = Compiler(source, self._linker)
-        self._networks = [network for _, network in networks]
-        self._baseline = Assignment([compiler.executor(shapes) for shapes, _ in networks])
+        self._variants = variants
+
+        def executor(each: Variant) -> Executor:
+            if each.is_specialised:
+                return compiler.executor(each.shapes, each.network.switches)
+            return self._linker.executor(lambda: each.network, "")
+
+        self._baseline = Assignment(list(map(executor, variants)))
         self._fault_in = _judge(Path(source.label).expanduser(), self._baseline)
         self._linker.progress = lambda done, total: None
 
@@ -181,7 +198,12 @@ class ModelTuner:
             for key, candidate in both[-1].candidates.items()
         }
         whole = estimates(wholes)
-        return ModelTuning(search, choices, [(whole[0][n], whole[-1][n]) for n in whole[0]])
+        seconds = [
+            ModelTimes(each.shapes, each.network.switches, whole[0][n], whole[-1][n])
+            for n, each in enumerate(self._variants)
+            if each.is_specialised
+        ]
+        return ModelTuning(search, choices, seconds)
 
     @property
     def _seconds_left(self) -> float:
@@ -195,7 +217,7 @@ class ModelTuner:
             assignment = _COMPILE_SECONDS * len(seconds) + 60 * sum(seconds.values())
             reserved = min((_SHORTLIST + 3) * assignment, _MOST_RESERVED * self._seconds_left)
             options["time"] = max(self._seconds_left - reserved, 1e-3)
-        layers = layers_to_search(self._networks, self._pool, self._settings.template)
+        layers = layers_to_search(self._variants, self._pool, self._settings.template)
         return tune_all(layers, self._pool, self._settings.log, self._logs, on_record, **options)
 
     def _remeasure(self, search: TaskScheduler) -> dict[str, Candidate]:
@@ -255,7 +277,7 @@ class ModelTuner:
 
         try:
             assignment = Assignment(
-                [self._linker.started(*make_schedule(n, select)) for n in self._networks]
+                [self._linker.started(*make_schedule(v.network, select)) for v in self._variants]
             )
             fault = self._fault_in(assignment)
         except Error as error:

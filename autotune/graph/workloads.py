@@ -7,6 +7,7 @@ from autotune.errors import Error
 from autotune.graph.builtin import NETWORKS
 from autotune.graph.source import Source, require_onnx
 from autotune.ops.workload import Workload
+from autotune.runtime.signature import spelled
 from autotune.target import Target
 from autotune.templates import templates_for
 from autotune.tensor import Shape
@@ -17,7 +18,7 @@ ShapeSets = Sequence[Mapping[str, Shape]]  # the inputs' shapes, at each size th
 def source_of(model: str, sizes: ShapeSets) -> Source:
     _check_name(model, sizes)
     if model not in NETWORKS:
-        return Source(model)
+        return _with_sizes(Source(model), sizes)
     require_onnx()
     return Source(NETWORKS[model]().to_onnx())
 
@@ -30,7 +31,9 @@ def layers_of(
     if model in NETWORKS:
         workloads = NETWORKS[model]().layers
     else:
-        graphs = [Source(model).read(shapes) for shapes in sizes]
+        source = _with_sizes(Source(model), sizes)
+        switch_values = source.signature().switch_values
+        graphs = [source.read(shapes, each) for shapes in sizes for each in switch_values]
         from autotune.graph.lowering import layers_in
 
         workloads = [layer for graph in graphs for layer in layers_in(graph, tell)]
@@ -47,6 +50,20 @@ def layers_of(
     for reason in refused.values():
         tell(f"Left out: {reason}")
     return [workload for workload in workloads if workload not in refused]
+
+
+def _with_sizes(source: Source, sizes: ShapeSets) -> Source:
+    """Return the source, or ask for the fewest shapes that would fix its remaining symbols."""
+    signature = source.signature()
+    for given in sizes:
+        shapes = signature.specialised(given)
+        if names := signature._replace(shapes=shapes).defining_inputs:
+            flags = " ".join(f"--input-shape {name}={spelled(shapes[name])}" for name in names)
+            raise Error(
+                f"{source.label} has dynamic shapes, and this command needs sizes. "
+                f"Give a number for each name in {flags}"
+            )
+    return source
 
 
 def _check_name(model: str, sizes: ShapeSets) -> None:

@@ -81,6 +81,11 @@ class LogIndex:
             kept.append(fastest)
         return self._parsed(np.concatenate(kept), key)
 
+    def examples(self) -> list[Record]:
+        """Return one timed record of each workload, for each device and template."""
+        rows = self._rows[np.isfinite(self._rows["seconds"])]
+        return self._parsed(rows[np.unique(rows[["workload", "group"]], return_index=True)[1]])
+
     def nearest(self, workload: Workload, is_cpu: bool, count: int) -> list[tuple[float, str]]:
         """Return the distances and keys of the nearest workloads on this class of device."""
         rows = self._rows[self._rows["family"] == _number(f"{similarity.family(workload)}{is_cpu}")]

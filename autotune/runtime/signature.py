@@ -1,10 +1,11 @@
 """This module reads the sizes of a model's symbols off the shapes of its inputs."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import NamedTuple
 
 from autotune.errors import Error, unknown
-from autotune.extent import Extent, Sizes, as_multiple, at, evaluator, is_symbolic
+from autotune.extent import Extent, Sizes, as_multiple, at, evaluator, is_symbolic, symbols_in
 from autotune.tensor import Shape
 
 LARGEST_SIZE = 2**31 - 1
@@ -20,6 +21,21 @@ class Signature(NamedTuple):
     @property
     def dynamic_inputs(self) -> list[str]:
         return [name for name, shape in self.shapes.items() if shape is None or is_symbolic(shape)]
+
+    @property
+    def defining_inputs(self) -> list[str]:
+        """The shapes of these inputs fix all the others, which in a decoder are dozens."""
+        names, known = [], set[str]()
+        for name, shape in self.shapes.items():
+            if shape is None or symbols_in(shape) - known:
+                names.append(name)
+                known |= symbols_in(shape)
+        return names
+
+    @property
+    def switch_values(self) -> list[dict[str, bool]]:
+        values = product((False, True), repeat=len(self.switches))
+        return [dict(zip(self.switches, each, strict=True)) for each in values]
 
     def sizes(self, given: Mapping[str, Shape]) -> dict[str, int]:
         """Return the size of each symbol in these inputs, or raise if they do not fit."""

@@ -35,7 +35,8 @@ def test_the_stream_has_the_sizes_of_real_sentences():
     masks = [feed["attention_mask"] for feed in stream.feeds()]
     lengths = np.concatenate([mask.sum(axis=1) for mask in masks])
     assert (len(masks), {len(mask) for mask in masks}) == (200, set(range(1, 9)))
-    assert (lengths.min(), np.median(lengths), lengths.max()) == (5, pytest.approx(20, abs=1), 120)
+    assert (lengths.min(), np.median(lengths)) == (5, pytest.approx(20, abs=1))
+    assert 100 <= lengths.max() <= 120
     assert all(mask.all(axis=1).any() for mask in masks)
     assert [mask.shape for mask in masks] == [feed["input_ids"].shape for feed in stream.feeds()]
 

@@ -39,7 +39,7 @@ def test_run_takes_its_sizes_from_the_input_and_writes_what_it_computes(cli, tmp
 def test_run_makes_up_inputs_and_says_how_to_tune(cli, no_reference_logs):
     status, out, err = cli("run", "m.onnx", "--input-shape=2,32", "--target=llvm", "--profile")
     assert status == 0 and "y: float32 (2, 8)" in out and "dense((2, 32), (48, 32))" in out
-    assert "autotune tune --model m.onnx --input-shape 2,32 --target llvm" in err
+    assert "autotune tune --model m.onnx --input-shape x=2,32 --target llvm" in err
 
 
 @pytest.mark.parametrize(
