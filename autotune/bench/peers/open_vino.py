@@ -1,11 +1,14 @@
 """OpenVINO is a peer on the CPU, for whole networks and int8 convolutions."""
 
+import copy
 import sys
 from functools import partial
 from itertools import cycle
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx import helper
 
 from autotune.bench.peers import qlinear_conv
 from autotune.bench.timing import Contender, on_host
@@ -20,6 +23,8 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 
 VERSION = openvino.__version__
+
+_SWITCH = "use_cache_branch"
 
 
 def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[str, Contender]:
@@ -50,16 +55,47 @@ def network_contenders(
 def session(network: Network, info: DeviceInfo) -> Session:
     """Open the network with dynamic shapes.
 
-    Two requests take turns, so that each can read a cache where the other wrote it, with no copy.
+    OpenVINO refuses the If of a merged decoder, so it gets each branch as a model of its own.
     """
-    core = openvino.Core()
-    compiled = _compiled(core, core.read_model(network.file()), info)
+    core, proto = openvino.Core(), onnx.load(network.file(), load_external_data=False)
+    if all(each.name != _SWITCH for each in proto.graph.input):
+        return _session(_compiled(core, core.read_model(network.file()), info))
+    branches = [
+        _session(_compiled(core, core.read_model(_branch(proto, name)), info))
+        for name in ("else_branch", "then_branch")
+    ]
+    return lambda feed: branches[int(feed[_SWITCH].item())](feed)
+
+
+def _session(compiled: Any) -> Session:
+    """Two requests take turns, so that each reads a cache where the other wrote it, uncopied."""
     requests = cycle([compiled.create_infer_request() for _ in range(2)])
+    names = [port.any_name for port in compiled.inputs]
 
     def call(feed: Feed) -> Any:
-        return next(requests).infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+        inputs = [feed[name] for name in names]
+        return next(requests).infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
 
     return call
+
+
+def _branch(merged: Any, name: str) -> bytes:
+    """Return the model with one branch in the place of its If."""
+    model = copy.deepcopy(merged)
+    del model.graph.node[:]
+    for node in merged.graph.node:
+        if node.op_type != "If" or node.input[0] != _SWITCH:
+            model.graph.node.append(node)
+            continue
+        branch = helper.get_node_attr_value(node, name)
+        model.graph.initializer.extend(branch.initializer)
+        model.graph.node.extend(branch.node)
+        model.graph.node.extend(
+            helper.make_node("Identity", [inner.name], [outer])
+            for inner, outer in zip(branch.output, node.output, strict=True)
+            if inner.name != outer
+        )
+    return bytes(model.SerializeToString())
 
 
 def _compiled(core: Any, model: Any, info: DeviceInfo) -> Any:
