@@ -61,7 +61,7 @@ class ModelCheck:
         writers = _writers(schedule)
 
         def first(judge: _Judge, names: Sequence[str] = self.tensors) -> Difference | None:
-            for name in names:
+            for name in filter(writers.__contains__, names):
                 step = schedule.steps[writers[name]]
                 if fault := judge(name, ours[name], _reads_halves(step)):
                     return Difference(writers[name] + 1, step, name, fault)
@@ -99,9 +99,8 @@ class ModelCheck:
 def _writers(schedule: Schedule) -> dict[str, int]:
     """Map each stored tensor to the index of the step that writes it, in the steps' order."""
     steps = {step.buffers["out"]: number for number, step in enumerate(schedule.steps)}
-    stored = {
-        name: steps[view.buffer] for name, view in (schedule.signed | schedule.values).items()
-    }
+    views = schedule.signed | schedule.values  # No step writes an empty output.
+    stored = {name: steps[view.buffer] for name, view in views.items() if view.tensor.size}
     return dict(sorted(stored.items(), key=lambda item: item[1]))
 
 

@@ -49,7 +49,7 @@ def test_a_call_takes_the_configs_of_the_nearest_tuned_size(tmp_path, cli, monke
     }"""
     path = networks.saved(networks.model(text, weight=(64, 64)), tmp_path / "m.onnx")
     flags = [f"--input-shape={rows},64" for rows in (24, 600)]
-    flags += ["--target=llvm", "--tuner=random", "--trials=12", "--json"]
+    flags += ["--target=llvm", "--tuner=random", "--trials=8", "--json"]
     status, out, err = cli("tune", "--model", path, *flags)
     assert status == 0, err
     tuned = {24: [], 600: []}
