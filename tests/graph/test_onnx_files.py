@@ -116,7 +116,7 @@ def test_shapes_computed_at_run_time_are_followed(save):
 
 def test_dynamic_shapes_ask_for_input_shape(save):
     path = save([node("MatMul", ["a", "b"], ["y"])], {"a": (2, "k"), "b": ("k", 4)})
-    with pytest.raises(Error, match="--input-shape a=2,k --input-shape b=k,4"):
+    with pytest.raises(Error, match=r"each name in --input-shape a=2,k$"):
         found(path)
     assert found(path, {"a": [2, 3]})[0] == [ops.dense((2, 3), (4, 3))]
     for shapes, message in [
