@@ -161,7 +161,7 @@ class Template(ABC, Generic[W]):
 
 
 def ceil_div(number: int, divisor: int) -> int:
-    return (number + divisor - 1) // divisor
+    return (number - 1) // divisor + 1  # A symbolic divisor appears only once in the result.
 
 
 def require_at_most(what: str, used: int, limit: int) -> None:
