@@ -44,6 +44,7 @@ WORKLOADS = {
     "softmax of each row": ops.softmax((B * N, 44)),
     "softmax along": ops.softmax((B, P, N)),
     "softmax across": ops.softmax((B, P, N), axis=1, log=True),
+    "softmax in parts": ops.softmax((B, 67 * N, 5), axis=1),
     "softmax of short rows": ops.softmax((N, 3)),
     "batch of images": ops.conv2d((B, 9, 7, 20), (3, 3, 20, 24), padding=1, layout="NHWC"),
     "conv2d": ops.conv2d(

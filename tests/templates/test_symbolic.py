@@ -6,7 +6,13 @@ from tests.support import CPU
 from tests.symbolic import WORKLOADS, assert_right_at_drawn_sizes
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+def _marked(name):
+    """Most convolutions take seconds to compile."""
+    is_slow = "conv" in WORKLOADS[name].op and name != "depthwise"
+    return pytest.param(name, marks=[pytest.mark.slow] if is_slow else [])
+
+
+@pytest.mark.parametrize("name", list(map(_marked, WORKLOADS)))
 def test_a_few_sizes(name):
     assert_right_at_drawn_sizes(WORKLOADS[name], "llvm", seed=0)
 
