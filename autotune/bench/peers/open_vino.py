@@ -1,13 +1,18 @@
 """OpenVINO is a peer on the CPU, for whole networks and int8 convolutions."""
 
+import copy
 import sys
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx import helper
 
 from autotune.bench.peers import qlinear_conv
 from autotune.bench.timing import Contender, on_host
+from autotune.bench.traffic import Feed, Session
 from autotune.bench.zoo import Network
 from autotune.devices import Device, DeviceInfo
 from autotune.ops.workload import Workload
@@ -17,15 +22,19 @@ from autotune.tensor import Array
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 
+VERSION = openvino.__version__
+
+_SWITCH = "use_cache_branch"
+
 
 def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[str, Contender]:
     if not (quantized := qlinear_conv.model(workload, arrays, spelled_out=True)):
         return {}
     core = openvino.Core()
-    request = _request(core, core.read_model(quantized), device.info)
+    request = _compiled(core, core.read_model(quantized), device.info).create_infer_request()
     request.set_input_tensor(openvino.Tensor(arrays[0].view(np.uint8)))
     call = partial(request.infer, share_outputs=True)
-    return {"OpenVINO": on_host(openvino.__version__, call, lambda: qlinear_conv.signed(call()[0]))}
+    return {"OpenVINO": on_host(VERSION, call, lambda: qlinear_conv.signed(call()[0]))}
 
 
 def network_contenders(
@@ -34,19 +43,65 @@ def network_contenders(
     core = openvino.Core()
     model = core.read_model(network.file())
     model.reshape({port: inputs[port.any_name].shape for port in model.inputs})
-    request = _request(core, model, info)
+    request = _compiled(core, model, info).create_infer_request()
     used = {port.any_name: inputs[port.any_name] for port in model.inputs}
 
     def call() -> Any:
         return request.infer(used, share_inputs=True).to_tuple()
 
-    return {"OpenVINO": on_host(openvino.__version__, call, call)}
+    return {"OpenVINO": on_host(VERSION, call, call)}
 
 
-def _request(core: Any, model: Any, info: DeviceInfo) -> Any:
+def session(network: Network, info: DeviceInfo) -> Session:
+    """Open the network with dynamic shapes.
+
+    OpenVINO refuses the If of a merged decoder, so it gets each branch as a model of its own.
+    """
+    core, proto = openvino.Core(), onnx.load(network.file(), load_external_data=False)
+    if all(each.name != _SWITCH for each in proto.graph.input):
+        return _session(_compiled(core, core.read_model(network.file()), info))
+    branches = [
+        _session(_compiled(core, core.read_model(_branch(proto, name)), info))
+        for name in ("else_branch", "then_branch")
+    ]
+    return lambda feed: branches[int(feed[_SWITCH].item())](feed)
+
+
+def _session(compiled: Any) -> Session:
+    """Two requests take turns, so that each reads a cache where the other wrote it, uncopied."""
+    requests = cycle([compiled.create_infer_request() for _ in range(2)])
+    names = [port.any_name for port in compiled.inputs]
+
+    def call(feed: Feed) -> Any:
+        inputs = [feed[name] for name in names]
+        return next(requests).infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
+
+    return call
+
+
+def _branch(merged: Any, name: str) -> bytes:
+    """Return the model with one branch in the place of its If."""
+    model = copy.deepcopy(merged)
+    del model.graph.node[:]
+    for node in merged.graph.node:
+        if node.op_type != "If" or node.input[0] != _SWITCH:
+            model.graph.node.append(node)
+            continue
+        branch = helper.get_node_attr_value(node, name)
+        model.graph.initializer.extend(branch.initializer)
+        model.graph.node.extend(branch.node)
+        model.graph.node.extend(
+            helper.make_node("Identity", [inner.name], [outer])
+            for inner, outer in zip(branch.output, node.output, strict=True)
+            if inner.name != outer
+        )
+    return bytes(model.SerializeToString())
+
+
+def _compiled(core: Any, model: Any, info: DeviceInfo) -> Any:
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",  # By default it takes bfloat16 where the CPU has that.
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": info.target.compute_units,
     }
-    return core.compile_model(model, "CPU", settings).create_infer_request()
+    return core.compile_model(model, "CPU", settings)
