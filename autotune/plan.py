@@ -32,7 +32,7 @@ class Launch:
 
     @property
     def dtypes(self) -> tuple[str | None, ...]:
-        """For each argument: a scalar's, or None for a buffer."""
+        """Return each argument's dtype if it is a scalar, and None if it is a buffer."""
         return tuple(map(dict(self.scalars).get, self.arguments))
 
     @property
@@ -50,7 +50,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Gemm:
-    """For each of a batch, a row-major (m, k) times the transpose of an (n, k)."""
+    """A library multiplies each row-major (m, k) of a batch by the transpose of an (n, k)."""
 
     batch: int
     m: int
@@ -67,7 +67,7 @@ class Gemm:
 
 @dataclass(frozen=True)
 class Conv:
-    """As cuDNN has it: the shapes are in NCHW's order, and `layout` is that of all three."""
+    """A library's convolution has its shapes in NCHW's order, and one `layout` for all three."""
 
     data: Shape
     weight: Shape
@@ -132,7 +132,7 @@ class Program:
 
     @property
     def kernel_launches(self) -> tuple[Launch, ...]:
-        """Those of the source's own kernels. There may be none."""
+        """Return the launches that are not calls of a library. There may be none."""
         return tuple(e for e in self.packing + self.launches if not isinstance(e, LibraryCall))
 
     @property

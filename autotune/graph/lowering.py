@@ -1,4 +1,4 @@
-"""From an ONNX graph to a network of fused calls."""
+"""This module lowers an ONNX graph to a network of fused calls of workloads."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -35,6 +35,7 @@ class Unsupported(Error):
 
 
 def lower(graph: ir.Graph, target: Target, precision: str | None = None) -> Network:
+    """Rewrite the graph, lower each node by its function in graph/nodes, and fuse the calls."""
     fold_constants(graph, budget := Budget.of(graph))
     recognise_dequantized(graph)
     fold_batch_norms(graph)

@@ -17,6 +17,7 @@ from autotune.tensor import Array
 def make_schedule(
     network: Network, select: Callable[[Workload], Selection]
 ) -> tuple[Schedule, Weights]:
+    """Make a step of each call. `select` gives the template and config that compute a workload."""
     select = cache(select)
     names = {buffer: _content_name(array) for buffer, array in network.weights.items()}
     weights = {names[buffer]: array for buffer, array in network.weights.items()}

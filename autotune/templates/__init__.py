@@ -1,4 +1,8 @@
-"""Templates: the ways to compute a workload on a class of devices."""
+"""A template is one way to compute a workload on a class of devices.
+
+Its `computes` names the class of workload, so a search for `computes = Conv2d` finds the templates
+of conv2d. Its `plan` turns a config into launches and names the file in kernels/ that is rendered.
+"""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""What a template is, and which of its configs a target can run."""
+"""This module defines a template, and finds which of its configs a target can run."""
 
 import heapq
 import itertools
@@ -26,7 +26,7 @@ _PROJECTION_ATTEMPTS = 20_000
 
 
 class Template(ABC, Generic[W]):
-    """One way to compute one workload on one target. Naming a subclass registers it."""
+    """A template computes one workload on one target. Naming a subclass registers it."""
 
     name: ClassVar[str]  # permanent, like the names of its knobs: logs hold them
     key: ClassVar[str]  # the target key that selects it
@@ -108,6 +108,7 @@ class Template(ABC, Generic[W]):
         return True
 
     def program(self, config: Config) -> Program:
+        """Render the kernel file of a config's plan."""
         plan = self.checked_plan(config)
         source = wrapped(render(plan, self.target))
         return Program(source, plan.launches, plan.temporaries, plan.packing, plan.constants)

@@ -66,6 +66,10 @@ def _deform_conv(b: Builder, node: Node, x: View, weight: View, offset: View, *r
 
 @lowers("Conv")
 def _conv(b: Builder, node: Node, x: View, weight: View, bias: View | None = None) -> View:
+    """Call the workload `ops.conv2d` or `ops.conv3d`, or `ops.dense` for a channels-last 1×1.
+
+    The bias is a separate addition here, which `fuse_epilogues` later joins to the call.
+    """
     # A GPU has Winograd and AutoTVM's records only for NCHW, and tensor cores only for NHWC.
     is_last = b.target.is_cpu or x.dtype == "float16"
     conv = convolution(node, is_channels_last=is_last)
@@ -84,6 +88,7 @@ def _conv(b: Builder, node: Node, x: View, weight: View, bias: View | None = Non
 
 @describes("Conv", "ConvInteger", "ConvTranspose", "DeformConv")
 def _layer(node: Node) -> Convolution | DeformableConv2d:
+    """Return the node as a workload of its own, for `export`. `compile` does not come this way."""
     if node.kind == "ConvInteger":
         return convolution(node)
     if node.kind == "DeformConv":

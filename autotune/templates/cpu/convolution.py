@@ -20,14 +20,15 @@ from autotune.templates.template import ceil_div
 
 
 class Phases(NamedTuple):
-    """One dimension is computed as so many forward convolutions, whose outputs take turns.
+    """A transposed convolution of stride s is s forward ones, whose outputs are interleaved.
 
-    A transposed one has a phase for each step of its stride, and each tap belongs to one of them.
+    Each of those is a phase, and has its own share of the taps. A tap is one position in the
+    filter's window. A forward convolution has one phase, with all its taps in one bundle.
     """
 
     phases: int
-    window: Dimension  # all that the phases read, and the outputs of each
-    bundle: int  # So many taps are multiplied in one go, and every phase has a multiple of them.
+    window: Dimension  # This forward convolution reads all that the phases do.
+    bundle: int  # One call of the micro-kernel takes this many taps. Each phase has whole bundles.
     tap_step: int  # from one tap of a phase to the next
     window_step: int  # the same in the window
 
@@ -45,7 +46,10 @@ class Phases(NamedTuple):
 
 
 class PatchAxis(NamedTuple):
-    """Along one axis, a patch has `runs` runs of `length` inputs, `stride` apart in the image."""
+    """A patch is a task's copy of all the pixels that its block of outputs reads.
+
+    Along one axis, it has `runs` runs of `length` inputs, which are `stride` apart in the image.
+    """
 
     blocks: int
     outputs: int  # of one block
@@ -97,12 +101,14 @@ class PatchStrides(NamedTuple):
 
 
 class ImplicitGemm(BlockedGemm[Convolution]):
+    """Its subclasses below only name it for each operator. `file` calls the macro-kernel."""
+
     file = "cpu/convolution.cl.j2"
     packs_words = True
 
     @cached_property
     def geometry(self) -> Geometry:
-        """Where each output reads only its own pixel, an image is one long row."""
+        """Return the workload's geometry, but with the pixels of a plain 1×1 in one long row."""
         g = self.workload.geometry
         z, y, x = g.dimensions
         is_pointwise = all(d == Dimension(d.inputs, d.inputs, dilation=d.dilation) for d in (y, x))
@@ -136,6 +142,7 @@ class ImplicitGemm(BlockedGemm[Convolution]):
         return self.shared_knobs(self.words * math.prod(each.bundle for each in self.phases))
 
     def plan(self, config: Config) -> Plan:
+        """Cut the output pixels into blocks of MC, and size a task's patch and accumulators."""
         g, words, lanes, tile = self.geometry, self.words, self.lanes, self.tile(config)
         z, (y, x) = g.dimensions[0], self.phases
         down = PatchAxis.of(y.window, config["block"] // x.window.outputs)

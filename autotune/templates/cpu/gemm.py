@@ -2,6 +2,7 @@
 
 B is packed into panels of NR columns. A task takes a block of MC rows of A through its share of
 the panels, KC steps of K at a time, and the micro-kernel multiplies MR of those rows at a time.
+K is counted in words of 32 bits, each of which holds one float or a few int8 factors.
 
 The shared knobs mean the same on every CPU, so that a record from one serves on another:
 
@@ -78,7 +79,7 @@ class BlockedGemm(Template[F]):
 
     key = "cpu"
     file: ClassVar[str]
-    packs_words: ClassVar[bool] = False  # Its file reads A and B through cpu/packing.j2 alone.
+    packs_words: ClassVar[bool] = False  # It uses cpu/packing.j2, so it takes types besides float32.
     block_sizes: ClassVar[Sequence[int]] = (32, 64, 128, 256, 512)
 
     @property
