@@ -1,8 +1,8 @@
 """Rivals are timed in turns, so that a change in the machine's speed affects them all alike.
 
-The tuner, the tuning of whole networks and the benchmarks all use this loop. Each brings its own
-way to take one sample, which includes the warm-up that it needs. `samples[i][t]` is the sample of
-contender i in turn t.
+The tuner, the tuning of whole networks, `optimize` and the benchmarks all use this loop. Each
+brings its own way to take one sample, which includes the warm-up that it needs. `samples[i][t]` is
+the sample of contender i in turn t.
 """
 
 import math

@@ -11,6 +11,7 @@ from torch import fx, nn
 
 from autotune.dispatch.sources import Logs
 from autotune.errors import Error
+from autotune.measure.turns import time_in_turns
 from autotune.ops.workload import Workload
 from autotune.records.log import log_files
 from autotune.target import Target, TargetLike
@@ -135,7 +136,7 @@ def _trial(model: nn.Module, example: Example, settings: Settings, keep_slower: 
 
 
 def _seconds(models: list[nn.Module], example: Example) -> list[float]:
-    """Return each model's least time. They take turns, so that a busy spell slows them alike."""
+    """Return each model's least time, which leaves out the copying of the example."""
 
     def timed(model: nn.Module, /, *arguments: Any, **keywords: Any) -> float:
         start = time.perf_counter()
@@ -144,7 +145,5 @@ def _seconds(models: list[nn.Module], example: Example) -> list[float]:
             torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    rounds = [
-        [example.run(partial(timed, each))[0] for each in models] for _ in range(_TIMED_CALLS)
-    ]
-    return [min(times) for times in zip(*rounds, strict=True)]
+    samples = time_in_turns(models, lambda each: example.run(partial(timed, each))[0], _TIMED_CALLS)
+    return [min(each) for each in samples]
