@@ -13,6 +13,7 @@ from autotune.cli.model import InputShapeOption, Shapes, one_shape_set
 from autotune.cli.output import AsJson, duration, show, show_json, show_table
 from autotune.dispatch import Lookup, Selection, Sources, log_sources
 from autotune.dispatch.advice import model_tune_command, tune_command
+from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, LibraryCall
@@ -74,7 +75,7 @@ def explain(
     rows += [
         ("buffer", f"{n}: {t.dtype} {t.shape} in {t.scope} memory") for n, t in scratch.items()
     ]
-    if selection.origin in ("adapted", "default"):
+    if selection.origin in UNTUNED:
         rows.append(("to tune", tune_command(workload, placed.target)))
     for label, text in rows:
         show(f"{label:<12}{text}")
@@ -108,7 +109,7 @@ def _explain_model(
     show_table(["template", "origin", "workload", "nodes"], rows)
     show(f"\ntarget   {placed.target}")
     show(f"arena    {schedule.arena_bytes / 2**20:.1f} MiB, for {len(steps)} steps")
-    if any(step.origin in ("adapted", "default") for step in steps):
+    if any(step.origin in UNTUNED for step in steps):
         show(f"to tune  {model_tune_command(model, shapes, placed.target)}")
 
 

@@ -14,6 +14,7 @@ from autotune.cli.model import InputShapeOption, ModelOption, one_shape_set, sha
 from autotune.cli.model_inputs import ModelArgument
 from autotune.cli.output import AsJson, show, show_json, show_table, tell
 from autotune.dispatch import log_sources
+from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
 from autotune.graph.workloads import layers_of
 from autotune.ops.workload import Workload
@@ -114,7 +115,7 @@ def compile_(
 
 
 def _tell_untuned(kernels: list[dict[str, Any]], command: str, logs: list[Path] | None) -> None:
-    if untuned := sum(each["origin"] in ("adapted", "default") for each in kernels):
+    if untuned := sum(each["origin"] in UNTUNED for each in kernels):
         hint = f"Run `{command}` first, or give --logs."
         if logs:
             hint = f"The logs have no usable record of those for this target; run `{command}`."

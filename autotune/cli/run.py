@@ -13,6 +13,7 @@ from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_i
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.devices.device import wall_time
 from autotune.dispatch import log_sources
+from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
 from autotune.tensor import Array
 
@@ -54,7 +55,7 @@ def run(
 
     seconds = _seconds(compiled, inputs)
     steps: list[Any] = compiled.profile(**inputs).to_dict("records") if profile else []
-    if any(step.origin in ("adapted", "default") for step in compiled._schedule.steps):
+    if any(step.origin in UNTUNED for step in compiled._schedule.steps):
         tell(f"Some steps are untuned. To tune them: {compiled._tune_command}")
     if as_json:
         figures = {"seconds": seconds, "launches": compiled.launches, "memory": compiled.memory}

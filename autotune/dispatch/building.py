@@ -7,6 +7,7 @@ from typing import Any
 from autotune import devices
 from autotune.dispatch.advice import notify_untuned, tune_command
 from autotune.dispatch.kernel import Kernel
+from autotune.dispatch.lookup import UNTUNED
 from autotune.dispatch.selector import Selector
 from autotune.dispatch.sources import Logs, Sources, log_sources
 from autotune.ops.workload import Workload
@@ -32,7 +33,7 @@ def build(
     """
     sources = log_sources(logs, only_logs=only_logs)
     kernel = build_from(workload, target, device, sources, template, config, require)
-    if kernel.origin in ("adapted", "default"):
+    if kernel.origin in UNTUNED:
         command = tune_command(workload, kernel.target)
         notify_untuned(f"{workload} is untuned, and so may be others", command)
     return kernel

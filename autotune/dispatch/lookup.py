@@ -18,6 +18,7 @@ from autotune.space import Config
 from autotune.target import Target
 from autotune.templates import Template, template_classes, templates_for
 
+UNTUNED = ("adapted", "default")  # These origins have no record of the workload on the device.
 _NEIGHBOURS = (4, 32)  # more are read only if the nearest all use templates that do not apply
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from autotune import devices
 from autotune.devices import Device, DeviceInfo
 from autotune.devices.executable import Executable
-from autotune.dispatch.lookup import Lookup, Selection
+from autotune.dispatch.lookup import UNTUNED, Lookup, Selection
 from autotune.dispatch.sources import Sources
 from autotune.errors import CompileError, Error, InvalidConfig, TooManyThreads, unknown
 from autotune.ops.workload import Workload
@@ -72,7 +72,7 @@ class Selector:
         try:
             return selection, Executable(self.device, selection.program, template.target).module
         except TooManyThreads as error:
-            if selection.origin not in ("adapted", "default"):
+            if selection.origin not in UNTUNED:
                 raise
             narrower = Target({**as_written(template.target), "max_num_threads": error.limit})
             template = type(template)(template.workload, narrower)
@@ -96,7 +96,7 @@ def _acceptable(
         if require and selection.origin not in _ACCEPTED[require]:
             wanted = "tuned" if require == "tuned" else "tuned or reference"
             raise Error(f"{workload} has no {wanted} record for {target.model}; run: {hint()}")
-        if selection.origin in ("adapted", "default") and (wrong := lookup.wrong_answer(selection)):
+        if selection.origin in UNTUNED and (wrong := lookup.wrong_answer(selection)):
             cause = f"{wrong.place} records a wrong answer from {workload} ({wrong.message})"
             failure = failure or Error(f"{cause}; correct it and tune again with retune")
         else:

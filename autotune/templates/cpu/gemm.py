@@ -79,7 +79,7 @@ class BlockedGemm(Template[F]):
 
     key = "cpu"
     file: ClassVar[str]
-    packs_words: ClassVar[bool] = False  # It uses cpu/packing.j2, so it takes types besides float32.
+    packs_words: ClassVar[bool] = False  # It uses cpu/packing.j2, and so takes any dtype.
     block_sizes: ClassVar[Sequence[int]] = (32, 64, 128, 256, 512)
 
     @property
