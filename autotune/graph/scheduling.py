@@ -19,6 +19,7 @@ Select = Callable[[Workload], list[tuple[Selection, int]]]
 
 
 def make_schedule(network: Network, select: Select) -> tuple[Schedule, Weights]:
+    """Make a step for each kernel of each call."""
     select = cache(select)
     names = {buffer: _content_name(array) for buffer, array in network.weights.items()}
     weights = {names[buffer]: array for buffer, array in network.weights.items()}

@@ -1,4 +1,4 @@
-"""What a template is, and which of its configs a target can run."""
+"""This module defines a template, and finds which of its configs a target can run."""
 
 import heapq
 import itertools
@@ -28,7 +28,7 @@ _PROJECTION_ATTEMPTS = 20_000
 
 
 class Template(ABC, Generic[W]):
-    """One way to compute one workload on one target. Naming a subclass registers it."""
+    """A template computes one workload on one target. Naming a subclass registers it."""
 
     name: ClassVar[str]  # permanent, like the names of its knobs: logs hold them
     key: ClassVar[str]  # the target key that selects it
@@ -118,6 +118,7 @@ class Template(ABC, Generic[W]):
         return True
 
     def program(self, config: Config) -> Program:
+        """Render the kernel file of a config's plan."""
         plan = self.checked_plan(config)
         source, sizes = render_with_sizes(plan, self.target)
         scalars = tuple((name, "int64" if self.target.is_cpu else "int32") for name in sizes)
