@@ -3,6 +3,7 @@
     pip install '.[bench]'      # and CMake and a C++ compiler
     python benchmarks/c_library.py
     python benchmarks/c_library.py --network resnet18 --rounds 0    # checks, and no timing
+    python benchmarks/c_library.py --any-size       # symbolic dimensions stay open, on both sides
 
 It exits with 1 unless each library agrees with ONNX Runtime and takes at most 1.05 times as long
 as Python, and classify.cpp gives each photograph its class and ONNX Runtime's top five.
@@ -43,9 +44,9 @@ def output_of(*command, **options):
     return subprocess.check_output(list(map(str, command)), **options).decode()
 
 
-def build(network, folder):
+def build(network, folder, fixed):
     """Export and build the library, and return its manifest."""
-    shapes = [f"--input-shape={name}={','.join(map(str, sizes))}" for name, sizes in network.shapes]
+    shapes = [f"--input-shape={name}={','.join(map(str, sizes))}" for name, sizes in fixed.items()]
     flags = ["--target", "llvm", "--out", folder, "--json", *shapes]
     manifest = output_of(sys.executable, "-m", "autotune", "compile", network.file(), *flags)
     with (folder / "CMakeLists.txt").open("a") as file:
@@ -56,14 +57,25 @@ def build(network, folder):
     return json.loads(manifest)
 
 
-def agrees(network, folder, manifest, inputs):
+def sample_command(folder, manifest, inputs):
+    """Write the inputs, and return the command that runs the sample on them."""
+    sizes = {}
     for each in manifest["inputs"]:
-        inputs[each["name"]].tofile(folder / each["file"])
-    output_of(folder / "build/sample", folder)
-    outputs = [
-        np.fromfile(folder / each["file"], each["dtype"]).reshape(each["shape"])
-        for each in manifest["outputs"]
-    ]
+        (array := inputs[each["name"]]).tofile(folder / each["file"])
+        sizes |= dict(zip(each["shape"], array.shape, strict=True))
+    words = (f"{symbol}={sizes[symbol]}" for symbol in manifest["symbols"])
+    return [folder / "build/sample", folder, *words]
+
+
+def result(folder, output):
+    listed = folder / f"{output['file']}.shape"
+    shape = [*map(int, listed.read_text().split())] if listed.exists() else output["shape"]
+    return np.fromfile(folder / output["file"], output["dtype"]).reshape(shape)
+
+
+def agrees(network, folder, manifest, inputs, sample):
+    output_of(*sample)
+    outputs = [result(folder, each) for each in manifest["outputs"]]
     fault = disagreement(reference_outputs(network, inputs), outputs)
     show(f"{network.name}: {fault or 'agrees with ONNX Runtime'}")
     return not fault
@@ -79,9 +91,9 @@ def classifies(network, folder, name):
     return top == wanted and top[0] in classes
 
 
-def keeps_up(network, folder, inputs, rounds):
+def keeps_up(network, fixed, inputs, sample, rounds):
     """Time C and Python in turns, each from inputs to outputs in host memory."""
-    model = autotune.compile(network.file(), "llvm", shapes=dict(network.shapes))
+    model = autotune.compile(network.file(), "llvm", shapes=fixed)
     timer = timing.on_host("", lambda: model(**inputs), None).time
 
     def in_python():
@@ -89,7 +101,7 @@ def keeps_up(network, folder, inputs, rounds):
 
     def in_c():
         timing.wait_until_idle()
-        whole_call = output_of(folder / "build/sample", folder).splitlines()[-1]
+        whole_call = output_of(*sample).splitlines()[-1]
         return float(whole_call.split()[0]) / 1e3
 
     python, ours = map(statistics.median, time_in_turns([in_python, in_c], operator.call, rounds))
@@ -99,26 +111,32 @@ def keeps_up(network, folder, inputs, rounds):
     return ours / python <= GOAL
 
 
-def checks(network, folder, rounds):
-    manifest = build(network, folder)
-    described = {each["name"]: (each["shape"], each["dtype"]) for each in manifest["inputs"]}
+def checks(network, folder, rounds, is_any_size):
+    shapes = dict(network.shapes)
+    manifest = build(network, folder, fixed := {} if is_any_size else shapes)
+    described = {
+        each["name"]: (shapes.get(each["name"], each["shape"]), each["dtype"])
+        for each in manifest["inputs"]
+    }
     inputs = random_inputs(network, described)
-    yield agrees(network, folder, manifest, inputs)
+    sample = sample_command(folder, manifest, inputs)
+    yield agrees(network, folder, manifest, inputs, sample)
     if network.name == "resnet18":
         yield from (classifies(network, folder, name) for name in PHOTOGRAPHS)
     if rounds:
-        yield keeps_up(network, folder, inputs, rounds)
+        yield keeps_up(network, fixed, inputs, sample, rounds)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--network", action="append", choices=NETWORKS, help="by default, all")
     parser.add_argument("--rounds", type=int, default=15, help="turns that each side takes")
+    parser.add_argument("--any-size", action="store_true", help="give no --input-shape")
     flags = parser.parse_args()
     passed = []
     for name in flags.network or NETWORKS:
         with tempfile.TemporaryDirectory() as folder:
-            passed += checks(NETWORKS[name], Path(folder), flags.rounds)
+            passed += checks(NETWORKS[name], Path(folder), flags.rounds, flags.any_size)
     return int(not all(passed))
 
 

@@ -1,17 +1,32 @@
 """`autotune check` compares a compiled model with ONNX Runtime."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import typer
 
+from autotune import devices
 from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption
-from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_inputs
-from autotune.cli.output import AsJson, show, show_json
+from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_inputs, selected
+from autotune.cli.output import AsJson, show, show_json, tell
 from autotune.dispatch import log_sources
+from autotune.extent import NeedsSize, Sizes
 from autotune.graph.checking import Difference, ModelCheck
+from autotune.graph.compiler import Compiler, Switches
+from autotune.graph.linking import Linker
+from autotune.graph.source import Source
+from autotune.runtime.entry_point import EntryPoint
+from autotune.runtime.executor import NO_SIZES, Executor
+from autotune.tensor import Array
+
+
+class _Verdict(NamedTuple):
+    difference: Difference | None
+    steps: int
+    tensors: int
+    sizes: Sizes  # It is empty for the code that is specialised for the inputs' shapes.
 
 
 @app.command()
@@ -25,28 +40,77 @@ def check(
     only_logs: options.OnlyLogsOption = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a whole network beside ONNX Runtime, and name the first step that differs."""
-    sources = log_sources(logs, only_logs=only_logs)
+    """Run a whole network beside ONNX Runtime, and name the first step that differs.
+
+    With dynamic shapes, both the code for this one size and the code for any size are judged.
+    """
+    sources, path = log_sources(logs, only_logs=only_logs), Path(model).expanduser()
     compiled, inputs = compile_with_inputs(model, files, input_shape, target, device, sources)
-    judge = ModelCheck(Path(model).expanduser(), compiled._schedule, inputs)
-    difference = judge.first_difference(compiled._executor)
-    steps = len(compiled._schedule.steps)
+    executor, is_dynamic = selected(compiled, inputs), bool(compiled._signature.dynamic_inputs)
+    switches, verdict = executor.schedule.switches, _judged(path, inputs, executor, NO_SIZES)
+    verdicts, note = [verdict], None
+    del compiled, executor  # Their weights are freed before the next are loaded.
+    if is_dynamic and not verdict.difference:
+        compiler = Compiler(Source(model), Linker(*devices.require_device(target, device), sources))
+        try:
+            verdicts.append(_judged(path, inputs, *_for_any_size(compiler, inputs, switches)))
+        except NeedsSize as error:
+            note = f"It has no code for any size that takes these inputs, because of {error}."
+    last = verdicts[-1]
     if as_json:
-        verdict = {"agrees": not difference, "first_difference": difference and _json(difference)}
-        show_json(verdict | {"steps": steps, "tensors": len(judge.tensors)})
-    elif difference:
-        step = difference.step
-        show(f"Step {difference.number} of {steps} differs from ONNX Runtime.")
-        show(f"nodes     {', '.join(step.nodes)}")
-        show(f"workload  {str(step.workload).removeprefix('ops.')}")
-        show(f"template  {step.template}, {step.origin}")
-        show(f"tensor    {difference.fault}")
+        found = last.difference and _json(last.difference) | {"sizes": last.sizes}
+        counted = last if found else verdict
+        counts = {"steps": counted.steps, "tensors": counted.tensors}
+        show_json({"agrees": not found, "first_difference": found} | counts)
+    elif last.difference:
+        _show_difference(last.difference, last)
     else:
-        show(
-            f"It agrees with ONNX Runtime. Steps: {steps}; tensors compared: {len(judge.tensors)}."
-        )
-    if difference:
+        for each in verdicts:
+            subject = f"The code for any size, at {_spelled(each.sizes)}," if each.sizes else "It"
+            counts_text = f"Steps: {each.steps}; tensors compared: {each.tensors}."
+            show(f"{subject} agrees with ONNX Runtime. {counts_text}")
+    if note:
+        tell(note)
+    if last.difference:
         raise typer.Exit(1)
+
+
+def _for_any_size(
+    compiler: Compiler, inputs: dict[str, Array], switches: Switches
+) -> tuple[Executor, Sizes]:
+    """Compile what `compile` runs on these inputs when it is given no shapes."""
+    shapes = {n: shape for n, shape in compiler.signature.shapes.items() if shape is not None}
+    if unranked := inputs.keys() - shapes.keys():
+        raise NeedsSize(f"the input {min(unranked)!r}: its rank is not declared")
+    executor = compiler.executor(shapes, switches)
+    sizes = EntryPoint(executor, all).sizes({name: array.shape for name, array in inputs.items()})
+    if sizes is None:
+        raise NeedsSize("sizes that it needs to be equal")
+    if unmet := executor.schedule.unmet_condition(sizes):
+        raise NeedsSize(f"a condition: {unmet}")
+    return executor, dict(sorted(sizes.items()))
+
+
+def _judged(path: Path, inputs: dict[str, Array], executor: Executor, sizes: Sizes) -> _Verdict:
+    schedule = executor.schedule.at(sizes) if sizes else executor.schedule
+    judge = ModelCheck(path, schedule, inputs)
+    difference = judge.first_difference(executor, sizes)
+    return _Verdict(difference, len(schedule.steps), len(judge.tensors), sizes)
+
+
+def _show_difference(difference: Difference, verdict: _Verdict) -> None:
+    step = difference.step
+    show(f"Step {difference.number} of {verdict.steps} differs from ONNX Runtime.")
+    if verdict.sizes:
+        show(f"code      for any size, at {_spelled(verdict.sizes)}; that for this one size agrees")
+    show(f"nodes     {', '.join(step.nodes)}")
+    show(f"workload  {str(step.workload).removeprefix('ops.')}")
+    show(f"template  {step.template}, {step.origin}")
+    show(f"tensor    {difference.fault}")
+
+
+def _spelled(sizes: Sizes) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 def _json(difference: Difference) -> dict[str, Any]:

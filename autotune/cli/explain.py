@@ -9,9 +9,9 @@ import typer
 from autotune import devices
 from autotune.cli import options
 from autotune.cli.app import app
-from autotune.cli.model import InputShapeOption, Shapes, one_shape_set
-from autotune.cli.output import AsJson, duration, show, show_json, show_table
-from autotune.dispatch import Lookup, Selection, Sources, log_sources
+from autotune.cli.model import InputShapeOption, one_shape_set
+from autotune.cli.output import AsJson, duration, show, show_json
+from autotune.dispatch import Lookup, Selection, log_sources
 from autotune.dispatch.advice import tune_command
 from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
@@ -36,10 +36,12 @@ def explain(
     """Show what `build` or `compile` would choose, from where, and why. It needs no device."""
     sources = log_sources(logs, only_logs=only_logs)
     if model is not None:
+        from autotune.cli.explain_model import explain_model
+
         if workload or custom or template:
             raise Error("--model goes with no operator, --custom or --template")
         placed = devices.place(target, device)
-        _explain_model(model, one_shape_set(input_shape), placed, sources, as_json)
+        explain_model(model, one_shape_set(input_shape), placed, sources, as_json)
         return
     workload, placed = options.required(workload, custom), devices.place(target, device)
     lookup = Lookup(workload, placed.target, placed.info, sources, template)
@@ -79,39 +81,6 @@ def explain(
         rows.append(("to tune", tune_command(workload, placed.target)))
     for label, text in rows:
         show(f"{label:<12}{text}")
-
-
-def _explain_model(
-    model: str, shapes: Shapes, placed: devices.Placement, sources: Sources, as_json: bool
-) -> None:
-    from autotune.graph.compiler import Compiler
-    from autotune.graph.linking import Linker
-    from autotune.graph.source import Source
-
-    linker = Linker(placed.target, placed.info, sources)
-    compiler = Compiler(Source(model), linker)
-    schedule, _ = compiler.schedule(shapes)
-    steps = schedule.steps
-    if as_json:
-        chosen = [{"nodes": s.nodes, "template": s.template, "origin": s.origin} for s in steps]
-        details = [{"workload": s.workload.to_json(), "config": s.config} for s in steps]
-        listed = [one | other for one, other in zip(chosen, details, strict=True)]
-        show_json({"target": str(placed.target), "memory": schedule.arena_bytes, "steps": listed})
-        return
-    rows = [
-        [
-            s.template,
-            s.origin,
-            str(s.workload.without_epilogue()).removeprefix("ops."),
-            ", ".join(s.nodes),
-        ]
-        for s in steps
-    ]
-    show_table(["template", "origin", "workload", "nodes"], rows)
-    show(f"\ntarget   {placed.target}")
-    show(f"arena    {schedule.arena_bytes / 2**20:.1f} MiB, for {len(steps)} steps")
-    if any(step.origin in UNTUNED for step in steps):
-        show(f"to tune  {compiler.hint(schedule)}")
 
 
 def _described(launch: Launch) -> str:

@@ -94,7 +94,10 @@ def compile_(
     require: RequireOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a whole network as a C library with its weights. It needs no device."""
+    """Write a whole network as a C library with its weights. It needs no device.
+
+    The library takes any size in the dimensions that --input-shape leaves open.
+    """
     from autotune.export.model import export_model
 
     if out is None:
@@ -106,12 +109,16 @@ def compile_(
         show_json(manifest)
         return
     rows = [
-        [role, each["name"], each["dtype"], tuple(each["shape"]), each["file"]]
+        [role, each["name"], each["dtype"], _spelled(each["shape"]), each["file"]]
         for role in ("input", "output")
         for each in manifest[f"{role}s"]
     ]
     show_table(["", "name", "dtype", "shape", "the sample's file"], rows)
     _show_how_to_build(manifest, out)
+
+
+def _spelled(shape: list[int | str | None]) -> str:
+    return f"({', '.join('?' if size is None else str(size) for size in shape)})"
 
 
 def _tell_untuned(kernels: list[dict[str, Any]], command: str, logs: list[Path] | None) -> None:

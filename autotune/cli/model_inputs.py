@@ -13,6 +13,7 @@ from autotune.errors import Error
 from autotune.graph.compiling import compile_from
 from autotune.graph.source import Source
 from autotune.runtime import arrays
+from autotune.runtime.executor import Executor
 from autotune.runtime.model import Model
 from autotune.target import TargetLike
 from autotune.tensor import Array, Tensor
@@ -50,6 +51,11 @@ def compile_with_inputs(
         name: arrays.contiguous(arrays.checked(name, inputs[name], tensor))
         for name, tensor in compiled.inputs.items()
     }
+
+
+def selected(model: Model, inputs: dict[str, Array]) -> Executor:
+    """Return the executor that these inputs run on. Each branch of an If on an input has one."""
+    return model._prepared((), inputs).entry_point.executor
 
 
 def files_read(model: str, files: list[str] | None) -> list[Path]:

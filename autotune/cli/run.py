@@ -9,7 +9,13 @@ import typer
 from autotune.cli import array_files, options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption
-from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_inputs, files_read
+from autotune.cli.model_inputs import (
+    InputOption,
+    ModelArgument,
+    compile_with_inputs,
+    files_read,
+    selected,
+)
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.devices.device import wall_time
 from autotune.dispatch import log_sources
@@ -53,22 +59,24 @@ def run(
     except OSError as error:
         raise Error(f"cannot write {error.filename or out or trace}: {error.strerror}") from None
 
-    seconds = _seconds(compiled, inputs)
+    seconds, executor = _seconds(compiled, inputs), selected(compiled, inputs)
+    schedule, memory = executor.schedule, executor.arena_bytes
+    launches = sum(len(step.launches) for step in schedule.steps)
     steps: list[Any] = compiled.profile(**inputs).to_dict("records") if profile else []
-    if any(step.origin in UNTUNED for step in compiled._schedule.steps):
+    if any(step.origin in UNTUNED for step in schedule.steps):
         tell(f"Some steps are untuned. To tune them: {compiled._tune_command}")
     if as_json:
-        figures = {"seconds": seconds, "launches": compiled.launches, "memory": compiled.memory}
+        figures = {"seconds": seconds, "launches": launches, "memory": memory}
         listed = [step | {"workload": step["workload"].to_json()} for step in steps]
         show_json(figures | ({"steps": listed} if profile else {}))
         return
     if profile:
         _show_profile(steps)
-    for name, (shape, dtype) in compiled.outputs.items():
-        show(f"output    {name}: {dtype} {shape}")
+    for name, view in schedule.outputs.items():
+        show(f"output    {name}: {view.dtype} {view.shape}")
     show(f"time      {duration(seconds)} on {compiled.device.info.id}")
-    show(f"launches  {compiled.launches}")
-    show(f"arena     {compiled.memory / 2**20:.1f} MiB")
+    show(f"launches  {launches}")
+    show(f"arena     {memory / 2**20:.1f} MiB")
 
 
 def _seconds(model: "Model", inputs: dict[str, Array]) -> float:

@@ -6,17 +6,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from autotune.dispatch import Sources
+from autotune.errors import Error
 from autotune.export.project import Project, numbered, placement
-from autotune.export.tables import Tables, distinct_packing
+from autotune.export.tables import Described, Tables
 from autotune.export.weights import WeightsFile
 from autotune.export.wide import wide_schedule
+from autotune.extent import Extent, at
+from autotune.graph.branches import branches_of
 from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
 from autotune.graph.source import Source
 from autotune.paths import PathLike
+from autotune.runtime.schedule import Schedule
+from autotune.runtime.signature import LARGEST_SIZE
 from autotune.target import TargetLike
-from autotune.tensor import Shape
-from autotune.view import View
+from autotune.tensor import MAX_ELEMENTS, Shape
 
 _LONGEST_STEM = 200  # A file's whole name may have 255 bytes.
 # This matches what a file's name cannot hold, and a dot that would make an input look like output.
@@ -37,23 +41,24 @@ def export_model(
     source, placed = Source(model), placement(target, device)
     project = Project("model", name, placed.target, target)
     compiler = Compiler(source, Linker(placed.target, placed.info, sources, require))
-    schedule, arrays = compiler.schedule(shapes)
+    branches = branches_of(compiler, shapes)
+    schedules, arrays = branches.schedules, branches.weights
 
-    distinct = {step.program.source: step for step in schedule.steps}
+    distinct = {step.program.source: step for each in schedules for step in each.steps}
     names = dict(zip(distinct, numbered(s.workload.op for s in distinct.values()), strict=True))
     paths = {text: project.add(names[text], step.program) for text, step in distinct.items()}
-    cuts = [schedule]
-    if project.has_wide_cut:
-        cuts.append(wide_schedule(schedule, placed.target))
-        for step, wide in zip(schedule.steps, cuts[1].steps, strict=True):
+    cuts = [[each] for each in schedules]
+    for each in cuts if project.has_wide_cut else ():
+        each.append(wide_schedule(each[0], placed.target))
+        for step, wide in zip(each[0].steps, each[1].steps, strict=True):
             names[wide.program.source] = project.add_wide(names[step.program.source], wide.program)
-    tables = Tables(cuts[-1])
+    tables = Tables(branches.signature, cuts, placed.target.is_cpu)
     in_file = {c.buffer: arrays[c.buffer] for c in tables.constants if c.buffer in arrays}
     weights = WeightsFile(f"{name}.weights", in_file)
     tensors = {
-        "inputs": _described(schedule.inputs, "bin"),
-        "outputs": _described(schedule.outputs, "out.bin"),
-        "stored": _described({label: view for label, _, view in tables.stored}, "trace.bin"),
+        "inputs": _listed(tables.inputs, "bin"),
+        "outputs": _listed(tables.outputs, "out.bin"),
+        "stored": _listed(tables.stored, "trace.bin"),
     }
     steps = [
         {
@@ -64,20 +69,26 @@ def export_model(
             "config": step.config,
             "source": paths[step.program.source],
         }
-        for step in schedule.steps
+        for step in tables.steps
     ]
+    memory = max(at(each[-1].arena_bytes, branches.sizes_of(each[0])) for each in cuts)
+    described = {"weights": weights.name, "symbols": branches.example, "memory": memory}
     return project.write(
         folder,
-        {"weights": weights.name, "memory": cuts[-1].arena_bytes, **tensors, "steps": steps},
+        {**described, **tensors, "steps": steps},
         [
             *(f"include/{name}/{file}" for file in ("model.h", "model.hpp")),
-            *("src/model.c", "src/schedule.h", "src/weights.h", "sample.cpp"),
+            *("src/model.c", "src/schedule.h", "src/sizes.h", "src/weights.h", "sample.cpp"),
         ],
         {
-            "schedule": cuts[-1],
-            "cuts": cuts,
-            "packings": [each for cut in cuts for each in distinct_packing(cut)],
             "tables": tables,
+            "cut_count": len(cuts[0]),
+            "output_places": [*map(list(tables.stored).index, tables.outputs)],
+            "switch_places": [*map(list(tables.inputs).index, tables.switches)],
+            "refusals": [*map(_refusal, branches.outcomes)],
+            "example": branches.example,
+            "longest_axis": LARGEST_SIZE,
+            "max_elements": MAX_ELEMENTS,
             "program_names": names,
             "weights": weights,
             "tensors": tensors,
@@ -87,10 +98,20 @@ def export_model(
     )
 
 
-def _described(views: Mapping[str, View], suffix: str) -> list[dict[str, Any]]:
+def _refusal(outcome: Schedule | Error) -> str | None:
+    is_refused = isinstance(outcome, Error)
+    return f"this branch does not take the library's sizes: {outcome}" if is_refused else None
+
+
+def _listed(tensors: Mapping[str, Described], suffix: str) -> list[dict[str, Any]]:
     return [
-        {"name": name, **view.tensor._asdict(), "file": f"{_stem(name)}.{suffix}"}
-        for name, view in views.items()
+        {
+            "name": name,
+            "shape": [repr(n) if isinstance(n, Extent) else n for n in shape],
+            "dtype": dtype,
+            "file": f"{_stem(name)}.{suffix}",
+        }
+        for name, (shape, dtype) in tensors.items()
     ]
 
 

@@ -100,7 +100,7 @@ class Project:
     @property
     def most_arguments(self) -> int:
         launches = (each for p in self.programs.values() for each in p.packing + p.launches)
-        return max(len(launch.arguments) for launch in launches)
+        return max((len(launch.arguments) for launch in launches), default=1)
 
     def write(
         self,

@@ -46,7 +46,10 @@ def wide_schedule(schedule: Schedule, target: Target) -> Schedule:
                 names[name] += " wide"
                 buffers[names[name]] = tensor
                 grown[names[name]] = arena.Lifetime(tensor.nbytes, range(number, number + 1))
-        launches = (program.packing + program.launches)[len(step.packing) :]
+        launches = tuple(
+            replace(each, grid=(each.grid[0] * step.runs, *each.grid[1:]))
+            for each in (program.packing + program.launches)[len(step.packing) :]
+        )
         steps.append(replace(step, program=program, buffers=names, launches=launches))
     places, nbytes = arena.place(grown)
     offsets = schedule.offsets | {name: schedule.arena_bytes + at for name, at in places.items()}
@@ -55,5 +58,5 @@ def wide_schedule(schedule: Schedule, target: Target) -> Schedule:
 
 
 def _interface(program: Program, target: Target) -> tuple[object, ...]:
-    arguments = [launch.arguments for launch in program.launches]
+    arguments = [[n for n in each.arguments if n not in program.sizes] for each in program.launches]
     return arguments, [*program.temporaries], packed_names(program, target, "weight")

@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from autotune.errors import Error
+from autotune.extent import Sizes
 from autotune.measure.mismatch import misfit, tensor_fault
-from autotune.runtime.executor import Executor
+from autotune.runtime.executor import NO_SIZES, Executor
 from autotune.runtime.schedule import Schedule, Step
 from autotune.tensor import Array
 
@@ -54,10 +55,13 @@ class ModelCheck:
         )
         self.is_quantized = any(each.function == "quantize" for each in functions)
 
-    def first_difference(self, executor: Executor) -> Difference | None:
-        schedule, inputs = executor.schedule, list(self._inputs.values())
+    def first_difference(self, executor: Executor, sizes: Sizes = NO_SIZES) -> Difference | None:
+        """A symbolic executor needs the `sizes` of the inputs."""
+        schedule = executor.schedule.at(sizes) if sizes else executor.schedule
+        inputs = list(self._inputs.values())
         # A trace runs the steps one by one, so the outputs are taken from a real run.
-        ours = executor.trace(inputs) | dict(zip(self._outputs, executor.run(inputs), strict=True))
+        ours = executor.trace(inputs, sizes)
+        ours |= zip(self._outputs, executor.run(inputs, sizes), strict=True)
         writers = _writers(schedule)
 
         def first(judge: _Judge, names: Sequence[str] = self.tensors) -> Difference | None:

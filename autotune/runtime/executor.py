@@ -77,10 +77,11 @@ class Executor:
         """A symbolic schedule's arena grows to the largest call so far."""
         return self._sizing.arena_bytes if self._sizing else self.schedule.arena_bytes
 
-    def run(self, inputs: Sequence[Argument]) -> list[Array]:
+    def run(self, inputs: Sequence[Argument], sizes: Sizes = NO_SIZES) -> list[Array]:
         """Run once, and return the new outputs as NumPy arrays."""
-        outputs = [np.empty(*view.tensor) for view in self.schedule.new_outputs.values()]
-        self.run_into(inputs, outputs)
+        tensors = [view.tensor for view in self.schedule.new_outputs.values()]
+        outputs = [np.empty(*tensor) for tensor in (at(tensors, sizes) if sizes else tensors)]
+        self.run_into(inputs, outputs, sizes)
         return outputs
 
     def run_into(

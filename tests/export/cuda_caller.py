@@ -1,6 +1,7 @@
 """Runs an exported CUDA library on the stand-in driver: `python -m ... PROJECT [DATA]`."""
 
 import ctypes
+import os
 import struct
 import sys
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
@@ -14,6 +15,7 @@ from autotune.measure.mismatch import mismatch
 from tests import cuda_standin
 from tests.cuda_standin import driver
 from tests.export.networks import manifest_of
+from tests.export.sized_networks import check_sample, decoder, decoder_inputs
 
 HOST, CUDA, STREAM = 1, 2, 0x5150
 
@@ -31,7 +33,7 @@ def tensor(array, device_type=None, offset=0):
     pointer = array.ctypes.data if is_host else array.__cuda_array_interface__["data"][0]
     device_type, rank = device_type or (HOST if is_host else CUDA), len(array.shape)
     shape = (c_int64 * rank)(*array.shape)
-    dtype = {"f": 2, "i": 0}[array.dtype.kind], 8 * array.dtype.itemsize, 1
+    dtype = {"f": 2, "i": 0, "b": 6}[array.dtype.kind], 8 * array.dtype.itemsize, 1
     described = DLTensor(pointer, device_type, 0, rank, *dtype, shape, None, offset)
     described.owner = array
     return byref(described)
@@ -128,9 +130,45 @@ def call_model(folder, device, data):
     assert len(driver.gpu.memory) == 2, "only image and scores are left"
 
 
+def call_sized_model(folder, device, data):
+    """The sample runs at several sizes. Then only a larger call may allocate."""
+    main, proto = ctypes.CDLL(str(folder / "build/sample.so")).main, decoder(with_product=False)
+
+    def sample(*words):
+        words = [b"sample", *map(os.fsencode, words)]
+        assert main(len(words), (c_char_p * len(words))(*words)) == 0
+
+    for number, sizes in enumerate([(2, 3, 5, True), (1, 7, 0, False), (0, 2, 3, True)]):
+        check_sample(sample, folder, proto, decoder_inputs(*sizes), data / str(number))
+    assert not driver.gpu.memory
+
+    library, call = caller_of(folder / "build/libtuned_model.so")
+    model = c_void_p()
+    assert not call("create", None, 0, None, byref(model))
+
+    def allocations_after(*sizes):
+        for name, array in decoder_inputs(*sizes, True).items():
+            assert not call("set_input", model, name.encode(), tensor(device.to_device(array)))
+        assert not call("run", model)
+        assert not call("synchronize", model)
+        return dict(driver.gpu.memory)
+
+    def is_same(before, after):
+        return before.keys() == after.keys() and all(before[at] is after[at] for at in before)
+
+    large = allocations_after(3, 9, 200)
+    assert is_same(large, allocations_after(1, 2, 3))
+    assert is_same(large, allocations_after(3, 9, 200))
+    assert not is_same(large, larger := allocations_after(3, 9, 400))
+    assert is_same(larger, allocations_after(3, 9, 401)), "a decoder's next token fits"
+    library.tuned_destroy(model)
+    assert not driver.gpu.memory
+
+
 if __name__ == "__main__":
     project, *data = map(Path, sys.argv[1:])
     accept_fatbins(project)
     cuda_standin.install()
     gpu = devices.open_device(devices.discover("cuda")[0][0])
-    (call_model if data else call_kernels)(project, gpu, *data)
+    call_network = call_sized_model if manifest_of(project).get("symbols") else call_model
+    (call_network if data else call_kernels)(project, gpu, *data)

@@ -55,7 +55,7 @@ def save_small(path, seed=0):
 def compile_small(folder, target, seed=0):
     """Returns the ONNX file and the project."""
     path, project = save_small(folder / "small.onnx", seed), folder / "network"
-    export_model(path, project, target, None, log_sources(None), {})
+    export_model(path, project, target, None, log_sources(None), {}, "tuned", None)
     return path, project
 
 

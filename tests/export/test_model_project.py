@@ -9,6 +9,7 @@ from onnx import parser
 import autotune
 from autotune import devices
 from tests.export.networks import FEATURES, POOLED, manifest_of, save_small
+from tests.export.sized_networks import needs_a_size
 from tests.logs import log_line, write_log
 from tests.support import CPU
 
@@ -70,7 +71,7 @@ def test_require_refuses_until_the_kernels_are_tuned(cli, softmax, tmp_path, no_
     ("flags", "cause"),
     [
         (["softmax.onnx"], "--out"),
-        (["softmax.onnx", "--out", "lib"], "--input-shape"),
+        (["sized.onnx", "--out", "lib"], "Give its sizes as numbers: --input-shape x=N"),
         (["latin.onnx", "--out", "lib"], "a name in it is not UTF-8"),
         (["complex.onnx", "--out", "lib"], "cannot take a tensor of complex64"),
         (["none.onnx", "--out", "lib"], "there is no file none.onnx"),
@@ -86,6 +87,7 @@ def test_a_mistake_is_one_line(cli, softmax, flags, cause, tmp_path, monkeypatch
     contents = parser.parse_model(text).SerializeToString()
     (tmp_path / "complex.onnx").write_bytes(contents)
     (tmp_path / "latin.onnx").write_bytes(contents.replace(b"unused", b"unus\xe9d"))
+    onnx.save(needs_a_size(), tmp_path / "sized.onnx")
     status, printed, told = cli("compile", *flags)
     assert (status, printed, told.count("\n")) == (1, "", 1) and cause in told
     assert not (tmp_path / "lib").exists()

@@ -1,0 +1,98 @@
+"""`autotune explain --model` lists a model's steps."""
+
+from typing import Any
+
+from autotune import devices
+from autotune.cli.model import Shapes
+from autotune.cli.output import show, show_json, show_table
+from autotune.dispatch import Sources
+from autotune.dispatch.lookup import UNTUNED
+from autotune.extent import Atom, Extent, at, is_positive, is_symbolic
+from autotune.graph.branches import Branches, branches_of
+from autotune.graph.compiler import Compiler
+from autotune.graph.linking import Linker
+from autotune.graph.source import Source
+from autotune.runtime.schedule import Schedule, Step
+
+
+def explain_model(
+    model: str, shapes: Shapes, placed: devices.Placement, sources: Sources, as_json: bool
+) -> None:
+    compiler = Compiler(Source(model), Linker(placed.target, placed.info, sources))
+    branches = branches_of(compiler, shapes)
+    schedules, example = branches.schedules, branches.example
+    steps = [(step, _when(step, each)) for each in schedules for step in each.steps]
+    memory = max(at(each.arena_bytes, branches.sizes_of(each)) for each in schedules)
+    limits = list(dict.fromkeys(text for each in schedules for text in _limits(each, branches)))
+    if as_json:
+        document = {"target": str(placed.target), "memory": memory, "symbols": example}
+        show_json(document | {"limits": limits, "steps": [_json(*each) for each in steps]})
+        return
+    has_choices = any(when for _, when in steps)
+    rows = [
+        [
+            step.template,
+            step.origin,
+            *[when or "always"] * has_choices,
+            str(step.workload.without_epilogue()).removeprefix("ops."),
+            ", ".join(step.nodes),
+        ]
+        for step, when in steps
+    ]
+    show_table(["template", "origin", *["runs"] * has_choices, "workload", "nodes"], rows)
+    show(f"\ntarget   {placed.target}")
+    sizes = ", ".join(f"{name}={size}" for name, size in example.items())
+    show(f"arena    {memory / 2**20:.1f} MiB{sizes and f' at {sizes}'}, for {len(steps)} steps")
+    for text in limits:
+        show(f"limit    {text}")
+    if any(step.origin in UNTUNED for step, _ in steps):
+        show(f"to tune  {compiler.hint(*schedules)}")
+
+
+def _json(step: Step, when: str) -> dict[str, Any]:
+    chosen = {"nodes": step.nodes, "template": step.template, "origin": step.origin}
+    return chosen | {"workload": step.workload.to_json(), "config": step.config, "runs": when}
+
+
+def _limits(schedule: Schedule, branches: Branches) -> list[str]:
+    """Return what the schedule asks of the sizes, beyond the shapes that the file declares."""
+    equal = [
+        f"{declared!r} = {size!r}"
+        for name, view in schedule.inputs.items()
+        for declared, size in zip(branches.signature.shapes[name] or (), view.shape, strict=True)
+        if declared != size
+    ]
+    branch = " and ".join(_switches(schedule))
+    texts = [*equal, *(reason for _, reason in schedule.conditions)]
+    return [f"{text}, if {branch}" if branch else text for text in texts]
+
+
+def _switches(schedule: Schedule) -> list[str]:
+    return [name if is_on else f"not {name}" for name, is_on in schedule.switches.items()]
+
+
+def _when(step: Step, schedule: Schedule) -> str:
+    """Say at which inputs a step runs. That its result must not be empty goes without saying.
+
+    `runs` is then 1 above a lower limit, less 1 above an upper limit. Either may be absent.
+    """
+    chosen = step.runs // (is_positive(step.workload.output.size) or 1)
+    ranges: dict[int, list[str]] = {}
+    for atoms, count in chosen.terms.items() if isinstance(chosen, Extent) else ():
+        for margin in map(_unclamped, atoms):
+            limit = -margin.terms.get((), 0)
+            parts = ranges.setdefault(margin + limit, ["", repr(margin + limit), ""])
+            parts[0 if count > 0 else 2] = f"{limit} < " if count > 0 else f" <= {limit}"
+    texts = ["".join(parts) for parts in ranges.values()] if chosen else ["never"]
+    return " and ".join(_switches(schedule) + texts)
+
+
+def _unclamped(atom: Atom) -> Extent:
+    """Return the extent that `is_positive` has clamped between 0 and 1 to make this atom."""
+    match atom.function, sorted(atom.operands, key=is_symbolic):
+        case ("min", [1, Extent() as inner]) | ("max", [0, Extent() as inner]):
+            match list(inner.terms.items()):
+                case [((lone,), 1)]:
+                    return _unclamped(lone)
+            return inner
+    return Extent({(atom,): 1})
