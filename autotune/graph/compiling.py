@@ -7,6 +7,7 @@ from typing import Any
 from autotune import devices
 from autotune.dispatch import Sources, log_sources
 from autotune.dispatch.advice import notify_untuned
+from autotune.dispatch.lookup import UNTUNED
 from autotune.dispatch.sources import Logs
 from autotune.errors import Error
 from autotune.extent import NeedsSize, at, is_symbolic
@@ -46,7 +47,7 @@ def compile(
     )
     # The kernels for other sizes than the typical one are left out, as the command tunes none.
     steps = [s for s in result._schedule.steps if at(s.runs, result._schedule.example)]
-    if untuned := [s for s in steps if s.origin in ("adapted", "default")]:
+    if untuned := [s for s in steps if s.origin in UNTUNED]:
         notify_untuned(f"{len(untuned)} of the model's steps are untuned", result._tune_command)
     return result
 

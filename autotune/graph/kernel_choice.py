@@ -32,6 +32,7 @@ from autotune.tensor import MAX_ELEMENTS
 Selections = Callable[[Workload, str | None], Iterator[Selection]]  # The str names a template.
 
 _FEW_ROWS = (1, 2, 4, 8, 16, 32)  # Among these, a GEMV or its like gives way to a GEMM.
+_MANY_ROWS = 128
 _LARGER = (16, 256)  # A GPU's large examples have so many times the typical one's batch.
 
 
@@ -81,16 +82,15 @@ def _defaults(
     def leader(each: Workload) -> str | None:
         return next((t.name for t in templates_for(each, target) if t.name in templates), None)
 
-    typical = at(workload, example)
-    if isinstance(workload, Product | StridedAttention) and len(templates) > 1:
-        varied, usual, smaller = sorted(symbols_in(workload.dispatch_size)), leader(typical), None
-        for count in _FEW_ROWS if varied else ():
-            sizes = {
-                **example,
-                **dict.fromkeys(varied, 1),
-                max(varied, key=example.__getitem__): count,
-            }
-            small = at(workload, sizes)
+    typical, varied = at(workload, example), sorted(symbols_in(workload.dispatch_size))
+    if varied and isinstance(workload, Product | StridedAttention):
+        longest = max(varied, key=example.__getitem__)
+        if 0 < typical.dispatch_size <= _FEW_ROWS[-1]:  # A config for so few would not suit many.
+            factor = _MANY_ROWS // typical.dispatch_size
+            typical = at(workload, example := {**example, longest: factor * example[longest]})
+        usual, smaller = leader(typical), None
+        for count in _FEW_ROWS:
+            small = at(workload, {**example, **dict.fromkeys(varied, 1), longest: count})
             if min(small.buffer_sizes) <= 0 or small.dispatch_size >= typical.dispatch_size:
                 continue
             if (name := leader(small)) == usual:
@@ -100,9 +100,8 @@ def _defaults(
             smaller = _Example(small.dispatch_size, small, name)
             yield smaller
     yield _Example(typical.dispatch_size, typical)
-    names = sorted(symbols_in(workload.dispatch_size))
-    if names and not target.is_cpu and isinstance(workload, Product | Convolution):
-        batch = min(names, key=example.__getitem__)
+    if varied and not target.is_cpu and isinstance(workload, Product | Convolution):
+        batch = min(varied, key=example.__getitem__)
         for factor in _LARGER:
             large = at(workload, {**example, batch: factor * example[batch]})
             if all(0 < t.size <= MAX_ELEMENTS for t in (*large.inputs.values(), large.output)):
@@ -112,8 +111,8 @@ def _defaults(
 def _merged(defaults: list[_Example], tuned: list[_Example]) -> list[_Example]:
     """Tuned sizes replace the defaults, except where those have a template that suits far better.
 
-    A GEMM that was tuned at 128 rows is not to serve one row, nor a GEMV the other way round. Nor are
-    a GPU's small tiles to serve a batch that is many times larger.
+    A GEMM that was tuned at 128 rows is not to serve one row, nor a GEMV the other way round. Nor
+    are a GPU's small tiles to serve a batch that is many times larger.
     """
     kept = defaults
     if tuned:

@@ -7,6 +7,7 @@ from autotune.devices.device import Buffer
 from autotune.dispatch import Selection
 from autotune.dispatch.selector import Selector
 from autotune.errors import CompileError, InvalidConfig
+from autotune.extent import at
 from autotune.graph.kernel_choice import choices
 from autotune.graph.network import Network
 from autotune.graph.scheduling import make_schedule
@@ -51,14 +52,16 @@ class Linker(Selector):
     def _scheduled(
         self, network: Network, hint: str, pick: Callable[[Iterator[Selection]], Selection]
     ) -> tuple[Schedule, Weights]:
-        def lookup(workload: Workload, template: str | None = None) -> Iterator[Selection]:
-            # A template is named only for a size that the user cannot have been asked to tune.
-            selector = replace(self, require=None) if template else self
-            return selector.selections(workload, lambda: hint, template)
+        lenient = replace(self, require=None)
+
+        def lookup(workload: Workload, template: str | None) -> Iterator[Selection]:
+            return lenient.selections(workload, lambda: hint, template)
 
         def select(workload: Workload) -> list[tuple[Selection, int]]:
             if not workload.is_symbolic:
-                return [(pick(lookup(workload)), 1)]
+                return [(pick(self.selections(workload, lambda: hint)), 1)]
+            if self.require:  # It is asked of the sizes that the hint tunes, and of no others.
+                next(self.selections(at(workload, network.example), lambda: hint))
             found = choices(workload, network.example, self.target, self.sources, lookup)
             return [(pick(selections), is_chosen) for selections, is_chosen in found]
 

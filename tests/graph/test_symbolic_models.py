@@ -138,6 +138,15 @@ def test_a_step_chooses_its_kernel_by_the_size_of_the_call():
     assert (kernels(1), kernels(64)) == (["attention_thin.cpu"], ["attention.cpu"])
 
 
+@pytest.mark.parametrize("preferred", [{}, {"rows": 2}, {"rows": 500}])
+def test_a_large_batch_never_gets_the_kernel_of_a_small_one(preferred):
+    maker = networks.compiler(networks.layers("rows"))
+    maker.preferred_sizes = preferred
+    steps = maker.schedule(maker.signature.shapes)[0].at({"rows": 300}).steps
+    assert [step.template for step in steps] == ["dense.cpu"] * 2
+    assert min(step.config["tile_rows"] for step in steps) > 2
+
+
 def test_a_transformer_takes_any_length_and_traces_it():
     compiled = autotune.compile(proto := networks.bert("n"), "llvm")
     for n in 1, 7, 67:
@@ -149,12 +158,12 @@ def test_a_transformer_takes_any_length_and_traces_it():
 
 
 def test_a_given_size_is_specialised_and_shares_the_weights_with_every_other(reads):
-    compiled = autotune.compile(proto := networks.layers("rows"), "llvm", shapes={"x": (9, 32)})
+    compiled = autotune.compile(proto := networks.layers("rows"), "llvm", shapes={"x": (40, 32)})
     fixed, symbolic = (each.executor.schedule for each in compiled._entry_points)
     assert not fixed.example and set(fixed.constants) == set(symbolic.constants)
-    assert compiled.inputs["x"].shape == (9, 32)
+    assert compiled.inputs["x"].shape == (40, 32)
     reads.clear()
-    for rows in 9, 0, 1, 131:
+    for rows in 40, 0, 1, 131:
         assert_agrees_at(compiled, proto, floats(x=(rows, 32)))
         assert compiled.profile(**floats(x=(rows, 32))).empty == (rows == 0)
     assert not reads
