@@ -112,8 +112,8 @@ def _defaults(
 def _merged(defaults: list[_Example], tuned: list[_Example]) -> list[_Example]:
     """Tuned sizes replace the defaults, except where those have a template that suits far better.
 
-    A GEMM that was tuned at 128 rows is not to serve one row, nor a GEMV the other way round. Nor are
-    a GPU's small tiles to serve a batch that is many times larger.
+    A GEMM that was tuned at 128 rows is not to serve one row, nor a GEMV the other way round.
+    Nor are a GPU's small tiles to serve a batch that is many times larger.
     """
     kept = defaults
     if tuned:
