@@ -1,20 +1,51 @@
 """autotune tunes the kernels of neural networks for CPUs and GPUs."""
 
-import importlib
-from types import ModuleType
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
-from autotune import ops
-from autotune.dispatch import build
 from autotune.errors import Error
-from autotune.graph.compiling import compile
-from autotune.records import read_log
-from autotune.search.tuning import tune
-from autotune.target import Target, register_kind
 
-__all__ = ["Error", "Target", "build", "compile", "ops", "read_log", "register_kind", "tune"]
+if TYPE_CHECKING:
+    from autotune import ops
+    from autotune.dispatch import build
+    from autotune.graph.compiling import compile
+    from autotune.records import read_log
+    from autotune.runtime.saved.loading import load
+    from autotune.search.tuning import tune
+    from autotune.target import Target, register_kind
+
+__all__ = [
+    "Error",
+    "Target",
+    "build",
+    "compile",
+    "load",
+    "ops",
+    "read_log",
+    "register_kind",
+    "tune",
+]
+
+# Each name is imported when it is first used, so that `load` does not wait for the compiler.
+_HOMES = {
+    "Target": "target",
+    "build": "dispatch",
+    "compile": "graph.compiling",
+    "load": "runtime.saved.loading",
+    "read_log": "records",
+    "register_kind": "target",
+    "tune": "search.tuning",
+}
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "torch":  # PyTorch is optional, and slow to import.
-        return importlib.import_module("autotune.torch")
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        globals()[name] = getattr(importlib.import_module(f"autotune.{_HOMES[name]}"), name)
+        return globals()[name]
+    if name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"autotune.{name}"):
+        return importlib.import_module(f"autotune.{name}")
     raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

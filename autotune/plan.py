@@ -11,6 +11,10 @@ from autotune.tensor import Shape, Tensor
 
 Dim3 = tuple[int, int, int]
 
+FAULT = "fault"  # A gather reports an index that is out of range in the buffer of this name.
+# These symbols place a decoder's caches, and are 0 unless runtime/caches.py appends in place.
+ROOM, KEPT = "_room", "_kept"  # Saved models hold these names.
+
 # A source's first line may name options for its compiler, so that they are in every hash of it.
 OPTIONS_MARK = "// Compile with: "
 

@@ -1,11 +1,11 @@
 """The shape and type of an array, without its contents."""
 
+import importlib
 import math
 from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401 (it teaches NumPy the dtype "bfloat16")
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -51,6 +51,12 @@ class Texture(Tensor):
     @property
     def scope(self) -> str:
         return "texture"
+
+
+def learn_dtype(name: str) -> None:
+    """Teach NumPy a dtype that it lacks, such as bfloat16. That can take a second."""
+    if name not in np.sctypeDict:
+        importlib.import_module("ml_dtypes")
 
 
 def is_float(dtype: DTypeLike) -> bool:

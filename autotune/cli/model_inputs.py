@@ -1,20 +1,25 @@
 """This module compiles a model for the inputs that a command is given."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
 
-from autotune.cli.model import one_shape_set
+from autotune.cli.model import Shapes, one_shape_set
 from autotune.cli.progress import ProgressBar
 from autotune.dispatch import Sources
 from autotune.errors import Error
+from autotune.extent import at, is_symbolic
 from autotune.graph.compiling import compile_from
 from autotune.graph.source import Source
 from autotune.runtime import arrays
 from autotune.runtime.executor import Executor
 from autotune.runtime.model import Model
+from autotune.runtime.saved.archive import is_saved_model
+from autotune.runtime.saved.loading import load
+from autotune.runtime.schedule import Schedule
 from autotune.target import TargetLike
 from autotune.tensor import Array, Tensor
 
@@ -33,23 +38,54 @@ def compile_with_inputs(
     sources: Sources,
 ) -> tuple[Model, dict[str, Array]]:
     """Return the model and all its inputs. Those that no file gives are random."""
+    given, shapes = _arrays_and_shapes(files, input_shape)
+    with ProgressBar() as bar:
+        compiled = compile_from(model, target, device, sources, shapes, progress=bar.compiled)
+    return compiled, _completed(_named(given, compiled), compiled._schedule)
+
+
+def load_with_inputs(
+    path: Path, files: list[str] | None, input_shape: list[str] | None, device: str | None
+) -> tuple[Model, dict[str, Array]]:
+    """Do the same for a saved model. A size that nothing gives is the one it was compiled for."""
+    given, shapes = _arrays_and_shapes(files, input_shape)
+    model = load(path, device=device)
+    given, declared = _named(given, model), model._signature.specialised(shapes)
+    fixed = {n: s for n, s in declared.items() if s is not None and not is_symbolic(s)}
+    sizes = model._signature.sizes(fixed)
+    for schedule in (each.executor.schedule for each in model._entry_points):
+        example = {name: sizes.get(name, size) for name, size in schedule.example.items()}
+        fits = all(at(schedule.inputs[name].shape, example) == fixed[name] for name in fixed)
+        if fits and all(np.all(given.get(n, on) == on) for n, on in schedule.switches.items()):
+            return model, _completed(given, replace(schedule, example=example))
+    raise Error(f"{path} has no code for the shapes {fixed}, only for {model._compiled_shapes()}")
+
+
+def _arrays_and_shapes(
+    files: list[str] | None, input_shape: list[str] | None
+) -> tuple[dict[str, Array], Shapes]:
     given = dict(map(_input, files or []))
     if len(given) < len(files or []):
         raise Error("--input gives an input more than once; name each, as in NAME=FILE.npy")
     stated = one_shape_set(input_shape)
     for name in given.keys() & stated.keys():
         arrays.checked(name or "--input", given[name], Tensor(stated[name], given[name].dtype.name))
-    shapes = stated | {name: array.shape for name, array in given.items()}
-    with ProgressBar() as bar:
-        compiled = compile_from(model, target, device, sources, shapes, progress=bar.compiled)
-    if "" in given:
-        if len(compiled.inputs) > 1:
-            raise Error(f"--input takes NAME=FILE.npy; the inputs are {', '.join(compiled.inputs)}")
-        given = dict.fromkeys(compiled.inputs, given[""])
-    inputs = compiled._schedule.random_inputs() | given
-    return compiled, {
-        name: arrays.contiguous(arrays.checked(name, inputs[name], tensor))
-        for name, tensor in compiled.inputs.items()
+    return given, stated | {name: array.shape for name, array in given.items()}
+
+
+def _named(given: dict[str, Array], model: Model) -> dict[str, Array]:
+    if "" not in given:
+        return given
+    if len(model.inputs) > 1:
+        raise Error(f"--input takes NAME=FILE.npy; the inputs are {', '.join(model.inputs)}")
+    return dict.fromkeys(model.inputs, given[""])
+
+
+def _completed(given: dict[str, Array], schedule: Schedule) -> dict[str, Array]:
+    inputs = schedule.random_inputs() | given
+    return {
+        name: arrays.contiguous(arrays.checked(name, inputs[name], view.tensor))
+        for name, view in at(schedule.inputs, schedule.example).items()
     }
 
 
@@ -61,7 +97,8 @@ def selected(model: Model, inputs: dict[str, Array]) -> Executor:
 def files_read(model: str, files: list[str] | None) -> list[Path]:
     """Return the model's files and the inputs', which nothing that a command writes may replace."""
     given = (Path(_name_and_file(flag)[1]).expanduser() for flag in files or [])
-    return [*Source(model).files, *given]
+    path = Path(model).expanduser()
+    return [*([path] if is_saved_model(path) else Source(model).files), *given]
 
 
 def _name_and_file(flag: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""`autotune run` compiles, runs and times a model."""
+"""`autotune run` compiles or loads a model, and runs and times it."""
 
 import statistics
 from pathlib import Path
@@ -11,9 +11,9 @@ from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption
 from autotune.cli.model_inputs import (
     InputOption,
-    ModelArgument,
     compile_with_inputs,
     files_read,
+    load_with_inputs,
     selected,
 )
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
@@ -21,6 +21,8 @@ from autotune.devices.device import wall_time
 from autotune.dispatch import log_sources
 from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
+from autotune.extent import at
+from autotune.runtime.saved.archive import is_saved_model
 from autotune.tensor import Array
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ _TIMED_SECONDS = 1
 
 @app.command()
 def run(
-    model: ModelArgument,
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file or a saved model.")],
     files: InputOption = None,
     input_shape: InputShapeOption = None,
     out: Annotated[Path | None, typer.Option(help="Write the outputs to this .npz file.")] = None,
@@ -43,37 +45,47 @@ def run(
     only_logs: options.OnlyLogsOption = False,
     as_json: AsJson = False,
 ) -> None:
-    """Compile a whole network, run it and time it."""
+    """Compile a whole network or load a saved one, run it and time it."""
+    is_saved = is_saved_model(path := Path(model).expanduser())
+    flags = {"--target": target, "--logs": logs, "--only-logs": only_logs, "--trace": trace}
+    if is_saved and (flag := next((name for name, given in flags.items() if given), None)):
+        raise Error(f"{model} is compiled already; {flag} needs the ONNX file")
     sources = log_sources(logs, only_logs=only_logs)
     read = files_read(model, files) if out or trace else []
     if out:
         array_files.require_npz_place(out, read)
-    compiled, inputs = compile_with_inputs(model, files, input_shape, target, device, sources)
+    if is_saved:
+        compiled, inputs = load_with_inputs(path, files, input_shape, device)
+    else:
+        compiled, inputs = compile_with_inputs(model, files, input_shape, target, device, sources)
     results = compiled(**inputs)
+    results = results if isinstance(results, tuple) else (results,)
+    outputs = dict(zip(compiled.outputs, results, strict=True))
     try:
         if out:
-            results = results if isinstance(results, tuple) else (results,)
-            array_files.save_npz(out, dict(zip(compiled.outputs, results, strict=True)), read)
+            array_files.save_npz(out, outputs, read)
         if trace:
             array_files.save_each(trace, compiled.trace(**inputs), read)
     except OSError as error:
         raise Error(f"cannot write {error.filename or out or trace}: {error.strerror}") from None
 
     seconds, executor = _seconds(compiled, inputs), selected(compiled, inputs)
+    sizes = compiled._prepared((), inputs).sizes
     schedule, memory = executor.schedule, executor.arena_bytes
-    launches = sum(len(step.launches) for step in schedule.steps)
+    launches = sum(len(step.launches) for step in schedule.steps if at(step.runs, sizes))
     steps: list[Any] = compiled.profile(**inputs).to_dict("records") if profile else []
-    if any(step.origin in UNTUNED for step in schedule.steps):
+    if not is_saved and any(step.origin in UNTUNED for step in schedule.steps):
         tell(f"Some steps are untuned. To tune them: {compiled._tune_command}")
     if as_json:
         figures = {"seconds": seconds, "launches": launches, "memory": memory}
-        listed = [step | {"workload": step["workload"].to_json()} for step in steps]
-        show_json(figures | ({"steps": listed} if profile else {}))
+        if not is_saved:  # A saved model has only each workload's text.
+            steps = [step | {"workload": step["workload"].to_json()} for step in steps]
+        show_json(figures | ({"steps": steps} if profile else {}))
         return
     if profile:
-        _show_profile(steps)
-    for name, view in schedule.outputs.items():
-        show(f"output    {name}: {view.dtype} {view.shape}")
+        _show_profile(steps, is_saved)
+    for name, array in outputs.items():
+        show(f"output    {name}: {array.dtype} {array.shape}")
     show(f"time      {duration(seconds)} on {compiled.device.info.id}")
     show(f"launches  {launches}")
     show(f"arena     {memory / 2**20:.1f} MiB")
@@ -86,7 +98,10 @@ def _seconds(model: "Model", inputs: dict[str, Array]) -> float:
     return statistics.median(times)
 
 
-def _show_profile(steps: list[dict[str, Any]]) -> None:
+def _show_profile(steps: list[dict[str, Any]], is_saved: bool) -> None:
+    def described(workload: Any) -> str:
+        return str(workload if is_saved else workload.without_epilogue()).removeprefix("ops.")
+
     total = sum(step["seconds"] for step in steps)
     rows = [
         [
@@ -95,7 +110,7 @@ def _show_profile(steps: list[dict[str, Any]]) -> None:
             step["template"],
             step["origin"],
             step["nodes"][0],
-            str(step["workload"].without_epilogue()).removeprefix("ops."),
+            described(step["workload"]),
         ]
         for step in steps
     ]

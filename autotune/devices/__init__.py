@@ -3,12 +3,14 @@
 import importlib
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from autotune.devices import after_fork, libraries
 from autotune.devices.device import Device
+from autotune.devices.image import Facts
 from autotune.devices.info import DeviceInfo
 from autotune.errors import DeviceError, Error
 from autotune.target import Target, TargetLike, gpus
@@ -17,6 +19,7 @@ from autotune.target.target import as_written
 __all__ = ["Device", "DeviceInfo", "Placement", "discover", "open_device", "place"]
 
 # Each is a module here with `discover` and `open_device`. The first that has a device is the best.
+# For saved code each also has `present`, which needs no compiler, and `misfit`.
 BACKENDS = ("cuda", "opencl", "llvm", "hip")
 # What a GPU of such a `-device` has in its name, where that is another word.
 _FAMILY_NAMES = {"bifrost": "mali", "intel_graphics": "intel"}
@@ -49,6 +52,25 @@ def open_device(info: DeviceInfo) -> Device:
     device: Device = _backend(backend).open_device(info)
     after_fork.note_opened(backend, device)
     return device
+
+
+def open_for_images(backend: str, facts: Sequence[Facts], device: str | None) -> Device:
+    """Open the first device that can run images with these facts, or say why each cannot."""
+    after_fork.require_usable(backend)
+    found, reasons = _backend(backend).present(), []
+    after_fork.note_started(backend)
+    for info in found:
+        if device in (None, backend, info.id):
+            if not (reason := next(filter(None, map(partial(_misfit, info), facts)), None)):
+                return open_device(info)
+            reasons.append(f"{info.id} ({info.name}) cannot run it, since {reason}")
+    listed = ", ".join(info.id for info in found) or "none"
+    raise DeviceError("; ".join(reasons) or f"there is no device {device!r} for it, only {listed}")
+
+
+def _misfit(info: DeviceInfo, facts: Facts) -> str | None:
+    reason: str | None = _backend(info.id.partition(":")[0]).misfit(info, facts)
+    return reason
 
 
 def is_reserved_here(info: DeviceInfo) -> bool:

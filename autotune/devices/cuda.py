@@ -7,7 +7,7 @@ pycuda takes no stream that it did not create.
 import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -22,8 +22,9 @@ from autotune.devices.device import (
     has_symbolic_grids,
     wrong_parameter,
 )
+from autotune.devices.image import Facts, Image
 from autotune.devices.info import DeviceInfo, model_slug
-from autotune.devices.module_api import Memory, Module, ModuleDevice, kernel_parameters
+from autotune.devices.module_api import Memory, ModuleDevice, kernel_parameters
 from autotune.errors import CompileError, DeviceError, Error, MachineError
 from autotune.plan import Launch
 from autotune.target import Target
@@ -40,18 +41,32 @@ _MACHINE_FAULTS = {
 
 
 def discover() -> list[DeviceInfo]:
-    cuda = _pycuda()
-    try:
-        cuda.init()
-        found = [_describe(index, cuda.Device(index)) for index in range(cuda.Device.count())]
-    except cuda.Error as error:
-        raise DeviceError(f"the NVIDIA driver has no usable GPU ({error})") from None
+    found = present()
     nvrtc.require_driver(_driver_version())
     return found
 
 
+def present() -> list[DeviceInfo]:
+    cuda = _pycuda()
+    try:
+        cuda.init()
+        return [_describe(index, cuda.Device(index)) for index in range(cuda.Device.count())]
+    except cuda.Error as error:
+        raise DeviceError(f"the NVIDIA driver has no usable GPU ({error})") from None
+
+
+def misfit(info: DeviceInfo, facts: Facts) -> str | None:
+    """A cubin serves the later GPUs of its major version, and PTX serves every later one."""
+    ours, theirs, is_ptx = info.target.compute_capability, facts["capability"], facts["is_ptx"]
+    if ours < theirs or (ours // 10 != theirs // 10 and not is_ptx):
+        return f"it is sm_{ours}, and the code is for sm_{theirs}"
+    major, minor = facts["cuda"]
+    if _driver_version() < (major, minor if is_ptx else 0):
+        return f"its driver is for CUDA {info.driver}, and the code is from CUDA {major}.{minor}"
+    return None
+
+
 def open_device(info: DeviceInfo) -> Device:
-    nvrtc.architecture(info.target.compute_capability)  # or no kernel would compile
     return CudaDevice(info)
 
 
@@ -59,11 +74,6 @@ def is_open_here(info: DeviceInfo) -> bool:
     """Return whether anything in this process, such as PyTorch, has a context on the device."""
     _, is_active = _results("cuDevicePrimaryCtxGetState", int(info.id.partition(":")[2]))
     return bool(is_active)
-
-
-@dataclass(frozen=True)
-class _Module(Module):
-    kernels: Mapping[str, nvrtc.CompiledKernel]
 
 
 class _Graph:
@@ -204,11 +214,17 @@ class CudaDevice(ModuleDevice):
     def compile(self, source: str, launches: Sequence[Launch], target: Target) -> Any:
         compiled = nvrtc.compile_cuda(source, self.info.target.compute_capability)
         image = compiled.image(_driver_version(), as_ptx=target.kind.name == "nvptx")
-        symbols = {name: kernel.symbol for name, kernel in compiled.kernels.items()}
-        return self._load(image, lambda handle: _Module(handle, symbols, compiled.kernels))
+        facts = {
+            "capability": nvrtc.architecture(self.info.target.compute_capability),
+            "cuda": list(nvrtc.version()),
+            "is_ptx": image != compiled.cubin,
+            "symbols": {name: kernel.symbol for name, kernel in compiled.kernels.items()},
+            "parameters": {name: kernel.parameters for name, kernel in compiled.kernels.items()},
+        }
+        return self.load(Image({"kernels": image}, facts))
 
     def _prepared(self, module: Any, launch: Launch) -> tuple[Any, ...]:
-        _check_signature(module.kernels, launch)
+        _check_signature(module.image.facts["parameters"], launch)
         return super()._prepared(module, launch)
 
     def record(self, commands: Sequence[Command]) -> Launcher:
@@ -287,11 +303,11 @@ def _describe(index: int, device: Any) -> DeviceInfo:
     )
 
 
-def _check_signature(kernels: Mapping[str, nvrtc.CompiledKernel], launch: Launch) -> None:
+def _check_signature(kernels: Mapping[str, Sequence[str]], launch: Launch) -> None:
     """The driver would read whatever lies beyond the arguments that it is given."""
     if launch.kernel not in kernels:
         raise CompileError(f"the source has no kernel named {launch.kernel}")
-    parameters, passed = kernels[launch.kernel].parameters, ", ".join(launch.arguments)
+    parameters, passed = kernels[launch.kernel], ", ".join(launch.arguments)
     if len(parameters) != len(launch.arguments):
         raise CompileError(f"{launch.kernel} has {len(parameters)} parameters for ({passed})")
     for position, (declared, dtype) in enumerate(zip(parameters, launch.dtypes, strict=True)):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotune.cores import usable_cores
+from autotune.devices.image import Image
 from autotune.devices.info import DeviceInfo
 from autotune.errors import CompileError, Error
 from autotune.extent import is_symbolic
@@ -82,6 +83,14 @@ class Device(ABC):
         """Return a loaded module that can serve those launches, or raise `CompileError`."""
 
     @abstractmethod
+    def image(self, module: Any) -> Image:
+        """Return what `load` needs to make the module again, in this release or a later one."""
+
+    @abstractmethod
+    def load(self, image: Image) -> Any:
+        """Return the module of an image, in which the backend's `misfit` has found no fault."""
+
+    @abstractmethod
     def sequence(self, commands: Sequence[Command]) -> Launcher:
         """Return a function that queues the commands in order, and allocates nothing.
 
@@ -97,6 +106,12 @@ class Device(ABC):
     def allocate_for(self, tensor: Tensor) -> Buffer:
         """Allocate in the tensor's scope. A texture can be read and written, but not sliced."""
         return self.allocate(tensor.nbytes)
+
+    def allocate_filled(self, tensor: Tensor, fill: Callable[[Array], None]) -> Buffer:
+        """Return a new buffer with the bytes that `fill` writes into the array that it is given."""
+        fill(contents := np.empty(tensor.nbytes, np.uint8))
+        self.write(buffer := self.allocate_for(tensor), contents)
+        return buffer
 
     def record(self, commands: Sequence[Command]) -> Launcher:
         """Do as `sequence` does, but queue the launches all at once, which pays for many."""

@@ -21,8 +21,9 @@ from typing import Any
 from autotune.devices import hiprtc, rocm
 from autotune.devices.device import Device
 from autotune.devices.device_array import OwnArrays
+from autotune.devices.image import Facts, Image
 from autotune.devices.info import DeviceInfo, model_slug
-from autotune.devices.module_api import Module, ModuleDevice
+from autotune.devices.module_api import ModuleDevice
 from autotune.errors import DeviceError
 from autotune.plan import Launch
 from autotune.target import Target
@@ -76,6 +77,14 @@ def discover() -> list[DeviceInfo]:
         raise DeviceError(f"ROCm has no usable GPU ({error})") from None
 
 
+present = discover
+
+
+def misfit(info: DeviceInfo, facts: Facts) -> str | None:
+    ours, theirs = info.target.architecture, facts["architecture"]
+    return None if ours == theirs else f"it is {ours}, and the code is for {theirs}"
+
+
 def open_device(info: DeviceInfo) -> Device:
     return HipDevice(info)
 
@@ -107,7 +116,8 @@ class HipDevice(OwnArrays, ModuleDevice):
     def compile(self, source: str, launches: Sequence[Launch], target: Target) -> Any:
         counts = {launch.kernel: len(launch.arguments) for launch in launches}
         code, symbols = hiprtc.compile_hip(source, counts, self.info.target.architecture)
-        return self._load(code, lambda handle: Module(handle, symbols))
+        facts = {"architecture": self.info.target.architecture, "symbols": symbols}
+        return self.load(Image({"kernels": code}, facts))
 
 
 def _describe(index: int) -> DeviceInfo:

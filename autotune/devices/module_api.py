@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from autotune.devices.device import Buffer, Command, Device, Launcher, has_symbolic_grids
+from autotune.devices.image import Image
 from autotune.devices.info import DeviceInfo
 from autotune.devices.warm_up import WarmUp
 from autotune.errors import DeviceError, InvalidConfig, TooManyThreads
@@ -45,10 +46,16 @@ class Memory:
     owner: object = field(default=None, compare=False)  # kept alive while the pointer is in use
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Module:
     handle: Any
-    symbols: Mapping[str, str]  # of its kernels, by their names in the source
+    image: Image
+
+    @property
+    def symbols(self) -> Mapping[str, str]:
+        """Return the symbols of its kernels, by their names in the source."""
+        symbols: Mapping[str, str] = self.image.facts["symbols"]
+        return symbols
 
 
 class _PerThread(threading.local):
@@ -150,9 +157,12 @@ class ModuleDevice(Device):
             self.call("cuCtxSynchronize")
         return result
 
-    def _load(self, image: bytes, module_of: Callable[[Any], Module]) -> Module:
+    def image(self, module: Module) -> Image:
+        return module.image
+
+    def load(self, image: Image) -> Any:
         with self.current():
-            module = module_of(self.call("cuModuleLoadData", image))
+            module = Module(self.call("cuModuleLoadData", image.files["kernels"]), image)
         self._release_with(module, "cuModuleUnload", module.handle)
         return module
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from autotune.devices.device import (
     wrong_parameter,
 )
 from autotune.devices.environment import defaulted
+from autotune.devices.image import Facts, Image
 from autotune.devices.info import DeviceInfo, model_slug
 from autotune.devices.warm_up import WarmUp
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig, TooManyThreads
@@ -56,10 +57,26 @@ def discover() -> list[DeviceInfo]:
     return [_describe(index, device) for index, device in enumerate(_native_devices())]
 
 
+present = discover
+
+
+def misfit(info: DeviceInfo, facts: Facts) -> str | None:
+    """A GPU's kernels rely on its warps and its limits, and a CPU's at most on VNNI."""
+    target = info.target
+    if target.is_cpu != facts["is_cpu"] or not (target.is_cpu or target.model == facts["model"]):
+        return f"the code is for {facts['model']}"
+    return "it lacks VNNI" if facts["needs_vnni"] and not target.has_vnni else None
+
+
 def open_device(info: DeviceInfo) -> Device:
     if info.runtime == pocl.PLATFORM and not shutil.which("ld"):  # PoCL would abort the process
         raise DeviceError("PoCL needs the linker `ld` on PATH: install binutils")
     return OpenCLDevice(info, _native_devices()[int(info.id.partition(":")[2])])
+
+
+class _Module(NamedTuple):
+    program: Any
+    source: str
 
 
 class OpenCLDevice(Device):
@@ -161,12 +178,39 @@ class OpenCLDevice(Device):
             cl.enqueue_copy(self.queue, array, buffer, **_region(buffer))
 
     def compile(self, source: str, launches: Sequence[Launch], target: Target) -> Any:
+        return _Module(self._program(source), source)
+
+    def image(self, module: _Module) -> Image:
+        """A binary serves one version of one driver, so the source is kept beside it."""
+        files, target = {"source": module.source.encode()}, self.info.target
+        if self.info.runtime != pocl.PLATFORM:  # pocl/cache.py says why its binaries do not help.
+            files["binary"] = bytes(module.program.binaries[0])
+        facts = {"is_cpu": target.is_cpu, "model": target.model, "built_by": self._builder}
+        needs_vnni = target.has_vnni and "vpdpbusd" in module.source
+        return Image(files, facts | {"needs_vnni": needs_vnni})
+
+    def load(self, image: Image) -> Any:
+        source, program = image.files["source"].decode(), None
+        if "binary" in image.files and image.facts["built_by"] == self._builder:
+            program = self._from_binary(image.files["binary"])
+        return _Module(program or self._program(source), source)
+
+    @property
+    def _builder(self) -> str:
+        info = self.info
+        return f"{info.name} {info.target.vector_width} {info.runtime} {info.driver}"
+
+    def _from_binary(self, binary: bytes) -> Any:
+        """Return None if the driver refuses it."""
+        with suppress(cl.Error):
+            return cl.Program(self.context, [self._native], [binary]).build()
+
+    def _program(self, source: str) -> Any:
         key = self._key(source)
         if self.info.runtime == pocl.PLATFORM:
             return pocl.cache.cached(key, lambda: self._build(source))
-        if binary := disk_cache.get(key):
-            with suppress(cl.Error):
-                return cl.Program(self.context, [self._native], [binary]).build()
+        if (binary := disk_cache.get(key)) and (program := self._from_binary(binary)):
+            return program
         program = self._build(source)
         if not has_includes(source):
             disk_cache.put(key, program.binaries[0])
@@ -267,7 +311,7 @@ class OpenCLDevice(Device):
 
     def _kernel(self, module: Any, launch: Launch) -> Any:
         try:
-            kernel = cl.Kernel(module, launch.kernel)
+            kernel = cl.Kernel(module.program, launch.kernel)
         except cl.Error:
             raise CompileError(f"the source has no kernel named {launch.kernel}") from None
         _check_signature(kernel, launch)

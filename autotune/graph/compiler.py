@@ -13,7 +13,7 @@ from autotune.graph import cache
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
 from autotune.graph.source import Source
-from autotune.ops.movement import KEPT, ROOM
+from autotune.plan import KEPT, ROOM
 from autotune.runtime.executor import Executor
 from autotune.runtime.schedule import Schedule
 from autotune.runtime.signature import Signature

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from autotune.disk_cache import stamp
 from autotune.errors import Error
+from autotune.runtime.saved.archive import is_saved_model
 from autotune.runtime.signature import Signature
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Source:
             self.label, self._model = str(model), Path(model).expanduser().absolute()
             if not self._model.is_file():
                 raise Error(f"there is no file {model}")
+            if is_saved_model(self._model):
+                raise Error(f"{model} is compiled already; use autotune.load or `autotune run`")
         elif kinds & {"ModelProto", "ExportedProgram"}:
             self.label, self._model = "MODEL.onnx", model if "ModelProto" in kinds else _onnx(model)
         else:

@@ -8,11 +8,8 @@ import numpy as np
 
 from autotune.ops import arguments
 from autotune.ops.workload import Workload
+from autotune.plan import FAULT as FAULT
 from autotune.tensor import Array, Shape, Tensor
-
-FAULT = "fault"
-# These symbols place a decoder's caches, and are 0 unless runtime/caches.py appends in place.
-ROOM, KEPT = "_room", "_kept"
 
 
 @dataclass(frozen=True, repr=False)

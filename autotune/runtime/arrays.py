@@ -6,7 +6,7 @@ import numpy as np
 
 from autotune.devices.device import Buffer, Device
 from autotune.errors import Error
-from autotune.tensor import Array, Shape, Tensor
+from autotune.tensor import Array, Shape, Tensor, learn_dtype
 
 Argument = Array | Buffer  # a NumPy array, or the memory of a device array
 
@@ -54,7 +54,9 @@ def _shape_and_dtype(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     if shape is None or not isinstance(dtype, np.dtype):  # another library's array
         interface = array.__cuda_array_interface__
         typestr = interface["typestr"]  # which has no bfloat16, so libraries say "two bytes"
-        return tuple(interface["shape"]), np.dtype("bfloat16" if typestr[1:] == "V2" else typestr)
+        if typestr[1:] == "V2":
+            learn_dtype(typestr := "bfloat16")
+        return tuple(interface["shape"]), np.dtype(typestr)
     return shape, dtype
 
 

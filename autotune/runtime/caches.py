@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autotune.extent import Sizes
-from autotune.ops.movement import KEPT, ROOM
+from autotune.plan import KEPT, ROOM
 from autotune.runtime.executor import Executor
 from autotune.tensor import Array, Tensor
 

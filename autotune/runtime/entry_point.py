@@ -8,7 +8,7 @@ import numpy as np
 from autotune.devices.device import Buffer
 from autotune.errors import Error
 from autotune.extent import Sizes, evaluator
-from autotune.ops.movement import KEPT, ROOM
+from autotune.plan import KEPT, ROOM
 from autotune.runtime.arrays import Argument, as_argument, shape_of
 from autotune.runtime.caches import Caches
 from autotune.runtime.executor import NO_SIZES, Executor

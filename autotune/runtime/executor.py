@@ -12,8 +12,7 @@ from autotune.devices import libraries
 from autotune.devices.device import Buffer, Command, Device, Launcher
 from autotune.extent import Sizes, at, evaluator
 from autotune.forking import new_lock
-from autotune.ops.movement import FAULT
-from autotune.plan import Launch
+from autotune.plan import FAULT, Launch
 from autotune.runtime.arrays import Argument, contiguous
 from autotune.runtime.faults import FaultWord
 from autotune.runtime.schedule import Schedule, Step, Weights
@@ -76,6 +75,13 @@ class Executor:
     def arena_bytes(self) -> int:
         """A symbolic schedule's arena grows to the largest call so far."""
         return self._sizing.arena_bytes if self._sizing else self.schedule.arena_bytes
+
+    @property
+    def modules(self) -> Mapping[str, Any]:
+        return self._modules
+
+    def constant(self, name: str) -> Buffer:
+        return self._buffers[name]
 
     def run(self, inputs: Sequence[Argument], sizes: Sizes = NO_SIZES) -> list[Array]:
         """Run once, and return the new outputs as NumPy arrays."""

@@ -1,14 +1,15 @@
 """A model is a compiled network, as the caller holds it."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from autotune.errors import Error, unknown
-from autotune.extent import Sizes, at
+from autotune.extent import Sizes, evaluator
 from autotune.forking import new_lock
-from autotune.ops.workload import Workload
 from autotune.runtime.arrays import Argument, as_argument, shape_of
 from autotune.runtime.entry_point import EntryPoint
 from autotune.runtime.executor import Executor
@@ -18,6 +19,8 @@ from autotune.tensor import Array, Shape, Tensor
 
 if TYPE_CHECKING:
     import pandas
+
+    from autotune.ops.workload import Workload
 
 Resize = Callable[[Mapping[str, Shape], Mapping[str, bool]], Executor]
 
@@ -55,7 +58,8 @@ class Model:
         self.device, self.target = self._executor.device, target
         self.inputs = {name: view.tensor for name, view in schedule.inputs.items()}
         self.outputs = {name: view.tensor for name, view in schedule.outputs.items()}
-        steps = [step for step in schedule.steps if at(step.runs, schedule.example)]
+        evaluate = evaluator(schedule.example)
+        steps = [step for step in schedule.steps if evaluate(step.runs)]
         self.workloads: list[Workload] = [step.workload for step in steps]
         self.launches = sum(len(step.launches) for step in steps)
         self._signature, self._resize, self._tune_command = signature, resize, tune_command
@@ -78,6 +82,8 @@ class Model:
 
     def trace(self, /, *inputs: Any, **named: Any) -> dict[str, Array]:
         """Return each tensor that a step stores, by its ONNX name and in ONNX's layout."""
+        if not self._schedule.values:
+            raise Error("a loaded model cannot be traced; trace the one that `compile` returns")
         call = self._prepared(inputs, named)
         return call.entry_point.executor.trace(call.arguments, call.sizes)
 
@@ -92,6 +98,19 @@ class Model:
         return pandas.DataFrame(
             rows, columns=["nodes", "workload", "template", "origin", "seconds"]
         )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the code and the packed weights to one file, for `autotune.load`.
+
+        A model that is compiled again for each size is saved with the sizes that it has now.
+        """
+        from autotune.runtime.saved.saving import save
+
+        if not isinstance(path, str | os.PathLike):
+            raise Error(f"save takes a path, not {type(path).__name__}")
+        with self._keeping:
+            executors = [each.executor for each in (*self._entry_points, *self._resized.values())]
+        save(Path(path).expanduser(), self._signature, executors, self.target)
 
     def __repr__(self) -> str:
         ends = f"({', '.join(self.inputs)}) -> ({', '.join(self.outputs)})"
@@ -125,7 +144,7 @@ class Model:
     def _chosen(
         self, shapes: dict[str, Shape], switches: dict[str, bool]
     ) -> tuple[EntryPoint, Sizes]:
-        reason = "it has no code for them"
+        reason = None
         for entry_point in self._entry_points:
             schedule = entry_point.executor.schedule
             if schedule.switches == switches and (sizes := entry_point.sizes(shapes)) is not None:
@@ -134,13 +153,22 @@ class Model:
                 reason = unmet
         self._signature.sizes(shapes)  # It raises if the fault is in the inputs.
         if not self._resize:
-            raise Error(f"this model cannot take inputs of the shapes {shapes}: {reason}")
+            call = f"{shapes} with {switches}" if switches else shapes
+            reason = reason or f"it was saved with code only for {self._compiled_shapes()}"
+            raise Error(f"this model cannot take inputs of the shapes {call}: {reason}")
         key = *shapes.values(), *switches.values()
         if not (found := self._kept(key)):
             with self._compiling:  # Calls at sizes that are ready do not wait for this lock.
                 found = self._kept(key) or EntryPoint(self._resize(shapes, switches), all)
                 self._kept(key, found)
         return found, {}
+
+    def _compiled_shapes(self) -> str:
+        schedules = [each.executor.schedule for each in self._entry_points]
+        return " and ".join(
+            str({name: view.shape for name, view in each.inputs.items()} | {**each.switches})
+            for each in schedules
+        )
 
     def _kept(self, key: Any, new: EntryPoint | None = None) -> EntryPoint | None:
         """Return the entry point for a key, and put it last, as the most recently used."""

@@ -3,20 +3,22 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from autotune.extent import Sizes, at, evaluator
-from autotune.ops.movement import FAULT, Take
-from autotune.ops.workload import Workload
-from autotune.plan import Launch, Program
+from autotune.plan import FAULT, Launch, Program
 from autotune.runtime import arena
 from autotune.runtime.faults import fault_message
 from autotune.runtime.validation import validate
-from autotune.space import Config
 from autotune.tensor import Array, Tensor
 from autotune.view import View
+
+if TYPE_CHECKING:  # A loaded model starts sooner without them.
+    from autotune.ops.movement import Take
+    from autotune.ops.workload import Workload
+    from autotune.space import Config
 
 Weights = dict[str, Array]
 
@@ -26,9 +28,9 @@ class Step:
     """A step runs the program of one workload, which computes the named nodes of a model."""
 
     nodes: list[str]
-    workload: Workload
+    workload: "Workload"
     template: str
-    config: Config
+    config: "Config"
     origin: str
     program: Program
     buffers: dict[str, str]  # maps the program's name for each buffer to the schedule's
@@ -73,7 +75,7 @@ class Schedule:
         steps = [step for step in self.steps if evaluate(step.runs)]
         whole: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(self)}
         whole.update(steps=steps, conditions=(), example={})
-        return Schedule(**at(whole, sizes))
+        return type(self)(**at(whole, sizes))
 
     def unmet_condition(self, sizes: Sizes) -> str | None:
         evaluate = evaluator(sizes)
@@ -105,7 +107,7 @@ class Schedule:
     def gathers(self) -> list[tuple[int, list[str]]]:
         """Return the length of the axis, and the nodes, of each step that checks its indices."""
         takes = ((step.workload, step.nodes) for step in self.steps)
-        return [(t.data[1], nodes) for t, nodes in takes if isinstance(t, Take) and t.checked]
+        return [(t.data[1], nodes) for t, nodes in takes if _is_take(t) and t.checked]
 
     @property
     def fault_messages(self) -> dict[int, str]:
@@ -131,9 +133,13 @@ class Schedule:
         for step in reversed(self.steps):
             if step.buffers["out"] in found:
                 found.update(step.buffers[name] for name in step.workload.inputs)
-            if isinstance(step.workload, Take) and step.workload.data[1] == 1:
+            if _is_take(step.workload) and step.workload.data[1] == 1:
                 found.add(step.buffers["indices"])
         return found
+
+
+def _is_take(workload: "Workload") -> TypeGuard["Take"]:
+    return workload.op == "take"
 
 
 def assemble(
@@ -154,7 +160,7 @@ def assemble(
         for name in (name for launch in step.launches for name in launch.arguments):
             if name not in step.program.sizes:
                 uses.setdefault(step.buffers[name], []).append(number)
-        if isinstance(step.workload, Take) and step.workload.checked:
+        if _is_take(step.workload) and step.workload.checked:
             outside.add(FAULT)
     lifetimes = {
         name: arena.Lifetime(tensors[name].nbytes, range(numbers[0], numbers[-1] + 1))

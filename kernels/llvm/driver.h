@@ -1,4 +1,8 @@
-/* Runs a list of launches on the processor's cores, in one OpenMP parallel region. */
+/* Runs a list of launches on the processor's cores, in one OpenMP parallel region.
+
+   Saved models hold kernels and a driver that were built against this file, and a process runs all
+   kernels with the first driver that it loads. So nothing here may change its layout or meaning:
+   a new interface takes new names, beside these. */
 #ifndef AUTOTUNE_DRIVER_H
 #define AUTOTUNE_DRIVER_H
 

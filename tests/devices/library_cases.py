@@ -59,3 +59,10 @@ def test_a_network_calls_them_on_the_callers_stream_and_device(tmp_path):
     with model.device.on_stream(0x5150):
         result = model(x)
     assert np.allclose(result.get(), networks.expected(proto, inputs)["y"], atol=1e-4)
+    model.save(tmp_path / "model")
+    assert np.array_equal(autotune.load(tmp_path / "model")(**inputs), result.get())
+
+
+def test_a_model_for_rocm_is_saved_and_loaded(tmp_path):
+    autotune.compile(proto := networks.layers(), "rocm").save(tmp_path / "model")
+    networks.assert_agrees(autotune.load(tmp_path / "model"), proto)

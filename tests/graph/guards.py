@@ -4,7 +4,7 @@ import numpy as np
 
 from autotune.devices import libraries
 from autotune.devices.device import Command
-from autotune.ops.movement import FAULT, KEPT, ROOM
+from autotune.plan import FAULT, KEPT, ROOM
 from autotune.runtime import serialization
 from autotune.runtime.arena import ALIGNMENT
 from autotune.runtime.executor import NO_SIZES, Executor

@@ -62,14 +62,14 @@ class Clang:
             word for word in str(target).split() if word.startswith(("-mcpu", "-mattr", "-mtriple"))
         )
         try:
-            lacking = self._extensions(wanted) - self._extensions(native)
+            lacking = self.extensions(wanted) - self.extensions(native)
         except CompileError as error:
             raise DeviceError(f"clang {self.version} refuses {written}: {error}") from None
         if lacking:
             listed = ", ".join(sorted(map(str.lower, lacking))[:4])
             raise DeviceError(f"{host.name()} cannot run code for {written}: it lacks {listed}")
 
-    def _extensions(self, options: Sequence[str]) -> set[str]:
+    def extensions(self, options: Sequence[str]) -> set[str]:
         return set(_EXTENSION.findall(self._answer(*options, "-dM", "-E", "-x", "c", os.devnull)))
 
     def _answer(self, *arguments: str) -> str:

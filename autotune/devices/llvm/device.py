@@ -4,8 +4,9 @@ import ctypes
 import os
 import re
 import sys
-import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,16 +15,23 @@ from autotune.cores import usable_cores
 from autotune.devices import host, huge_pages
 from autotune.devices.device import Buffer, Command, Device, Launcher, has_symbolic_grids, wall_time
 from autotune.devices.device_array import OwnArrays
+from autotune.devices.image import Facts, Image
 from autotune.devices.info import DeviceInfo, model_slug
-from autotune.devices.llvm import clang, driver, library, unit
+from autotune.devices.llvm import driver, library
 from autotune.errors import DeviceError, InvalidConfig
 from autotune.extent import is_symbolic
-from autotune.plan import Launch, compiler_options, has_includes
+from autotune.plan import Launch
 from autotune.target import Target
-from autotune.tensor import Array
+from autotune.tensor import Array, Tensor
 
 
 def discover() -> list[DeviceInfo]:
+    from autotune.devices.llvm import clang
+
+    return [replace(info, driver=clang.find().version) for info in present()]
+
+
+def present() -> list[DeviceInfo]:
     if sys.platform != "linux" or os.uname().machine not in ("x86_64", "aarch64"):
         raise DeviceError("llvm needs Linux on x86-64 or AArch64; use opencl")
     options = {
@@ -34,15 +42,33 @@ def discover() -> list[DeviceInfo]:
         "vector_width": host.vector_width(),
         **host.vector_options(host.vector_width()),
     }
-    version, memory = clang.find().version, host.memory_bytes()
-    return [DeviceInfo("llvm:0", host.name(), "Clang", version, Target(options), memory, memory)]
+    memory = host.memory_bytes()
+    return [DeviceInfo("llvm:0", host.name(), "Clang", "", Target(options), memory, memory)]
 
 
 def open_device(info: DeviceInfo) -> Device:
+    """Loaded and compiled models share a device, though only the latter know clang's version."""
+    device = _opened(replace(info, driver=""))
+    if info.driver:
+        device.info = info
+    return device
+
+
+@cache
+def _opened(info: DeviceInfo) -> Device:
     return LlvmDevice(info)
 
 
+def misfit(info: DeviceInfo, facts: Facts) -> str | None:
+    if facts["architecture"] != os.uname().machine:
+        return f"it is {os.uname().machine}, and the code is for {facts['architecture']}"
+    lacking = sorted({*facts["instructions"]} - {*host.features()})
+    return f"it lacks the instructions {', '.join(lacking)}" if lacking else None
+
+
 def require_runnable(target: Target) -> None:
+    from autotune.devices.llvm import clang
+
     clang.find().require_runnable(target)
 
 
@@ -56,6 +82,7 @@ class _Memory:
 class _Module(NamedTuple):
     library: ctypes.CDLL
     threads: int
+    image: Callable[[], Image]
 
 
 class LlvmDevice(OwnArrays):
@@ -81,19 +108,38 @@ class LlvmDevice(OwnArrays):
     def write(self, buffer: Buffer, array: Array) -> None:
         _bytes(buffer.array)[: array.nbytes] = _bytes(array)
 
+    def allocate_filled(self, tensor: Tensor, fill: Callable[[Array], None]) -> Buffer:
+        fill((buffer := self.allocate(tensor.nbytes)).array)
+        return buffer
+
     def read(self, buffer: Buffer, array: Array) -> None:
         if buffer.array is not array:
             _bytes(array)[:] = _bytes(buffer.array)[: array.nbytes]
 
     def compile(self, source: str, launches: Sequence[Launch], target: Target) -> Any:
-        require_runnable(target)
-        key = f"{unit.digest()} {unit.signatures(launches)} {source}"
-        if has_includes(source):
-            key += uuid.uuid4().hex
-        options = [*unit.OPTIONS, *clang.processor_options(target), *compiler_options(source)]
-        image = clang.find().library(key, lambda: unit.translation_unit(source, launches), options)
-        threads = target.options.get("compute_units", self.info.target.compute_units)
-        return _Module(library.load(image), threads)
+        from autotune.devices.llvm import compiler
+
+        code, cores = compiler.kernels(source, launches, target), self.info.target.compute_units
+        threads = target.options.get("compute_units", cores)
+        files = {"kernels": code, "driver": driver.image()}  # The kernels call the driver.
+
+        def image() -> Image:
+            facts = {
+                "architecture": os.uname().machine,
+                "instructions": compiler.needed_flags(target),
+                "threads": None if threads == cores else threads,
+            }
+            return Image(files, facts)
+
+        return _Module(library.load(code), threads, image)
+
+    def image(self, module: _Module) -> Image:
+        return module.image()
+
+    def load(self, image: Image) -> Any:
+        driver.adopt(image.files["driver"])
+        threads = image.facts["threads"] or self.info.target.compute_units
+        return _Module(library.load(image.files["kernels"]), threads, lambda: image)
 
     def sequence(self, commands: Sequence[Command]) -> Launcher:
         buffers = [buffer for command in commands for buffer in command.buffers]
@@ -103,7 +149,7 @@ class LlvmDevice(OwnArrays):
         natives = [_native(command, positions) for command in commands]
         launches = (driver.NativeLaunch * len(natives))(*natives)
         # A team keeps its size, as OpenMP would end the threads that a smaller one leaves out.
-        threads = [module.threads for module, launch, _ in commands if launch.blocks != 1]
+        threads = [module.threads for module, launch, _ in commands if launch.grid != (1, 1, 1)]
         owners = (*fixed, *(command.module for command in commands))
         pointers = [buffer.pointer for buffer in fixed]
         run = self.driver.prepare(launches, pointers, given, max(threads, default=1), owners)
@@ -133,7 +179,7 @@ def _native(command: Command, positions: dict[Any, int]) -> driver.NativeLaunch:
     module, launch, buffers = command
     if launch.threads > 1:
         raise InvalidConfig("llvm runs work-groups of one item")
-    entry = library.address(module.library, unit.ENTRY_PREFIX + launch.kernel)
+    entry = library.address(module.library, driver.ENTRY_PREFIX + launch.kernel)
     arguments = (ctypes.c_int * len(buffers))(*(positions[each] for each in buffers))
     return driver.NativeLaunch(
         entry, arguments, (0, 0, 0) if is_symbolic(launch.grid) else launch.grid

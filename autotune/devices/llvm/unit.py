@@ -9,11 +9,11 @@ from pathlib import Path
 
 import jinja2
 
+from autotune.devices.llvm.driver import ENTRY_PREFIX
 from autotune.paths import KERNELS
 from autotune.plan import Launch, has_includes
 
 FILES = KERNELS / "llvm"
-ENTRY_PREFIX = "autotune_entry_"
 # On AArch64, atomics would otherwise call helpers in libgcc.a, which nothing links here.
 INLINE_ATOMICS = "-mno-outline-atomics"
 # What any compile of a unit needs, besides the choice of a processor.

@@ -13,7 +13,8 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers, symbolic_shapes
 from autotune.graph.nodes.elementwise import cast
-from autotune.ops.movement import KEPT, ROOM, concat
+from autotune.ops.movement import concat
+from autotune.plan import KEPT, ROOM
 from autotune.tensor import Shape
 from autotune.view import View, broadcast, same_size
 
