@@ -1,6 +1,7 @@
 """A partition is a run of supported operators, compiled to a schedule on PyTorch's tensors."""
 
 from collections.abc import Collection, Sequence
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, fx
@@ -8,9 +9,12 @@ from torch import Tensor, fx
 from autotune import devices
 from autotune.devices.device import Buffer
 from autotune.dispatch.advice import notify_untuned
+from autotune.extent import NeedsSize, Sizes, at, evaluator
+from autotune.forking import new_lock
 from autotune.graph.fusion.exact import protect
 from autotune.graph.linking import Linker
 from autotune.graph.lowering import lower
+from autotune.runtime.executor import NO_SIZES
 from autotune.torch.backend.explanation import Explanation
 from autotune.torch.backend.options import Options
 from autotune.torch.backend.recording import Recording, module_path
@@ -22,6 +26,11 @@ _HINT = (
     "autotune.tune(found.workloads, found.target, trials=600)"
 )
 
+# These are the living partitions, by device. Dynamo makes several graphs of one module, so a new
+# partition looks among them for its packed weights, which are named after their contents.
+Sharing = dict[str, "WeakSet[Partition]"]
+_sharing_lock = new_lock()
+
 
 class Partition:
     def __init__(
@@ -31,7 +40,7 @@ class Partition:
         views: Collection[fx.Node],
         outputs: Sequence[fx.Node],
         options: Options,
-        constants: dict[str, dict[str, Buffer]],
+        sharing: Sharing,
     ) -> None:
         translation = Translation(recording, nodes, views)
         self.inputs = translation.inputs
@@ -44,28 +53,45 @@ class Partition:
         network = lower(translation.finish(outputs), target, options.precision)
         # Even a graph's last results may be compared next: Dynamo can split a model at any call.
         protect(network, target, [view.buffer for view in network.outputs.values()])
+        network.example = recording.example
+        for extent, reason in network.conditions.items():
+            if at(extent, recording.example) < 0:
+                raise NeedsSize(reason)
 
-        shared = constants.setdefault(info.id, {})
+        with _sharing_lock:
+            others = sharing.setdefault(info.id, WeakSet())
+            shared = {name: x for each in others for name, x in each._constants.items()}
         linker = Linker(target, info, options.sources, options.require, constants=shared)
         hint = f"{_HINT}, on a model compiled without require"
         self._executor = linker.executor(lambda: network, hint)
-        steps = self._executor.schedule.steps
-        origins = [step.origin for step in steps]
-        self.explanation = Explanation(1, [step.workload for step in steps], origins, target)
-        paths = {node.name: module_path(node) for node in nodes}
-        for step in steps:
-            self.explanation.modules.append(next((paths[n] for n in step.nodes if n in paths), ""))
-        if {"adapted", "default"} & {*origins}:
+        schedule = self._executor.schedule
+        self._constants: dict[str, Buffer] = {name: shared[name] for name in schedule.constants}
+        with _sharing_lock:
+            others.add(self)
+        self.conditions, self._target = schedule.conditions, target
+        self._paths = {node.name: module_path(node) for node in nodes}
+        if {"adapted", "default"} & {step.origin for step in schedule.steps}:
             notify_untuned("some of the model's steps are untuned", _HINT)
 
-    def run(self, *tensors: Tensor) -> list[Tensor]:
+    def explanation(self, sizes: Sizes) -> Explanation:
+        """The workloads have these sizes in the place of symbols, so that they can be tuned."""
+        explanation, paths = Explanation(1, target=self._target), self._paths
+        for step in self._executor.schedule.steps:
+            if at(step.runs, sizes):
+                explanation.workloads.append(at(step.workload, sizes))
+                explanation.origins.append(step.origin)
+                explanation.modules.append(next((paths[n] for n in step.nodes if n in paths), ""))
+        return explanation
+
+    def run(self, *tensors: Tensor, sizes: Sizes = NO_SIZES) -> list[Tensor]:
+        size = evaluator(sizes)
         results = [
-            torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            for shape, strides, dtype, device in self._outputs
+            torch.empty_strided([*map(size, shape)], [*map(size, steps)], dtype=dtype, device=place)
+            for shape, steps, dtype, place in self._outputs
         ]
         with beside_pytorch(self._device, self._place):
             inputs = self._as_buffers(tensors, self._input_orders)
-            self._executor.run_into(inputs, self._as_buffers(results, self._output_orders))
+            self._executor.run_into(inputs, self._as_buffers(results, self._output_orders), sizes)
         return results
 
     def _as_buffers(self, tensors: Sequence[Tensor], orders: list[list[int]]) -> list[Buffer]:

@@ -58,6 +58,10 @@ class Explanation:
 _noted: ContextVar[list[Explanation] | None] = ContextVar("noted", default=None)
 
 
+def is_noting() -> bool:
+    return _noted.get() is not None
+
+
 def note(explanation: Explanation) -> None:
     """Each graph calls this when it runs."""
     if (noted := _noted.get()) is not None:

@@ -1,5 +1,6 @@
 """A recording is one run of a graph in PyTorch. It gives every layout, and folds constants."""
 
+import math
 import operator
 import re
 from collections.abc import Sequence
@@ -11,11 +12,13 @@ from torch._ops import OperatorBase, OpOverload
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
+from autotune.extent import Sizes, magnitude
+
 _SIZES = ("sym_size", "sym_stride", "sym_numel")
 _NAMESPACES = ("aten", "prims", "torchvision")  # Their operators declare all their effects.
 # Dynamo writes the path to a module as Python, in which these pieces are no part of its name.
 _NOT_A_NAME = re.compile(r"L\['(self|fn)'\]|\b[LG]\[|\bgetattr\(|\._modules\b")
-_FILLS = [
+FILLS = [
     form.format(x) for x in ("zeros", "ones", "full", "empty") for form in ("new_{}", "{}_like")
 ]
 
@@ -29,13 +32,14 @@ class Layout(NamedTuple):
     @property
     def order(self) -> list[int]:
         """Return the axes as they lie in memory, outermost first."""
-        return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
+        return sorted(range(len(self.shape)), key=lambda axis: -magnitude(self.strides[axis]))
 
     @property
     def is_dense(self) -> bool:
         """Return whether the elements lie with no gaps and no overlaps, in whatever order."""
-        tensor = torch.empty_strided(self.shape, self.strides, device="meta")
-        return tensor.permute(self.order).is_contiguous()
+        long = [axis for axis in self.order if self.shape[axis] != 1]
+        inner = (math.prod(self.shape[axis] for axis in long[n + 1 :]) for n in range(len(long)))
+        return 0 in self.shape or [self.strides[axis] for axis in long] == [*inner]
 
 
 class Recording(fx.Interpreter):
@@ -45,17 +49,24 @@ class Recording(fx.Interpreter):
     """
 
     def __init__(self, module: fx.GraphModule, inputs: Sequence[Any], weights: Sequence[int]):
+        self._start(module)
+        placeholders = module.graph.find_nodes(op="placeholder")
+        self._weights = {placeholders[position] for position in weights}
+        self.results = self.run(*inputs)
+        self.is_pure = all(is_pure(n) or n in self.constants for n in self.static.nodes)
+
+    def _start(self, module: fx.GraphModule) -> None:
         super().__init__(module)
         self.extra_traceback = False  # PyTorch's errors then read as they do in eager mode.
         self.static = fx.Graph()
         self.layouts: dict[fx.Node, Any] = {}  # A node with several results has a list.
         self.constants: dict[fx.Node, Any] = {}
         self.held: set[fx.Node] = set()  # A schedule has taken these constants' values.
-        self._copies: dict[fx.Node, Any] = {}
-        placeholders = module.graph.find_nodes(op="placeholder")
-        self._weights = {placeholders[position] for position in weights}
-        self.results = self.run(*inputs)
-        self.is_pure = all(is_pure(n) or n in self.constants for n in self.static.nodes)
+        self.copies: dict[fx.Node, Any] = {}  # for the module's nodes: ours, or their numbers
+        # Only a symbolic recording has the rest.
+        self.example: Sizes = {}
+        self.extents: dict[fx.Node, int] = {}
+        self.numbers: set[fx.Node] = set()  # These follow from the sizes, but are no extents.
 
     def held_weights(self) -> set[int]:
         """Return the positions of the inputs that the `held` constants were computed from."""
@@ -67,20 +78,20 @@ class Recording(fx.Interpreter):
 
     def run_node(self, n: fx.Node) -> Any:
         result = super().run_node(n)
-        copy = self._copies[n] = self.static.node_copy(n, self._copies.__getitem__)
+        copy = self.copies[n] = self.static.node_copy(n, self.copies.__getitem__)
         read = copy.all_input_nodes
         if any(each not in self.layouts for each in read) or _has_unknown_sizes(n):
             return result
         if isinstance(result, int | float):
             if _is_size(copy):
-                self._copies[n] = result
+                self.copies[n] = result
                 if n.op != "placeholder":
                     self.static.erase_node(copy)
             return result
         self.layouts[copy] = layout = _layout(result.contiguous() if _is_pasted(n) else result)
         is_folded = n.op == "call_function" and is_pure(copy) and {*read} <= self.constants.keys()
-        if kind_of(n) in _FILLS and layout and not result.is_meta:
-            copy.target, copy.kwargs, is_folded = _filled, {}, True  # It reads no tensor's values.
+        if kind_of(n) in FILLS and layout and not result.is_meta:
+            copy.target, copy.kwargs, is_folded = filled, {}, True  # It reads no tensor's values.
             copy.args = (*layout, result.flatten()[0].item() if result.numel() else 0)
         if is_folded or n.op == "get_attr" or n in self._weights:
             self.constants[copy] = result
@@ -97,6 +108,12 @@ def module_path(node: fx.Node) -> str:
     """Return the name of the innermost module that the node was traced in."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     return ".".join(re.findall(r"\w+", _NOT_A_NAME.sub(" ", "".join(paths[-1:]))))
+
+
+def name_of(node: fx.Node) -> str:
+    """Name a node by its operator and the module that it is in."""
+    kind = getattr(getattr(node.target, "overloadpacket", node.target), "__name__", node.name)
+    return f"{kind} in {path}" if (path := module_path(node)) else kind
 
 
 def is_pure(node: fx.Node) -> bool:
@@ -132,7 +149,7 @@ def _is_pasted(node: fx.Node) -> bool:
     )
 
 
-def _filled(shape: Any, strides: Any, dtype: Any, device: Any, value: float) -> Tensor:
+def filled(shape: Any, strides: Any, dtype: Any, device: Any, value: float) -> Tensor:
     return torch.empty_strided(shape, strides, dtype=dtype, device=device).fill_(value)
 
 

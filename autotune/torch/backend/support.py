@@ -8,10 +8,12 @@ import torch
 from torch import fx
 
 from autotune.errors import Error
+from autotune.extent import NeedsSize, Unequal, is_symbolic
 from autotune.graph.lowering import lower
 from autotune.torch.backend.aten import TRANSLATIONS
 from autotune.torch.backend.options import Options
-from autotune.torch.backend.recording import Layout, Recording, is_pure, kind_of
+from autotune.torch.backend.recording import Layout, Recording, is_pure, kind_of, name_of
+from autotune.torch.backend.symbolic import SymbolicRecording
 from autotune.torch.backend.translation import Translation, is_view
 from autotune.torch.backend.writer import numpy_dtype
 
@@ -21,14 +23,16 @@ _DYNAMIC = "its sizes or arguments depend on a tensor's values"
 
 
 def refusals(recording: Recording, options: Options) -> dict[fx.Node, str]:
+    """Raise `NeedsSize` for an operator that has a kernel only at fixed sizes."""
+    known = {*recording.constants, *recording.extents, *recording.numbers}
     left: dict[fx.Node, str] = {}
     verdicts: dict[str, str] = {}  # A network repeats its layers, so each is judged once.
 
     def described(node: fx.Node) -> object:
-        return recording.layouts.get(node), node in recording.constants
+        return recording.layouts.get(node), recording.extents.get(node), node in recording.constants
 
     for node in recording.static.nodes:
-        if node.op != "call_function" or node in recording.constants:
+        if node.op != "call_function" or node in known:
             continue
         if node.target is operator.getitem:
             reason = left.get(
@@ -39,7 +43,7 @@ def refusals(recording: Recording, options: Options) -> dict[fx.Node, str]:
             key = f"{node.target} {given} {[described(each) for each in _results(node)]}"
             key += str([each.args[1:] for each in _results(node) if each is not node])
             if key not in verdicts:
-                verdicts[key] = _refusal(recording, node, options)
+                verdicts[key] = _verdict(recording, node, options)
             reason = verdicts[key]
         if reason:
             left[node] = reason
@@ -51,6 +55,20 @@ def _results(node: fx.Node) -> list[fx.Node]:
     return [each for each in node.users if each.target is operator.getitem] or [node]
 
 
+def _verdict(recording: Recording, node: fx.Node, options: Options) -> str:
+    try:
+        return _refusal(recording, node, options)
+    except NeedsSize as error:
+        assert isinstance(recording, SymbolicRecording)
+        if (twin := recording.twins[node]) in recording.fixed.constants:
+            return str(error)  # It follows from the sizes alone, and is not worth a compile.
+        if reason := _refusal(recording.fixed, twin, options):
+            return reason
+        if isinstance(error, Unequal) and error.solution:
+            raise
+        raise NeedsSize(f"{name_of(node)}: {error}") from None
+
+
 def _refusal(recording: Recording, node: fx.Node, options: Options) -> str:
     """Try to lower the node alone. Return the reason if that fails, and else an empty string."""
     if kind_of(node) not in TRANSLATIONS:
@@ -60,7 +78,10 @@ def _refusal(recording: Recording, node: fx.Node, options: Options) -> str:
     if not is_pure(node):
         return "it draws random numbers"
     results: list[Any] = [recording.layouts.get(each) for each in _results(node)]
-    layouts = results + [recording.layouts[each] for each in node.all_input_nodes]
+    if recording.numbers.intersection(node.all_input_nodes):
+        return "no kernel computes one of its arguments from the sizes"
+    tensors = [each for each in node.all_input_nodes if each not in recording.extents]
+    layouts = results + [recording.layouts[each] for each in tensors]
     if not all(isinstance(each, Layout) for each in layouts):
         return "it has a tensor that is not a plain array"
     if reason := _unfit(layouts):
@@ -73,6 +94,8 @@ def _refusal(recording: Recording, node: fx.Node, options: Options) -> str:
     try:
         translation = Translation(recording, [node, *_results(node)], set(), is_trial=True)
         network = lower(translation.finish(_results(node)), target)
+    except NeedsSize:
+        raise
     except Error as error:
         return str(error).replace("these nodes cannot be compiled: 1 ", "no kernel takes its ")
     wanted = [
@@ -80,6 +103,8 @@ def _refusal(recording: Recording, node: fx.Node, options: Options) -> str:
         for each in results
     ]
     is_alike = wanted == [(view.shape, view.dtype) for view in network.outputs.values()]
+    if not is_alike and is_symbolic(wanted):
+        raise NeedsSize("PyTorch writes its shape in another way than ONNX does")
     return "" if is_alike else "PyTorch gives it another shape or type than ONNX does"
 
 

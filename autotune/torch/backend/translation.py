@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import fx
 from torch._ops import OpOverload
 
 from autotune.errors import Error
+from autotune.extent import Extent
 from autotune.torch.backend.aten import TRANSLATIONS, UNREAD
 from autotune.torch.backend.recording import Layout, Recording, arguments, kind_of
 from autotune.torch.backend.writer import Writer
@@ -42,8 +43,8 @@ class Translation:
     ) -> None:
         """A trial takes the weights as inputs, so that they are not copied."""
         self._recording, self._is_trial = recording, is_trial
-        self._inside, self._writer = {*nodes, *views}, Writer()
-        self._values: dict[fx.Node, Any] = {}
+        self._inside, self._writer = {*nodes, *views}, Writer(recording.example)
+        self._values: dict[fx.Node, Any] = dict(recording.extents)
         self.inputs: list[fx.Node] = []
         for node in nodes:
             self._value(node)
@@ -80,7 +81,9 @@ class Translation:
         given: Any = {name: fx.map_arg(x, self._value) for name, x in arguments(node).items()}
         writer.name, writer.kind = node.name, kind_of(node)
         writer.result = layout[0] if isinstance(layout, list) else layout
-        writer.operand = self._recording.layouts[node.all_input_nodes[0]]
+        writer.operand = next(
+            filter(None, map(self._recording.layouts.get, node.all_input_nodes)), layout
+        )
         if is_widened := _needs_float32(writer.kind, writer.result.dtype, given.values()):
             writer.result = layout._replace(dtype=torch.float32)
             given |= {name: writer.cast(x) for name, x in given.items() if isinstance(x, ir.Value)}
@@ -100,9 +103,11 @@ class Translation:
         return writer.typed(result, layout)
 
 
-def _needs_float32(kind: str, dtype: torch.dtype, given: Iterable[Any]) -> bool:
+def _needs_float32(kind: str, dtype: torch.dtype, given: Collection[Any]) -> bool:
     """Return whether float16 would round one of the numbers that the operator is given."""
     if kind not in _WIDENED or dtype != torch.float16:
         return False
+    if any(isinstance(x, Extent) for x in given):
+        return True
     with np.errstate(over="ignore"):
         return any(float(np.float16(x)) != x for x in given if isinstance(x, int | float))

@@ -10,6 +10,8 @@ import onnx_ir as ir
 import torch
 
 from autotune.errors import Error
+from autotune.extent import Extent, NeedsSize, Sizes, at, is_at_least, is_symbolic
+from autotune.graph.dimensions import as_onnx, from_onnx
 from autotune.graph.reading import constant_value
 from autotune.tensor import Array
 from autotune.torch.backend.recording import Layout
@@ -23,8 +25,9 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
 
 def shape_of(value: ir.Value) -> tuple[int, ...]:
     """Shapes are known for an operator's arguments, and after `reshape` and `permute`."""
-    assert value.shape is not None
-    return value.shape.numpy()
+    shape = None if value.shape is None else from_onnx(value.shape)
+    assert shape is not None
+    return shape
 
 
 class Writer:
@@ -33,17 +36,22 @@ class Writer:
     result: Layout
     operand: Layout
 
-    def __init__(self) -> None:
+    def __init__(self, example: Sizes) -> None:
+        self.example = example
         self.graph = ir.Graph([], [], nodes=[], opset_imports={"": _OPSET})
         self._names = (f"v{number}" for number in count())
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> ir.Value:
         """A number becomes a constant of the result's type, and a list one of whole numbers."""
+        if is_symbolic(attributes):
+            raise NeedsSize(f"a {kind} needs numbers in {attributes}")
         values = [self._operand(each) for each in inputs]
         # A file's attributes are float32, and a layer must have the same key as it has from a file.
         attributes |= {n: float(np.float32(x)) for n, x in attributes.items() if type(x) is float}
         output = ir.Value(name=next(self._names))
-        self.graph.append(ir.node(kind, values, attributes, outputs=[output], name=self.name))
+        domain, _, kind = kind.rpartition(".")
+        node = ir.node(kind, values, attributes, domain=domain, outputs=[output], name=self.name)
+        self.graph.append(node)
         return output
 
     def constant(self, array: Array) -> ir.Value:
@@ -51,9 +59,32 @@ class Writer:
         value.name = next(self._names)
         return value
 
+    def whole_numbers(self, given: int | Sequence[int]) -> ir.Value:
+        """Return an int64 scalar or list. Extents are held as the graph's passes hold them."""
+        listed, shape = (given, [len(given)]) if isinstance(given, Sequence) else ([given], [])
+        if not is_symbolic(listed):
+            return self.constant(np.array(given, np.int64))
+        value = ir.Value(name=next(self._names), type=ir.TensorType(ir.DataType.INT64))
+        value.meta["extents"] = np.fromiter(listed, object).reshape(shape)
+        return self.shaped(value, shape)
+
+    def is_at_least(self, extent: int, least: int) -> bool:
+        """Answer for the example, and make the schedule serve only sizes with the same answer."""
+        holds = at(extent - least, self.example) >= 0
+        self.require(extent - least if holds else least - 1 - extent)
+        return holds
+
+    def require(self, margin: int) -> None:
+        """Make the schedule serve only the sizes at which this is not negative."""
+        if not is_at_least(margin, 0):
+            reason = f"{self.kind}: it needs {margin!r} to be at least 0"
+            self.graph.meta.setdefault("conditions", {}).setdefault(margin, reason)
+
     def cast(self, given: Any, dtype: torch.dtype | None = None) -> ir.Value:
         """Convert a value or a number to `dtype`, which by default is the result's."""
         wanted = numpy_dtype(dtype or self.result.dtype)
+        if isinstance(given, Extent):
+            given = self.whole_numbers(given)
         if not isinstance(given, ir.Value):
             is_large = wanted.kind == "f" and float(np.finfo(wanted).max) < abs(given) < math.inf
             if is_large or isinstance(given, complex):
@@ -89,7 +120,7 @@ class Writer:
         return self.shaped(self.op("Expand", value, shape), shape)
 
     def shaped(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
-        value.shape = ir.Shape(shape)
+        value.shape = as_onnx(shape)
         return value
 
     def typed(self, value: ir.Value, layout: Layout) -> ir.Value:
@@ -97,7 +128,8 @@ class Writer:
         return self.shaped(value, layout.shape)
 
     def empty(self, layout: Layout) -> ir.Value:
-        return self.constant(np.empty(layout.shape, numpy_dtype(layout.dtype)))
+        shape = at(layout.shape, self.example)  # Only a `cat` reads it, and leaves it out.
+        return self.constant(np.empty(shape, numpy_dtype(layout.dtype)))
 
     def input(self, layout: Layout) -> ir.Value:
         value = self.typed(ir.Value(name=next(self._names)), layout)
@@ -111,5 +143,5 @@ class Writer:
         if given is None or isinstance(given, ir.Value):
             return given
         if isinstance(given, Sequence):
-            return self.constant(np.array(given, np.int64))
+            return self.whole_numbers(given)
         return self.cast(given)

@@ -7,11 +7,13 @@ import torch
 from onnx_ir import Value
 
 from autotune.errors import Error
+from autotune.extent import is_symbolic
 from autotune.torch.backend.aten import UNREAD, translates
 from autotune.torch.backend.aten.movement import split, transpose
 from autotune.torch.backend.aten.products import linear
 from autotune.torch.backend.aten.reductions import layer_norm
 from autotune.torch.backend.writer import Writer, shape_of
+from autotune.view import broadcast, same_size
 
 
 @translates("_scaled_dot_product_flash_attention_for_cpu")
@@ -26,6 +28,11 @@ def _attention(
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> Value:
+    same_size(shape_of(key)[2], shape_of(value)[2])  # PyTorch does not check this as it traces.
+    if is_symbolic(batches := [shape_of(each)[0] for each in (query, key, value)]):
+        same_size(*batches)
+    if attn_mask and is_symbolic(shape_of(attn_mask)):
+        broadcast(shape_of(attn_mask), (*shape_of(query)[:3], shape_of(key)[2]))
     # ONNX would hide the keys past the end of a mask, where PyTorch broadcasts it.
     mask = attn_mask and w.expand(attn_mask, (*shape_of(attn_mask)[:-1], shape_of(key)[2]))
     scale = shape_of(query)[3] ** -0.5 if scale is None else float(scale)

@@ -6,6 +6,7 @@ import torch
 from onnx_ir import Value
 
 from autotune.errors import Error
+from autotune.extent import Extent
 from autotune.torch.backend.aten import translates
 from autotune.torch.backend.writer import Writer, shape_of
 
@@ -57,10 +58,10 @@ def _comparison(w: Writer, left: Value, right: Any) -> Value:
 
 def _stand_in(operand: Any) -> Any:
     if not isinstance(operand, Value):
-        return operand
+        return 1 if isinstance(operand, Extent) else operand
     assert operand.dtype is not None
     dtype = getattr(torch, operand.dtype.numpy().name)
-    return torch.empty(shape_of(operand), dtype=dtype, device="meta")
+    return torch.empty([1] * len(shape_of(operand)), dtype=dtype, device="meta")
 
 
 @translates("add", "sub", "rsub")

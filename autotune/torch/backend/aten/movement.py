@@ -1,17 +1,23 @@
 """These functions translate the operators that only move values."""
 
 import math
+import operator
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from autotune.errors import Error
+from autotune.extent import at, is_symbolic, maximum
+from autotune.graph.builder import Builder
+from autotune.graph.node import Node
+from autotune.graph.nodes import lowers
 from autotune.graph.reading import constant
 from autotune.torch.backend.aten import translates
-from autotune.torch.backend.writer import Writer, shape_of
+from autotune.torch.backend.writer import Writer, numpy_dtype, shape_of
+from autotune.view import View
 
 _PAD_MODES = {
     f"{name}_pad{rank}d": mode
@@ -39,7 +45,7 @@ def _as_strided(w: Writer, x: Value, size: list[int], strides: list[int], offset
     if (
         offset is not None
         or shape_of(x) != tuple(size)
-        or any(n > 1 and a != b for n, a, b in steps)
+        or any(n != 1 and a != b for n, a, b in steps)
     ):
         raise Error("there is no kernel for it")
     return x
@@ -62,18 +68,40 @@ def _expand(w: Writer, x: Value, sizes: Any, *, implicit: bool) -> Value:
     return w.expand(x, w.result.shape)
 
 
-@translates("slice")
-def sliced(w: Writer, x: Value, axis: int, start: Any, end: Any, step: int = 1) -> Value:
-    shape = list(shape_of(x))
-    if len(places := range(shape[axis])[start:end:step]) == shape[axis]:
+def _narrowed(w: Writer, x: Value, axis: int, start: int, length: int, step: int = 1) -> Value:
+    shape, end = list(shape_of(x)), start + (length - 1) * step + 1
+    if (whole := shape[axis]) == length:
         return x
-    shape[axis] = len(places)
-    return w.shaped(w.op("Slice", x, [places.start], [places.stop], [axis], [step]), shape)
+    shape[axis] = length
+    if not is_symbolic(whole, start, length, step):
+        return w.shaped(w.op("Slice", x, [start], [max(end, start)], [axis], [step]), shape)
+    for margin in start, length, whole - end:
+        w.require(margin)
+    result = w.op("autotune.Narrow", x, [axis, start, length, operator.index(step)])
+    result.dtype = x.dtype or DataType.from_numpy(numpy_dtype(w.result.dtype))
+    return w.shaped(result, shape)
+
+
+@lowers("autotune.Narrow")
+def _narrow(b: Builder, node: Node, x: View, _: View) -> View:
+    """A Slice would clamp its bounds, and so write its length in another way than PyTorch does."""
+    return x.narrowed(*node.numbers(1))
+
+
+def _start(w: Writer, x: Value, axis: int, index: int | None) -> int:
+    """Return where a slice starts, if it is not empty."""
+    index = index or 0
+    return index if w.is_at_least(index, 0) else maximum(shape_of(x)[axis] + index, 0)
+
+
+@translates("slice")
+def _slice(w: Writer, x: Value, axis: int, start: Any, end: Any, step: int = 1) -> Value:
+    return _narrowed(w, x, axis, _start(w, x, axis, start), w.result.shape[axis], step)
 
 
 @translates("select")
 def _select(w: Writer, x: Value, axis: int, place: int) -> Value:
-    return w.reshape(sliced(w, x, axis, place, place + 1 or None), w.result.shape)
+    return w.reshape(_narrowed(w, x, axis, _start(w, x, axis, place), 1), w.result.shape)
 
 
 @translates("unbind")
@@ -83,10 +111,11 @@ def _unbind(w: Writer, x: Value, axis: int) -> list[Value]:
 
 @translates("split", "split_with_sizes")
 def split(w: Writer, x: Value, sizes: int | list[int], axis: int) -> list[Value]:
-    if isinstance(sizes, int):
-        sizes = [sizes] * math.ceil(shape_of(x)[axis] / sizes)
+    if not isinstance(sizes, list | tuple):  # Dynamo guards the number of pieces.
+        others = at(((whole := shape_of(x)[axis]) - 1) // sizes, w.example)
+        sizes = [*[sizes] * others, whole - sizes * others]
     ends = zip(sizes, accumulate(sizes), strict=True)
-    return [sliced(w, x, axis, end - size, end) for size, end in ends]
+    return [_narrowed(w, x, axis, end - size, size) for size, end in ends]
 
 
 @translates("cat")
@@ -107,9 +136,10 @@ def _slice_scatter(
     w: Writer, x: Value, piece: Value, axis: int, start: Any, end: Any, step: int = 1
 ) -> Value:
     """An assignment to a slice arrives as this operator."""
-    if step != 1 or not (places := range(shape_of(x)[axis])[start:end]):
+    if step != 1 or not (length := shape_of(piece)[axis]):
         raise Error("there is no kernel for a slice that is stepped or empty")
-    sides = sliced(w, x, axis, 0, places.start), sliced(w, x, axis, places.stop, None)
+    end = (start := _start(w, x, axis, start)) + length
+    sides = _narrowed(w, x, axis, 0, start), _narrowed(w, x, axis, end, shape_of(x)[axis] - end)
     return _cat(w, [sides[0], piece, sides[1]], axis)
 
 
@@ -117,7 +147,7 @@ def _slice_scatter(
 def _select_scatter(w: Writer, x: Value, piece: Value, axis: int, place: int) -> Value:
     shape = list(shape_of(x))
     shape[axis] = 1
-    return _slice_scatter(w, x, w.reshape(w.cast(piece), shape), axis, place, place + 1 or None)
+    return _slice_scatter(w, x, w.reshape(w.cast(piece), shape), axis, place, None)
 
 
 @translates("roll")
@@ -125,8 +155,8 @@ def _roll(w: Writer, x: Value, shifts: list[int], axes: list[int]) -> Value:
     if not axes:
         raise Error("it names no dims")
     for shift, axis in zip(shifts, axes, strict=True):
-        cut = -shift % shape_of(x)[axis]
-        pieces = [sliced(w, x, axis, cut, None), sliced(w, x, axis, 0, cut)]
+        cut = -shift % (length := shape_of(x)[axis])
+        pieces = [_narrowed(w, x, axis, cut, length - cut), _narrowed(w, x, axis, 0, cut)]
         x = w.shaped(_cat(w, pieces, axis), w.result.shape)
     return x
 
@@ -178,7 +208,7 @@ def _index(w: Writer, x: Value, indices: list[Value | None]) -> Value:
     tables = [(1,) * (count - array.ndim) + array.shape for array in given.values()]
     # In interpolation each index varies along its own axis, so a short table for each will do.
     if not all(len(s) == count and s[n] == math.prod(s) for n, s in enumerate(tables)):
-        lengths = shape[first : first + count]
+        lengths = [*map(operator.index, shape[first : first + count])]
         x = w.reshape(x, (*shape[:first], math.prod(lengths), *shape[first + count :]))
         given = {first: np.ravel_multi_index(tuple(given.values()), lengths, mode="wrap")}
     for axis, array in reversed(given.items()):

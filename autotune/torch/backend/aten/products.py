@@ -37,7 +37,7 @@ def _add_product(
     w: Writer, addend: Value, left: Value, right: Value, *, beta: float, alpha: float
 ) -> Value:
     product = scaled(w, (_mm if w.kind == "addmm" else _bmm)(w, left, right), alpha)
-    return w.op("Add", product, scaled(w, addend, beta)) if beta else product
+    return w.op("Add", product, scaled(w, addend, beta)) if float(beta) else product
 
 
 def linear(w: Writer, x: Value, weight: Value, bias: Value) -> Value:

@@ -6,6 +6,7 @@ from typing import Any
 from onnx_ir import Value
 
 from autotune.errors import Error
+from autotune.extent import NeedsSize, is_symbolic
 from autotune.torch.backend.aten import UNREAD, translates
 from autotune.torch.backend.writer import Writer, shape_of
 
@@ -71,6 +72,8 @@ def _average_pool(
 @translates(*(f"{name}_pool{n}d" for name in ("_adaptive_avg", "adaptive_max") for n in (2, 3)))
 def _adaptive_pool(w: Writer, x: Value, sizes: list[int]) -> Value:
     image = list(zip(shape_of(x)[-len(sizes) :], sizes, strict=True))
+    if is_symbolic(image):
+        raise NeedsSize("its windows depend on the image's size")
     if any(length % count for length, count in image):
         raise Error("there is no kernel for windows of several sizes")
     taps = [length // count for length, count in image]
