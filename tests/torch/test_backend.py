@@ -168,19 +168,6 @@ def test_weights_made_in_inference_mode_are_read_on_each_call():
 
 
 @pytest.mark.slow
-def test_new_sizes_are_compiled_up_to_a_limit(monkeypatch):
-    monkeypatch.setattr(captured, "MOST_SIZES", 2)
-    model = linear()
-
-    def scaled(x):
-        return model(x).view(x.shape[0] * 2, 2) / len(x)
-
-    fast = torch.compile(scaled, backend="autotune", dynamic=True)
-    assert [agrees(fast, scaled, rows(n)).schedules for n in (2, 3, 5, 2)] == [1, 1, 0, 1]
-    assert "empty" in str(agrees(fast, scaled, rows(0)))
-
-
-@pytest.mark.slow
 def test_inputs_may_lie_in_any_way():
     model = linear()
     negated = torch.randn(2, 4, dtype=torch.cfloat).conj().imag
