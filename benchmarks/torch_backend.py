@@ -3,12 +3,16 @@
     pip install '.[networks,llvm]' torchvision
     python benchmarks/torch_backend.py
     python benchmarks/torch_backend.py --only 'resnet*' --no-inductor
+    python benchmarks/torch_backend.py --generate
 
 Each network must agree with eager PyTorch, and be at least 1.2× as fast. Ours is timed by default,
 when each call checks the weights, and with `freeze`. `autotune.torch.optimize` must come within 10%
 of the default. Inductor runs with freezing, which lets it too fold and pack the weights, so it is
 compared with `freeze`. Without torchvision, the networks that need it are skipped. A time is the
 median of three runs.
+
+`--generate` instead times DistilGPT2's `generate` of 30 tokens with `dynamic=True`, after one other
+prompt. Each prompt has a new length. The tokens must be eager's, at least 1.3× as fast.
 """
 
 import argparse
@@ -30,10 +34,12 @@ from autotune.bench.isolation import Isolated
 from autotune.bench.timing import NETWORK_SAMPLING, on_host, sample
 from autotune.bench.zoo import NETWORKS
 from autotune.cli.output import duration, show, show_table, tell
-from autotune.measure.turns import time_in_turns
+from autotune.measure.turns import one_turn, time_in_turns
 
 GOAL, TOLERANCE = 1.2, 1e-3
 OPTIMIZE_GOAL = 1.1  # times the backend's time
+GENERATE_GOAL, NEW_TOKENS = 1.3, 30
+FIRST_PROMPT, PROMPTS = 7, (11, 5, 23, 14, 9)  # their lengths
 TIMEOUT_SECONDS = 3600  # for one network
 COLUMNS = [
     "Network",
@@ -129,18 +135,59 @@ def row(name, seconds, first):
     ]
 
 
+def time_generate(target):
+    """Print the times of `generate`, and return whether the default reaches its goal."""
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+    forwards = {"eager": model.forward}
+    for label, freeze in ("default", False), ("frozen", True):
+        options = {"target": target, "freeze": freeze}
+        forwards[label] = torch.compile(
+            forwards["eager"], backend="autotune", dynamic=True, options=options
+        )
+    settings = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS, "do_sample": False}
+
+    def generate(prompt, forward):
+        model.forward, mask, start = forward, torch.ones_like(prompt), time.perf_counter()
+        tokens = model.generate(prompt, attention_mask=mask, pad_token_id=0, **settings)
+        return time.perf_counter() - start, tokens
+
+    torch.manual_seed(0)
+    seconds = {label: [] for label in forwards}
+    for number, length in enumerate([FIRST_PROMPT, *PROMPTS]):
+        prompt = torch.randint(1000, 2000, (1, length))
+        results = one_turn(list(forwards.values()), partial(generate, prompt), number)
+        for label, (taken, tokens) in zip(forwards, results, strict=True):
+            if not torch.equal(tokens, results[0][1]):
+                sys.exit(f"error: {label} gives other tokens than eager after a prompt of {length}")
+            seconds[label].append(taken)
+    medians = {label: statistics.median(each[1:]) for label, each in seconds.items()}
+    ratios = {label: medians["eager"] / median for label, median in medians.items()}
+    rows = [
+        [label, *map(duration, (*each[:2], medians[label])), wording.rounded_ratio(ratios[label])]
+        for label, each in seconds.items()
+    ]
+    show_table(["generate", "First prompt", "Second", f"Median of {len(PROMPTS)}", "Ratio"], rows)
+    show(f"\nThe goal is {GENERATE_GOAL}× eager by default")
+    return ratios["default"] >= GENERATE_GOAL
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     choices = f"among {', '.join(MODELS)}; the default is the suite's five and {', '.join(OTHERS)}"
     parser.add_argument("--only", nargs="+", default=DEFAULT, metavar="PATTERN", help=choices)
     parser.add_argument("--no-inductor", action="store_true", help="whose compiles are slow")
     parser.add_argument("--target", help="by default, the backend's choice")
+    parser.add_argument("--generate", action="store_true", help="time only DistilGPT2's generate")
     add_repeat_flags(parser)
     flags = parser.parse_args()
     names = [name for name in MODELS if any(fnmatchcase(name, each) for each in flags.only)]
     if not names or min(flags.rounds, flags.runs) < 1:
         parser.error("no network matches" if not names else "--rounds and --runs start at 1")
     show(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
+    if flags.generate:
+        return int(not time_generate(flags.target))
     if not find_spec("torchvision") and (skipped := [n for n in names if n in FROM_TORCHVISION]):
         show(f"Skipped, because torchvision is not installed: {', '.join(skipped)}")
         names = [name for name in names if name not in skipped]

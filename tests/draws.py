@@ -6,6 +6,7 @@ from random import Random
 from autotune import Error, Target, catalogue, ops
 from autotune.ops import (
     elementwise,
+    matmul,
     movement,
     normalization,
     pooling,
@@ -144,6 +145,11 @@ def _product(random):
     return ops.batch_matmul((batch, rows, depth), (batch, columns, depth), **_factors(random))
 
 
+def _matmul(random):
+    rows, columns, depth = map(random.choice, ([1, 2, 3, 4], LONG, LONG))
+    return matmul.matmul((rows, depth), (depth, columns), **_epilogue(random))
+
+
 def _shape(random):
     shape = [random.choice(LONG), *(random.choice(SMALL) for _ in range(random.randrange(4)))]
     random.shuffle(shape)
@@ -175,6 +181,7 @@ def _other(random):
         _separable,
         _arange,
         _scan,
+        _matmul,
     ]
     return random.choice(makers)(random)
 

@@ -8,6 +8,7 @@ from autotune import ops
 from autotune.errors import Error, unknown
 from autotune.ops import (
     elementwise,
+    matmul,
     movement,
     normalization,
     pooling,
@@ -81,6 +82,7 @@ OPERATORS = {
 # A compiled network also needs these. Logs name them, but they are not public.
 _INTERNAL: list[Callable[..., Workload]] = [
     elementwise.elementwise,
+    matmul.matmul,
     movement.arange,
     movement.concat,
     movement.take,

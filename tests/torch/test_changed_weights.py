@@ -98,6 +98,24 @@ def test_a_table_that_pytorch_reads_in_place_is_not_checked():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_gemv_reads_a_large_weight_in_place(rows):
+    class Layers(nn.Linear):
+        def __init__(self):
+            super().__init__(259, 300, bias=False)
+            self.untransposed = nn.Parameter(torch.randn(300, 259) / 16)
+
+        def forward(self, x):
+            return (super().forward(x) @ self.untransposed + x).relu()
+
+    fast = compile(model := Layers())
+    for _ in range(2 + captured.MOST_WASTED):
+        model.weight.data[5].add_(0.1), model.untransposed.data[7].add_(1)
+        found = agrees(fast, model, torch.randn(rows, 259))
+        assert [each.op for each in found.workloads] == ["dense", "matmul"]
+
+
+@pytest.mark.slow
 def test_weights_that_are_written_before_every_call_are_left_to_pytorch():
     model = nn.Linear(4, 4).eval()
     fast, schedules = compile(model), []

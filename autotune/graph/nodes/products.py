@@ -7,9 +7,13 @@ from autotune.extent import is_symbolic
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes import describes, lowers, symbolic_shapes
+from autotune.ops.matmul import matmul
 from autotune.ops.products import Product
+from autotune.templates.cpu.matmul import MOST_ROWS
 from autotune.tensor import Shape
 from autotune.view import View, broadcast, same_size
+
+_LEAST_STREAMED = 2**16  # elements; a smaller weight stays in the cache
 
 
 @lowers("MatMul", "Gemm")
@@ -57,12 +61,23 @@ def _workload(data: View, weight: View, dtype: str, *, bias: bool = False) -> Pr
     return ops.batch_matmul((count, *data.shape[-2:]), (count, *weight.shape[-2:]), dtype=dtype)
 
 
+def is_streamed(rows: int, weight_size: int) -> bool:
+    """Return whether the time of a product on a CPU goes on reading its weight."""
+    return (
+        not is_symbolic(rows, weight_size) and rows <= MOST_ROWS and weight_size >= _LEAST_STREAMED
+    )
+
+
 def product(b: Builder, data: View, weight: View) -> View:
     """Multiply (..., M, K) by (..., N, K)."""
     (m, k), n, workload = data.shape[-2:], weight.shape[-2], _workload(data, weight, data.dtype)
     if workload.op == "dense":  # The rows are independent, so they are taken as they lie.
         order = [*(axis for axis in data.order if axis != data.rank - 1), data.rank - 1]
-        laid = data.permuted(order)
+        laid, rows = data.permuted(order), workload.sizes.m
+        is_given = b.known(weight) is None and weight.transposed().is_dense and not weight.is_dense
+        if is_given and b.target.is_cpu and data.dtype == "float32" and is_streamed(rows, n * k):
+            result = b.call(matmul((rows, k), (k, n)), laid, weight.transposed())
+            return b.reshape(result, (*laid.shape[:-1], n)).unpermuted(order)
         return b.reshape(b.call(workload, laid, weight), (*laid.shape[:-1], n)).unpermuted(order)
     batch = broadcast(data.shape[:-2], weight.shape[:-2])
     result = b.call(workload, data.expanded((*batch, m, k)), weight.expanded((*batch, n, k)))

@@ -18,6 +18,7 @@ from autotune.extent import NeedsSize, Sizes
 from autotune.torch.backend.compiled import Sharing
 from autotune.torch.backend.compiling import for_every_size
 from autotune.torch.backend.explanation import Explanation, is_noting, note
+from autotune.torch.backend.in_place import is_read_in_place
 from autotune.torch.backend.options import Options
 from autotune.torch.backend.partition import PartitionedGraph
 from autotune.torch.backend.recording import Recording
@@ -65,7 +66,9 @@ class CapturedGraph:
 
     def __init__(self, module: fx.GraphModule, weights: list[int], options: Options) -> None:
         self._module, self._options = module, options
-        self._input_count = len(module.graph.find_nodes(op="placeholder"))
+        self._input_count = len(inputs := module.graph.find_nodes(op="placeholder"))
+        if not options.freeze and not options.require:
+            weights = [n for n in weights if not is_read_in_place(inputs[n], options)]
         self._packed: dict[tuple[int, ...], _Packed] = {}  # by the weights' ids
         self._choose_weights(weights)
         self._wasted = 0

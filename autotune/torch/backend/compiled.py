@@ -12,10 +12,10 @@ from autotune.dispatch.advice import notify_untuned
 from autotune.extent import NeedsSize, Sizes, at, evaluator
 from autotune.forking import new_lock
 from autotune.graph.fusion.exact import protect
-from autotune.graph.linking import Linker
 from autotune.graph.lowering import lower
 from autotune.runtime.executor import NO_SIZES
 from autotune.torch.backend.explanation import Explanation
+from autotune.torch.backend.in_place import InPlaceLinker, gemvs_of_inputs
 from autotune.torch.backend.options import Options
 from autotune.torch.backend.recording import Recording, module_path
 from autotune.torch.backend.translation import Translation
@@ -61,7 +61,8 @@ class Partition:
         with _sharing_lock:
             others = sharing.setdefault(info.id, WeakSet())
             shared = {name: x for each in others for name, x in each._constants.items()}
-        linker = Linker(target, info, options.sources, options.require, constants=shared)
+        linker = InPlaceLinker(target, info, options.sources, options.require, constants=shared)
+        linker.unpacked = gemvs_of_inputs(network)
         hint = f"{_HINT}, on a model compiled without require"
         self._executor = linker.executor(lambda: network, hint)
         schedule = self._executor.schedule
