@@ -139,11 +139,11 @@ class Device(ABC):
         """Keep `owner` alive if what is queued now goes into a caller's graph, to be run later."""
 
     def require_no_capture(self) -> None:
-        """Call this before allocating or freeing, either of which would spoil a caller's graph."""
+        """Call this before replacing memory, since freeing it would spoil a caller's graph."""
         if self._is_capturing():
             raise Error(
-                "this call needs new memory, which a graph's capture does not allow; "
-                "call once with the same shapes before capturing, and pass out="
+                "this call needs a larger arena, which a graph's capture does not allow; "
+                "call once with the same shapes before capturing"
             )
 
     def _is_capturing(self) -> bool:

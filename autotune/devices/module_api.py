@@ -120,7 +120,6 @@ class ModuleDevice(Device):
         self.run_pending_checks()
 
     def allocate(self, nbytes: int) -> Buffer:
-        self.require_no_capture()
         with self.current():
             memory = Memory(int(self.call("cuMemAlloc", max(nbytes, 1))))
         self._release_with(memory, "cuMemFree", memory.pointer)

@@ -97,9 +97,8 @@ def test_a_callers_graph_keeps_its_arena_when_a_later_call_needs_a_larger_one(an
     try:
         with device.on_stream(STREAM):
             model(x, out=out)
-            for call in lambda: model(huge, out=huge_out), lambda: model(x):
-                with pytest.raises(autotune.Error, match="before capturing, and pass out="):
-                    call()
+            with pytest.raises(autotune.Error, match="same shapes before capturing"):
+                model(huge, out=huge_out)
     finally:
         gpu.capturing = None
     before = model.memory
