@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autotune.extent import magnitude
+from autotune.extent import at, symbols_in
 from autotune.graph.builder import Builder
 from autotune.graph.network import Call
 from autotune.ops.convolution import Conv2d
@@ -12,6 +12,7 @@ from autotune.ops.separable import separable_conv2d
 
 _ROWS_PER_CORE = 3  # with fewer, the cores cannot share the rows evenly
 _LONGEST_ROW = 32 * 1024  # floats, which leaves most of a core's cache to the weights
+_TYPICAL_SIZE = 256  # for a symbolic batch, height or width
 
 
 def fuse_separable(builder: Builder) -> None:
@@ -39,10 +40,11 @@ def _is_pair(first: Call, second: Call) -> bool:
 
 
 def _pays(first: Call, builder: Builder) -> bool:
-    batch, height, width, channels = map(magnitude, first.workload.output.shape)
-    return batch * height >= _ROWS_PER_CORE * builder.target.compute_units and max(
-        builder.target.vector_width, 4
-    ) <= channels <= _LONGEST_ROW // max(width, 1)
+    shape, target = first.workload.output.shape, builder.target
+    batch, height, width, channels = at(shape, dict.fromkeys(symbols_in(shape), _TYPICAL_SIZE))
+    is_shared_evenly = batch * height >= _ROWS_PER_CORE * target.compute_units
+    fits = channels * width <= _LONGEST_ROW
+    return is_shared_evenly and fits and channels >= max(target.vector_width, 4)
 
 
 def _has_bias(conv: Conv2d) -> bool:
