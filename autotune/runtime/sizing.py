@@ -9,7 +9,7 @@ from autotune.devices.device import Buffer, Device
 from autotune.errors import Error
 from autotune.extent import Sizes, evaluator, maximum, symbols_in
 from autotune.runtime.schedule import Schedule
-from autotune.tensor import MAX_ELEMENTS
+from autotune.tensor import MAX_ELEMENTS, Tensor
 
 _HEADROOM = 16  # The arena grows by this fraction more than is needed, as a decoder's will again.
 _MOST_BLOCKS = 2**31 - 1, 65535, 65535  # along each axis of a GPU's grid
@@ -24,11 +24,14 @@ class Sizing:
 
     def __init__(self, schedule: Schedule, device: Device, first_position: int) -> None:
         self._schedule, self._device = schedule, device
-        held: dict[int, dict[int, None]] = {}  # the bytes of the buffers at each offset
+        held: dict[int, dict[Tensor, None]] = {}  # the different tensors at each offset
         for name, offset in schedule.offsets.items():
-            held.setdefault(offset, {})[schedule.buffers[name].nbytes] = None
+            held.setdefault(offset, {})[schedule.buffers[name]] = None
         # OpenCL does not let a kernel write to slices that overlap, so none is longer than needed.
-        self._slices = {offset: maximum(*nbytes, 1) for offset, nbytes in held.items()}
+        self._slices = {
+            offset: maximum(*dict.fromkeys(each.nbytes for each in tensors), 1)
+            for offset, tensors in held.items()
+        }
         programs = [step.program for step in schedule.steps]
         self._scalars = list(dict.fromkeys(n for each in programs for n in each.sizes.values()))
         # The kernels say which type they take, since a CPU can run a GPU's kernels.
@@ -38,7 +41,8 @@ class Sizing:
         self.buffer_positions = {name: places[at] for name, at in schedule.offsets.items()}
         first_scalar = first_position + len(places)
         self.scalar_positions = {size: first_scalar + n for n, size in enumerate(self._scalars)}
-        self._limits = {tensor.size: MAX_ELEMENTS for tensor in schedule.buffers.values()}
+        distinct = dict.fromkeys(schedule.buffers.values())  # Layers repeat, and algebra is slow.
+        self._limits = {tensor.size: MAX_ELEMENTS for tensor in distinct}
         if not device.info.target.is_cpu:
             for launch in (launch for step in schedule.steps for launch in step.launches):
                 for blocks, most in zip(launch.grid, _MOST_BLOCKS, strict=True):
