@@ -164,7 +164,7 @@ class _Lowering:
         network, view = self._builder.network, self._view(value)
         if not view.size:
             return self._builder.buffer(view.tensor)
-        if (node := value.producer()) is not None and node.op_type == "Append":
+        if value.meta.get("is_cache"):
             return view
         others = {each.buffer for each in (*network.inputs.values(), *network.outputs.values())}
         if view.is_whole and view.buffer not in others and view.buffer not in network.weights:

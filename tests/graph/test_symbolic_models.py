@@ -128,6 +128,24 @@ def test_a_cache_that_is_fed_back_grows_in_place_and_no_result_changes(target):
     assert all(np.array_equal(*each) for each in kept)
 
 
+def test_the_cache_of_a_merged_decoder_grows_in_place_too():
+    graph = """(float[2, n] past, float[2, 1] x, bool[1] flag) => (float[2, m] y, float[2, m] z) {
+        y, z = If <
+            then_branch = later () => (float[2, m] a, float[2, m] b) {
+                a = Concat <axis = 1> (past, x)
+                b = Identity(a)
+            },
+            else_branch = first () => (float[2, m] c, float[2, m] d) { c = Neg(x) d = Abs(x) }
+        > (flag)
+    }"""
+    compiled, results = autotune.compile(model(graph), "llvm"), [np.zeros((2, 0), np.float32)]
+    for n in range(4):
+        y, z = compiled(results[-1], np.float32([[n], [-n]]), np.array([True]))
+        assert y.tolist() == z.tolist() == [[*range(n + 1)], [*range(0, -n - 1, -1)]]
+        results.append(y)
+    assert np.shares_memory(*results[-2:]) and not np.shares_memory(y, z)
+
+
 def test_a_step_chooses_its_kernel_by_the_size_of_the_call():
     compiled = autotune.compile(decoder(), "llvm")
 
