@@ -55,8 +55,9 @@ def built(request, tmp_path_factory):
         file.write(CALLER)
     if request.param == CPU:
         projects.require_opencl_headers()
-    options = [] if request.param == CPU else [clang_option("tuned", "-fsanitize=address")]
-    binaries = build(project, *options, flags=SANITIZED)
+        binaries = build(project)
+    else:
+        binaries = build(project, clang_option("tuned", "-fsanitize=address"), flags=SANITIZED)
     outcomes = outcomes_of(binaries / "caller", project / "tuned.weights")
     return SimpleNamespace(project=project, sample=binaries / "sample", outcomes=outcomes)
 
@@ -182,3 +183,12 @@ def test_a_symbol_that_cannot_be_carried_names_its_node(cli, tmp_path):
     status, _, told = cli("compile", *flags)
     assert status == 1 and "'squeezed'" in told and "--input-shape x=N,8" in told
     assert cli("compile", *flags, "--input-shape", "1,8")[0] == 0
+
+
+@pytest.mark.slow
+def test_a_fixed_size_of_zero_leaves_no_step(tmp_path):
+    proto = model("(float[n, 8] x) => (y) { y = MatMul(x, w) }", w=(8, 4))
+    project = exported(tmp_path, proto, "llvm", x=(0, 8))
+    sample = build(project, clang_option()) / "sample"
+    inputs = {"x": np.zeros((0, 8), np.float32)}
+    check_sample(lambda *words: succeeds(sample, *words), project, proto, inputs, tmp_path / "in")

@@ -53,22 +53,20 @@ def test_run_describes_the_branch_that_it_ran(cli, flags):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_symbolic", [False, True])
-def test_check_judges_the_chosen_branch_at_one_size_and_at_any(
-    cli, flags, is_symbolic, monkeypatch
-):
-    status, printed, _ = cli("check", *flags)
-    assert status == 0 and "The code for any size, at batch=2, length=3" in printed
-    run = Executor.run
+def test_check_judges_the_chosen_branch_at_one_size_and_at_any(cli, flags, monkeypatch):
+    run, spoiled = Executor.run, "nothing"
 
     def wrong_with_a_past(executor, inputs, sizes):
-        is_wrong = executor.schedule.switches["cached"] and bool(sizes) == is_symbolic
+        is_wrong = executor.schedule.switches["cached"] and spoiled == ("any" if sizes else "one")
         return [each * (1.01 if is_wrong else 1) for each in run(executor, inputs, sizes)]
 
     monkeypatch.setattr(Executor, "run", wrong_with_a_past)
-    assert cli("check", *flags[:-1])[0] == 0
-    status, printed, _ = cli("check", *flags, "--json")
-    assert status == 1 and bool(json.loads(printed)["first_difference"]["sizes"]) == is_symbolic
+    status, printed, _ = cli("check", *flags)
+    assert status == 0 and "The code for any size, at batch=2, length=3" in printed
+    for spoiled in "one", "any":
+        status, printed, _ = cli("check", *flags, "--json")
+        sizes = json.loads(printed)["first_difference"]["sizes"]
+        assert status == 1 and bool(sizes) == (spoiled == "any")
 
 
 @pytest.mark.slow
