@@ -11,6 +11,7 @@ from torch import nn
 from autotune import Target, devices
 from autotune.devices import nvrtc
 from autotune.plan import Plan
+from autotune.runtime import executor
 from autotune.templates.render import render
 from autotune.torch import fingerprint
 from autotune.torch.backend import captured
@@ -99,15 +100,22 @@ def test_a_table_that_pytorch_reads_in_place_is_not_checked():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 3])
-def test_a_gemv_reads_a_large_weight_in_place(rows):
+def test_a_gemv_reads_a_large_weight_in_place(rows, monkeypatch):
     class Layers(nn.Linear):
         def __init__(self):
             super().__init__(259, 300, bias=False)
-            self.untransposed = nn.Parameter(torch.randn(300, 259) / 16)
+            # A safetensors file can leave a weight at an odd address.
+            odd = torch.frombuffer(bytearray(4 * 300 * 259 + 1), dtype=torch.float32, offset=1)
+            self.untransposed = nn.Parameter(odd.view(300, 259).copy_(torch.randn(300, 259) / 16))
 
         def forward(self, x):
             return (super().forward(x) @ self.untransposed + x).relu()
 
+    def uncopied(array):
+        assert array.flags.aligned and array.flags.c_contiguous
+        return array
+
+    monkeypatch.setattr(executor, "contiguous", uncopied)
     fast = compile(model := Layers())
     for _ in range(2 + captured.MOST_WASTED):
         model.weight.data[5].add_(0.1), model.untransposed.data[7].add_(1)

@@ -17,7 +17,7 @@ from autotune.runtime.executor import NO_SIZES
 from autotune.torch.backend.explanation import Explanation
 from autotune.torch.backend.in_place import InPlaceLinker, gemvs_of_inputs
 from autotune.torch.backend.options import Options
-from autotune.torch.backend.recording import Recording, module_path
+from autotune.torch.backend.recording import Layout, Recording, module_path
 from autotune.torch.backend.translation import Translation
 from autotune.torch.tensors import as_array, beside_pytorch
 
@@ -44,9 +44,9 @@ class Partition:
     ) -> None:
         translation = Translation(recording, nodes, views)
         self.inputs = translation.inputs
-        self._input_orders = [recording.layouts[node].order for node in self.inputs]
+        self._input_orders = [_permutation(recording.layouts[node]) for node in self.inputs]
         self._outputs = [recording.layouts[node] for node in outputs]
-        self._output_orders = [layout.order for layout in self._outputs]
+        self._output_orders = list(map(_permutation, self._outputs))
         self._place = self._outputs[0].device
         target, info = options.device_for(self._place)
         self._device = devices.open_device(info)
@@ -62,7 +62,9 @@ class Partition:
             others = sharing.setdefault(info.id, WeakSet())
             shared = {name: x for each in others for name, x in each._constants.items()}
         linker = InPlaceLinker(target, info, options.sources, options.require, constants=shared)
-        linker.unpacked = gemvs_of_inputs(network)
+        gemvs = gemvs_of_inputs(network) if target.kind.name == "llvm" else []
+        linker.unpacked, weights = {c.workload for c in gemvs}, {c.arguments[1] for c in gemvs}
+        self._streamed = [n for n, x in enumerate(network.inputs.values()) if x.buffer in weights]
         hint = f"{_HINT}, on a model compiled without require"
         self._executor = linker.executor(lambda: network, hint)
         schedule = self._executor.schedule
@@ -92,9 +94,19 @@ class Partition:
         ]
         with beside_pytorch(self._device, self._place):
             inputs = self._as_buffers(tensors, self._input_orders)
+            # A weight that is mapped from a safetensors file may start at any byte. A GEMV's loads
+            # allow that, but the executor would copy such an array.
+            for position in self._streamed:
+                inputs[position] = self._device.mirror(inputs[position], copy=False)
             self._executor.run_into(inputs, self._as_buffers(results, self._output_orders), sizes)
         return results
 
     def _as_buffers(self, tensors: Sequence[Tensor], orders: list[list[int]]) -> list[Buffer]:
-        arrays = [as_array(x.permute(order)) for x, order in zip(tensors, orders, strict=True)]
+        pairs = zip(tensors, orders, strict=True)
+        arrays = [as_array(x.permute(order) if order else x) for x, order in pairs]
         return arrays if self._place.type == "cpu" else list(map(self._device.buffer_of, arrays))
+
+
+def _permutation(layout: Layout) -> list[int]:
+    """Return the order of the axes in memory, or nothing if it is row-major."""
+    return [] if layout.order == sorted(layout.order) else layout.order

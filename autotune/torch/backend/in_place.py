@@ -14,8 +14,9 @@ from torch import Tensor, fx
 
 from autotune.dispatch import Selection
 from autotune.graph.linking import Linker
-from autotune.graph.network import Network
+from autotune.graph.network import Call, Network
 from autotune.graph.nodes.products import is_streamed
+from autotune.ops.matmul import Matmul
 from autotune.ops.products import Dense
 from autotune.ops.workload import Workload
 from autotune.templates.cpu.gemv import DenseGemv
@@ -51,14 +52,21 @@ class InPlaceLinker(Linker):
         template: str | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> Iterator[Selection]:
-        is_gemv = workload in self.unpacked and self.target.is_cpu and not self.require
+        is_gemv = isinstance(workload, Dense) and workload in self.unpacked
+        is_gemv = is_gemv and not self.require
         return super().selections(workload, hint, DenseGemv.name if is_gemv else template, config)
 
 
-def gemvs_of_inputs(network: Network) -> set[Workload]:
-    given = (c.workload for c in network.calls if not network.weights.keys() & c.arguments[1:2])
-    layers = (each for each in given if isinstance(each, Dense) and each.dtype == "float32")
-    return {each for each in layers if is_streamed(each.data[0], math.prod(each.weight))}
+def gemvs_of_inputs(network: Network) -> list[Call]:
+    """Return the calls that stream a weight which is no constant."""
+    return [
+        call
+        for call in network.calls
+        if isinstance(gemv := call.workload, Dense | Matmul)
+        and call.arguments[1] not in network.weights
+        and gemv.inputs["weight"].dtype == "float32"
+        and is_streamed(gemv.data[0], math.prod(gemv.weight))
+    ]
 
 
 def _rows(node: fx.Node, right: fx.Node) -> int:

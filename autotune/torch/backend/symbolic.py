@@ -19,11 +19,13 @@ class SymbolicRecording(Recording):
     """
 
     def __init__(self, fixed: Recording, symbols: Symbols, example: Sizes, solved: Sizes) -> None:
-        self._start(fixed.module)
+        module: Any = fixed.module
+        self._start(module)
         self.fixed, self.example, self.is_pure = fixed, example, fixed.is_pure
         self.twins: dict[fx.Node, Any] = {}  # Each node maps to what `fixed` has in its place.
         self._symbols, self._solve = symbols, evaluator(solved)
-        for node in fixed.module.graph.nodes:
+        self._known: dict[object, Layout] = {}  # A network repeats its layers.
+        for node in module.graph.nodes:
             try:
                 self._restate(node, fixed.copies[node])
             except NeedsSize as error:
@@ -66,6 +68,13 @@ class SymbolicRecording(Recording):
             return None
         if not isinstance(real, Layout) or not isinstance(traced, Tensor):
             raise NeedsSize("its result was not traced")
+        sizes = *traced.shape, *traced.stride()
+        key = real, *(n.node.expr if isinstance(n, torch.SymInt) else n for n in sizes)
+        if key not in self._known:
+            self._known[key] = self._new_layout(real, traced)
+        return self._known[key]
+
+    def _new_layout(self, real: Layout, traced: Tensor) -> Layout:
         shape = tuple(self._solve(self._symbols.extent(each)) for each in traced.shape)
         if at(shape, self.example) != real.shape:
             raise NeedsSize(f"it was traced with the shape {shape}, but has {real.shape}")
