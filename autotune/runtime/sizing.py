@@ -44,8 +44,11 @@ class Sizing:
         distinct = dict.fromkeys(schedule.buffers.values())  # Layers repeat, and algebra is slow.
         self._limits = {tensor.size: MAX_ELEMENTS for tensor in distinct}
         if not device.info.target.is_cpu:
-            for launch in (launch for step in schedule.steps for launch in step.launches):
-                for blocks, most in zip(launch.grid, _MOST_BLOCKS, strict=True):
+            grids = {(each.grid, step.runs) for step in schedule.steps for each in step.launches}
+            for grid, runs in grids:
+                for blocks, most in zip(
+                    (grid[0], grid[1] * runs, grid[2] * runs), _MOST_BLOCKS, strict=True
+                ):
                     self._limits[blocks] = min(most, self._limits.get(blocks, most))
         self._limits = {size: most for size, most in self._limits.items() if symbols_in(size)}
         self.arena_bytes, self._arena = 0, None
