@@ -459,3 +459,9 @@ def test_a_dropped_replay_frees_its_graph(device):
     assert len(graphs() - before) == 2
     del replay
     assert graphs() == before and np.array_equal(y.get(), replays.expected(X))
+
+
+def test_what_is_no_array_is_refused_by_name():
+    kernel = autotune.build(ops.softmax((1, 4)), "cuda")
+    with pytest.raises(autotune.Error, match="data must be an array, not list"):
+        kernel([[1.0, 2.0, 3.0, 4.0]])
