@@ -94,6 +94,20 @@ def test_a_decoder_is_compiled_for_no_new_length_and_packs_its_weights_once(exec
     assert len(second & first) >= 4
 
 
+def test_sizes_that_were_equal_by_chance_cost_one_more_compile(executors, caplog):
+    def attend(query, key, value, other):
+        return F.scaled_dot_product_attention(query, key, value), other + 1
+
+    fast = torch.compile(attend, backend="autotune")
+    for keys, others in (5, 5), (7, 7), (5, 3), (13, 31), (2, 2):
+        inputs = [torch.randn(1, 1, n, 8) for n in (1, keys, keys, others)]
+        for tensor in inputs[1:]:
+            torch._dynamo.mark_dynamic(tensor, 2)
+        agrees(fast, attend, *inputs)
+        assert len(executors) == (1 if keys == others != 2 else 2)
+    assert not notices(caplog)
+
+
 def test_sizes_as_arguments_and_in_arithmetic(executors, caplog):
     def mixed(x, n):
         rows = len(x)
