@@ -61,12 +61,11 @@ class Executor:
         elif schedule.offsets:
             self._arena = device.allocate(schedule.arena_bytes)
             for name, offset in schedule.offsets.items():
-                tensor = schedule.buffers[name]
-                self._buffers[name] = (
-                    device.slice(self._arena, offset, tensor.nbytes)
-                    if tensor.scope == "global"
-                    else device.allocate_for(tensor)
-                )
+                if (tensor := schedule.buffers[name]).scope == "global":
+                    self._buffers[name] = device.slice(self._arena, offset, tensor.nbytes)
+        for name in schedule.offsets:  # A texture cannot be a slice, and its size is always fixed.
+            if (tensor := schedule.buffers[name]).scope != "global":
+                self._buffers[name] = device.allocate_for(tensor)
         # For the few launches of one step, recording would cost more than it saves.
         queue = device.record if len(schedule.steps) > 1 else device.sequence
         self._replay = self._launcher(schedule.steps, queue)

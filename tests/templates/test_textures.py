@@ -108,3 +108,16 @@ def test_a_network_keeps_textures_in_its_cache_and_out_of_its_arena(tmp_path):
         model = autotune.compile(path, IMAGES, logs=log)
         assert [each.scope for each in model._schedule.buffers.values()].count("texture") == 2
         networks.assert_agrees(model, proto)
+
+
+@pytest.mark.slow
+def test_a_symbolic_network_keeps_textures_out_of_its_arena(tmp_path):
+    graph = "(float[{0}, 6] x, float[5, 6] varying) => (float[{0}, 5] y) {{ {1} }}"
+    fixed, proto = (
+        networks.model(graph.format(rows, "y = Gemm<transB = 1>(x, varying)")) for rows in (64, "n")
+    )
+    log = favouring(tmp_path / "a.log", fixed, NAME, target=IMAGES, **TEXTURE)
+    model = autotune.compile(proto, IMAGES, logs=log)
+    assert "texture" in [each.scope for each in model._schedule.buffers.values()]
+    tensors = {"x": ((70, 6), "float32"), "varying": ((5, 6), "float32")}
+    networks.assert_agrees(model, proto, networks.inputs_for(tensors))
