@@ -9,7 +9,7 @@ from autotune.dispatch import Sources, log_sources
 from autotune.dispatch.advice import notify_untuned
 from autotune.dispatch.lookup import UNTUNED
 from autotune.dispatch.sources import Logs
-from autotune.errors import Error
+from autotune.errors import CompileError, Error
 from autotune.extent import NeedsSize, at, is_symbolic
 from autotune.graph.compiler import Compiler, typical_sizes
 from autotune.graph.linking import Linker
@@ -99,6 +99,10 @@ def _symbolic(compiler: Compiler, given: Mapping[str, Shape], *, needs_one: bool
         return _for_each_switch(compiler, declared)
     except NeedsSize as error:
         reason = str(error)
+    except Exception as error:  # A model that compiles at fixed sizes is not to be lost to this.
+        if needs_one and isinstance(error, Error) and not isinstance(error, CompileError):
+            raise
+        reason = f"a failure to compile it for all sizes ({type(error).__name__}: {error})"
     executors = []
     if needs_one:  # A model that cannot be compiled at all should say so now.
         typical = signature.specialised(given)

@@ -6,11 +6,18 @@ from typing import Any
 
 import onnx_ir as ir
 
-from autotune.extent import Extent, parse
+from autotune.extent import Extent, NeedsSize, parse
 from autotune.tensor import Shape
 
 _MARK = "\N{UNIT SEPARATOR}"  # It tells our names from those of the file and of ONNX.
+_LONGEST = 2000  # characters in the expression for a size
 _parsed = lru_cache(maxsize=4096)(parse)
+
+
+def require_short(sizes: Iterable[Any]) -> None:
+    """Each of a chain of clamped slices doubles an expression, so it would never be compiled."""
+    if any(isinstance(n, Extent) and len(repr(n)) > _LONGEST for n in sizes):
+        raise NeedsSize("the expression for one of its sizes is too long")
 
 
 def as_onnx(shape: Iterable[Any]) -> ir.Shape:

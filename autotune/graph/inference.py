@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 from autotune.errors import Error
 from autotune.extent import is_at_least, is_symbolic
-from autotune.graph.dimensions import as_onnx
+from autotune.graph.dimensions import as_onnx, require_short
 from autotune.graph.node import Node, inputs_of, tensor_of
 from autotune.graph.node_checks import check_node
 from autotune.graph.nodes import SHAPES, SYMBOLIC_SHAPES
@@ -43,6 +43,7 @@ def infer(node: ir.Node) -> None:
         output.type = ir.serde.deserialize_type_proto_for_type(info.type)
         output.shape = ir.serde.deserialize_type_proto_for_shape(info.type)
         if (shape := shapes[position] if isinstance(shapes, list) else shapes) is not None:
+            require_short(shape)
             output.shape = as_onnx(shape)
             for size in filter(is_symbolic, shape):
                 ours.assume_at_least(size, 0)

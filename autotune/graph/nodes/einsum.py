@@ -10,7 +10,7 @@ from autotune.graph.node import Node
 from autotune.graph.nodes import lowers
 from autotune.graph.nodes.products import product
 from autotune.graph.nodes.reductions import reduced
-from autotune.view import View
+from autotune.view import View, broadcast
 
 _ELLIPSIS = "0123456789"  # letters for its axes, which align at the right
 
@@ -55,8 +55,9 @@ def _summed(b: Builder, term: _Term, kept: str) -> _Term:
 
 def _contracted(b: Builder, left: _Term, right: _Term, kept: str) -> _Term:
     left, right = _summed(b, left, kept + right.letters), _summed(b, right, kept + left.letters)
-    pairs = (p for term in (left, right) for p in zip(term.letters, term.view.shape, strict=True))
-    sizes = dict(sorted(pairs))  # the longer of two stands, as the other is broadcast
+    sizes = dict(zip(left.letters, left.view.shape, strict=True))
+    for letter, size in zip(right.letters, right.view.shape, strict=True):
+        [sizes[letter]] = broadcast([sizes.get(letter, 1)], [size])
     shared = [letter for letter in left.letters if letter in right.letters]
     batch, k = [c for c in shared if c in kept], [c for c in shared if c not in kept]
     m, n = ([c for c in term.letters if c not in shared] for term in (left, right))

@@ -7,7 +7,16 @@ from itertools import accumulate
 import numpy as np
 
 from autotune.errors import Error
-from autotune.extent import Extent, NeedsSize, is_at_least, is_symbolic, maximum, minimum, symbol
+from autotune.extent import (
+    Extent,
+    NeedsSize,
+    is_at_least,
+    is_positive,
+    is_symbolic,
+    maximum,
+    minimum,
+    symbol,
+)
 from autotune.graph.budget import require_table
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
@@ -32,6 +41,9 @@ def _reshaped(node: Node) -> Shape:
     shape = node.numbers(1, "shape")
     if copies and 0 in shape[len(data.shape) :]:
         raise Error("it copies a size that its input lacks")
+    for wanted, own in zip(shape, data.shape, strict=False):
+        if copies and isinstance(wanted, Extent):  # Where it is 0, it too stands for `own`.
+            node.assume_at_least(is_positive(wanted), is_positive(own))
     shape = [data.shape[axis] if n == 0 and copies else n for axis, n in enumerate(shape)]
     if -1 in shape and (others := -math.prod(shape)):
         shape[shape.index(-1)] = data.size // others
@@ -236,6 +248,15 @@ def _depth_to_space(b: Builder, node: Node, x: View) -> View:
     return b.reshape(blocks.permuted((0, 1, 4, 2, 5, 3)), node.result().shape)
 
 
+@symbolic_shapes("DepthToSpace", "SpaceToDepth")
+def _shuffled(node: Node) -> Shape:
+    (batch, channels, *image), side = node.tensor(0).shape, node.attribute("blocksize")
+    if node.kind == "DepthToSpace":
+        same_size(channels, channels // side**2 * side**2)
+        return batch, channels // side**2, *(n * side for n in image)
+    return batch, channels * side**2, *(same_size(n, n // side * side) // side for n in image)
+
+
 @lowers("SpaceToDepth")
 def _space_to_depth(b: Builder, node: Node, x: View) -> View:
     (*outer, height, width), side = x.shape, node.attribute("blocksize")
@@ -265,10 +286,11 @@ def _pad(
     if not fill or not fill.size:
         fill = b.constant(np.array(node.attribute("value", 0), x.dtype))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        x = x.narrowed(axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
+        first, last = _cropped(node, before), _cropped(node, after)
+        x = x.narrowed(axis, first, x.shape[axis] - first - last)
         if is_at_least(0, x.shape[axis]):
             raise Error("its negative pads remove all of its input")
-        widths = maximum(before, 0), maximum(after, 0)
+        widths = before + first, after + last
         if mode == "constant":
             x = padded(b, x, axis, widths, fill)
         elif is_symbolic(x.shape[axis], widths) and any(widths):
@@ -277,6 +299,14 @@ def _pad(
             require_table(8 * (x.shape[axis] + sum(widths)))
             x = b.take(x, axis, b.constant(np.pad(np.arange(x.shape[axis]), widths, mode)[:, None]))
     return x
+
+
+def _cropped(node: Node, pad: int) -> int:
+    """Return how much a pad removes. One whose sign is not known is taken to remove nothing."""
+    if is_at_least(0, pad):
+        return -pad
+    node.assume_at_least(pad, 0)
+    return 0
 
 
 def _padded_places(b: Builder, node: Node, length: int, widths: Sequence[int]) -> View:
@@ -301,7 +331,7 @@ def _padded_shape(node: Node) -> Shape:
     if len(pads) != 2 * len(axes):
         raise Error(f"it needs {2 * len(axes)} pads")
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        node.assume_at_least(shape[node.axis(axis)] + min(before, 0) + min(after, 0), 0)
+        node.assume_at_least(shape[node.axis(axis)], _cropped(node, before) + _cropped(node, after))
         shape[axis] += before + after
     return tuple(shape)
 

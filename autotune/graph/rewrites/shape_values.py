@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autotune.extent import Extent, NeedsSize, is_symbolic, maximum, minimum
+from autotune.graph.dimensions import require_short
 from autotune.graph.node import Node, extents_of, tensor_of
 from autotune.graph.nodes.movement import slices
 from autotune.tensor import Array
@@ -42,7 +43,10 @@ def computed_sizes(node: Node) -> Array | None:
         values = _computed(node, inputs) if len(inputs) == len(given) else None
     except (NeedsSize, IndexError, ZeroDivisionError):  # It is then left to the kernels.
         return None
-    return None if values is None else _array(np.ravel(np.array(values, object)), result.shape)
+    if values is None:
+        return None
+    require_short(sizes := np.ravel(np.array(values, object)))
+    return _array(sizes, result.shape)
 
 
 def _computed(node: Node, inputs: list[Array]) -> Any:
@@ -78,6 +82,13 @@ def _elementwise(node: Node) -> Callable[..., Any] | None:
         node.assume_at_least(b, 0 if isinstance(b, Extent) else 1)
         return a // b
 
+    def remainder(a: int, b: int) -> int:
+        if not node.attribute("fmod"):
+            if isinstance(b, Extent):  # An extent is divided only by what is not negative.
+                node.assume_at_least(b, 0)
+            return a % b
+        return a - quotient(a, b) * b
+
     def equal(a: int, b: int) -> bool:
         """Exporters compare a size with -1, to see whether it was left open."""
         if isinstance(a, Extent) and not isinstance(b, Extent) and b < 0:
@@ -90,11 +101,9 @@ def _elementwise(node: Node) -> Callable[..., Any] | None:
         **{"Neg": operator.neg, "Abs": abs, "Min": minimum, "Max": maximum, "Equal": equal},
         **{"Less": operator.lt, "LessOrEqual": operator.le},
         **{"Greater": operator.gt, "GreaterOrEqual": operator.ge},
-        "Mod": (lambda a, b: a - quotient(a, b) * b),
+        "Mod": remainder,
         "Where": lambda condition, a, b: a if condition else b,
     }
-    if node.kind == "Mod" and not node.attribute("fmod"):
-        return operator.mod
     return functions.get(node.kind)
 
 
