@@ -6,7 +6,7 @@ each config that is found serves the calls whose `dispatch_size` is nearest to i
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -72,40 +72,49 @@ def choices(
 
 
 def _defaults(
-    workload: Workload, example: Sizes, templates: dict[str, Template[Any]], target: Target
+    workload: Workload, example: Sizes, templates: Collection[str], target: Target
 ) -> Iterator[_Example]:
-    """Yield the typical example, and before it the small ones at which another template leads.
+    """Yield the small examples, the typical one, and then a GPU's large ones."""
+    varied = sorted(symbols_in(workload.dispatch_size))
+    if varied and isinstance(workload, Product | StridedAttention):
+        longest, rows = max(varied, key=example.__getitem__), at(workload.dispatch_size, example)
+        if 0 < rows <= _FEW_ROWS[-1]:  # A config for so few would not suit many.
+            example = {**example, longest: _MANY_ROWS // rows * example[longest]}
+        ones = {**example, **dict.fromkeys(varied, 1)}
+        shorter = (at(workload, ones | {longest: count}) for count in _FEW_ROWS)
+        yield from _small(shorter, at(workload, example), templates, target)
+    typical = at(workload, example)
+    yield _Example(typical.dispatch_size, typical)
+    if varied and not target.is_cpu and isinstance(workload, Product | Convolution):
+        yield from _large(workload, example, batch=min(varied, key=example.__getitem__))
 
-    A GPU also gets large ones, as the typical one needs small tiles and split-K to fill it.
-    """
+
+def _small(
+    shorter: Iterable[Workload], typical: Workload, templates: Collection[str], target: Target
+) -> Iterator[_Example]:
+    """Yield those at which another template leads, and last where the usual one takes over."""
 
     def leader(each: Workload) -> str | None:
         return next((t.name for t in templates_for(each, target) if t.name in templates), None)
 
-    typical, varied = at(workload, example), sorted(symbols_in(workload.dispatch_size))
-    if varied and isinstance(workload, Product | StridedAttention):
-        longest = max(varied, key=example.__getitem__)
-        if 0 < typical.dispatch_size <= _FEW_ROWS[-1]:  # A config for so few would not suit many.
-            factor = _MANY_ROWS // typical.dispatch_size
-            typical = at(workload, example := {**example, longest: factor * example[longest]})
-        usual, smaller = leader(typical), None
-        for count in _FEW_ROWS:
-            small = at(workload, {**example, **dict.fromkeys(varied, 1), longest: count})
-            if min(small.buffer_sizes) <= 0 or small.dispatch_size >= typical.dispatch_size:
-                continue
-            if (name := leader(small)) == usual:
-                if smaller:  # This marks where the usual template takes over.
-                    yield _Example(small.dispatch_size, typical)
-                break
-            smaller = _Example(small.dispatch_size, small, name)
-            yield smaller
-    yield _Example(typical.dispatch_size, typical)
-    if varied and not target.is_cpu and isinstance(workload, Product | Convolution):
-        batch = min(varied, key=example.__getitem__)
-        for factor in _LARGER:
-            large = at(workload, {**example, batch: factor * example[batch]})
-            if all(0 < t.size <= MAX_ELEMENTS for t in (*large.inputs.values(), large.output)):
-                yield _Example(large.dispatch_size, large, is_large=True)
+    usual, is_any = leader(typical), False
+    for each in shorter:
+        if min(each.buffer_sizes) <= 0 or each.dispatch_size >= typical.dispatch_size:
+            continue
+        if (name := leader(each)) == usual:
+            if is_any:
+                yield _Example(each.dispatch_size, typical)
+            return
+        is_any = True
+        yield _Example(each.dispatch_size, each, name)
+
+
+def _large(workload: Workload, example: Sizes, batch: str) -> Iterator[_Example]:
+    """The typical example needs small tiles and split-K to fill a GPU, and these do not."""
+    for factor in _LARGER:
+        large = at(workload, {**example, batch: factor * example[batch]})
+        if all(0 < t.size <= MAX_ELEMENTS for t in (*large.inputs.values(), large.output)):
+            yield _Example(large.dispatch_size, large, is_large=True)
 
 
 def _merged(defaults: list[_Example], tuned: list[_Example]) -> list[_Example]:
