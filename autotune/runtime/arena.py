@@ -17,7 +17,7 @@ class Lifetime(NamedTuple):
 def place(buffers: Mapping[str, Lifetime]) -> tuple[dict[str, int], int]:
     """Return each offset and the arena's size. The largest go first, each as low as it fits."""
     if is_symbolic([each.nbytes for each in buffers.values()]):
-        return _place_in_slots(buffers)
+        return place_in_slots(buffers)
     offsets, size = {}, 0
     taken: dict[int, list[tuple[int, int]]] = defaultdict(list)  # the spans in use at each step
     for name, (nbytes, steps) in sorted(buffers.items(), key=lambda item: -item[1].nbytes):
@@ -32,7 +32,7 @@ def place(buffers: Mapping[str, Lifetime]) -> tuple[dict[str, int], int]:
     return offsets, size
 
 
-def _place_in_slots(buffers: Mapping[str, Lifetime]) -> tuple[dict[str, int], int]:
+def place_in_slots(buffers: Mapping[str, Lifetime]) -> tuple[dict[str, int], int]:
     """Symbolic sizes have no fixed order, so buffers that are never live together share a slot.
 
     A slot is as large as its largest buffer is at the sizes of a call.

@@ -167,6 +167,8 @@ def assemble(
         for name, numbers in uses.items()
         if name not in constant and name not in outside
     }
+    # `Sizing` makes one slice for all that lie at an offset, so only slots keep slices apart.
+    place = arena.place_in_slots if symbolic.get("example") else arena.place
     named = {name for step in steps for name in step.buffers.values()}
     return Schedule(
         steps,
@@ -174,7 +176,7 @@ def assemble(
         outputs,
         values | outputs,
         {name: tensors[name] for name in sorted(named | constant | outside)},
-        *arena.place(lifetimes),
+        *place(lifetimes),
         [name for name in uses if name in constant],
         signed,
         **symbolic,

@@ -72,3 +72,20 @@ def test_a_model_outlives_a_failure_of_its_code_for_all_sizes(failure, shapes, m
         compiled = autotune.compile(of_matrix("y = Neg(x)"), "llvm", shapes=shapes)
     assert "for each new size" in caplog.text and "it broke" in caplog.text
     assert np.array_equal(compiled(x := np.ones((2, 3), np.float32)), -x)
+
+
+def test_slices_of_the_arena_lie_apart_even_if_all_its_buffers_have_fixed_sizes():
+    graph = """(float[n] x, float[64, 64] z) => (float[n] y, float[1, 64] c) {
+        y = Neg(x)
+        large = Softmax(z)
+        sums = ReduceSum(large, zero)
+        a = Softmax(sums)
+        b = Softmax <axis = 0> (sums)
+        joined = Concat <axis = 0> (a, b, sums)
+        c = ReduceMax(joined, zero)
+    }"""
+    maker = compiler(model(graph, zero=[0]))
+    schedule, _ = maker.schedule(maker.signature.shapes)
+    starts = set(schedule.offsets.values())
+    for name, start in schedule.offsets.items():
+        assert not any(start < each < start + schedule.buffers[name].nbytes for each in starts)
