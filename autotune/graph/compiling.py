@@ -17,7 +17,7 @@ from autotune.graph.source import Source
 from autotune.ops import arguments
 from autotune.runtime.executor import Executor, Progress
 from autotune.runtime.model import Model
-from autotune.target import TargetLike
+from autotune.target import Target, TargetLike
 from autotune.tensor import Shape
 
 Shapes = Mapping[str, Sequence[int]]
@@ -85,7 +85,9 @@ def compile_from(
     if signature.dynamic_inputs and any_size:
         executors += _symbolic(compiler, given, needs_one=not executors)
     hint = compiler.hint(*(each.schedule for each in executors))
-    return Model(signature, executors, linker.target, compiler.resized, hint)
+    written = Target.current() if target is None else Target(target)
+    has_share = written is not None and "compute_units" in written.options
+    return Model(signature, executors, linker.target, compiler.resized, hint, has_share)
 
 
 def _symbolic(compiler: Compiler, given: Mapping[str, Shape], *, needs_one: bool) -> list[Executor]:

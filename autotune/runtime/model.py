@@ -51,8 +51,13 @@ class Model:
         target: Target,
         resize: Resize | None,
         tune_command: str,
+        has_share: bool = False,
     ) -> None:
-        """A call takes the first executor that suits it, or else one that `resize` makes."""
+        """A call takes the first executor that suits it, or else one that `resize` makes.
+
+        `has_share` says that the user wrote the target's `-compute_units`.
+        """
+        self._has_share = has_share
         self._executor = executors[0]
         self._schedule = schedule = self._executor.schedule
         self.device, self.target = self._executor.device, target
@@ -110,7 +115,7 @@ class Model:
             raise Error(f"save takes a path, not {type(path).__name__}")
         with self._keeping:
             executors = [each.executor for each in (*self._entry_points, *self._resized.values())]
-        save(Path(path).expanduser(), self._signature, executors, self.target)
+        save(Path(path).expanduser(), self._signature, executors, self.target, self._has_share)
 
     def __repr__(self) -> str:
         ends = f"({', '.join(self.inputs)}) -> ({', '.join(self.outputs)})"

@@ -1,5 +1,7 @@
 """`Model.save` and `autotune.load`."""
 
+import gzip
+import io
 import json
 import os
 import subprocess
@@ -141,7 +143,9 @@ def test_a_truncated_file_is_refused(saved, tmp_path):
     whole = saved.read_bytes()
     for length in [*range(0, len(whole), len(whole) // 40), 30, 49, len(whole) - 1]:
         (tmp_path / "cut").write_bytes(whole[:length])
-        with pytest.raises(Error, match=r"truncated or damaged|its start is damaged"):
+        with pytest.raises(
+            Error, match=r"truncated or damaged|its start is damaged" if length else "empty"
+        ):
             autotune.load(tmp_path / "cut")
 
 
@@ -179,6 +183,37 @@ def test_other_files_are_refused(saved, tmp_path):
         autotune.load(saved, device="cuda:0")
     with pytest.raises(Error, match="is compiled already"):
         autotune.compile(saved, "llvm")
+
+
+def test_a_file_that_was_changed_on_its_way_is_named_for_what_it_is(saved, tmp_path):
+    def zipped(members, compression=zipfile.ZIP_STORED):
+        with zipfile.ZipFile(memory := io.BytesIO(), "w", compression) as archive:
+            for name, contents in members:
+                archive.writestr(name, contents)
+        return memory.getvalue()
+
+    with zipfile.ZipFile(saved) as archive:
+        members = [(name, archive.read(name)) for name in archive.namelist()]
+    for contents, message in (
+        (zipped(members, zipfile.ZIP_DEFLATED), "zipped again"),
+        (zipped(members[::-1]), "zipped again"),
+        (zipped((f"model/{name}", each) for name, each in members), "zipped again"),
+        (zipped([("m.autotune", saved.read_bytes())]), "holds m.autotune; unpack it"),
+        (gzip.compress(saved.read_bytes()), "gzip; unpack it"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ):
+        (tmp_path / "changed").write_bytes(contents)
+        with pytest.raises(Error, match=message):
+            autotune.load(tmp_path / "changed")
+
+
+def test_a_written_share_is_kept_though_it_is_all_of_this_machine(tmp_path):
+    cores = devices.require_device("llvm")[0].compute_units
+    proto = networks.model("(float[4] x) => (float[4] y) { y = Neg(x) }")
+    autotune.compile(proto, f"llvm -compute_units={cores}").save(tmp_path / "share")
+    autotune.load(tmp_path / "share").save(tmp_path / "again")
+    for name in "share", "again":
+        assert [e["facts"]["threads"] for e in manifest_of(tmp_path / name)["programs"]] == [cores]
 
 
 def test_a_processor_needs_the_instructions_but_not_the_name(saved, tmp_path, monkeypatch):

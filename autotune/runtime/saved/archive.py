@@ -21,6 +21,7 @@ FORMAT = 1
 _MANIFEST = "autotune-model.json"  # It is the first member, so its name marks the file's start.
 _HEADER = struct.Struct("<26xHH")  # A member's header ends with the lengths of two more fields.
 _DAMAGE = (zipfile.BadZipFile, struct.error, KeyError, NotImplementedError, ValueError)
+_REPACKED = "was unpacked and zipped again, or is damaged; use the file as `save` wrote it"
 
 
 def is_saved_model(path: Path) -> bool:
@@ -35,6 +36,24 @@ def _starts_as_one(file: IO[bytes]) -> bool:
     """A file that is cut short still counts."""
     start = file.read(_HEADER.size + len(_MANIFEST))
     return start.startswith(b"PK") and start[_HEADER.size :] == _MANIFEST.encode()
+
+
+def _what_else(file: IO[bytes]) -> str:
+    """Say what a file is that does not start as a saved model, if it is a common stand-in."""
+    start = os.pread(file.fileno(), 64, 0)
+    if not start:
+        return "is empty; copy it again"
+    if start.startswith(b"version https://git-lfs"):
+        return "is only a Git LFS pointer; fetch the model with `git lfs pull`"
+    if start.startswith(b"\x1f\x8b"):
+        return "is compressed with gzip; unpack it first"
+    with suppress(*_DAMAGE):
+        names = zipfile.ZipFile(file).namelist()
+        if any(name.rpartition("/")[2] == _MANIFEST for name in names):
+            return _REPACKED
+        if inner := [name for name in names if name.endswith(".autotune")]:
+            return f"is an archive that holds {inner[0]}; unpack it first"
+    return "is not a model that `save` wrote, or its start is damaged; `compile` takes ONNX files"
 
 
 def write(
@@ -81,8 +100,10 @@ class Reader:
                 raise Error(f"there is no file {path}")
             self._file = on_failure.enter_context(path.open("rb"))
             if not _starts_as_one(self._file):
-                raise Error(f"{path} is not a model that `save` wrote, or its start is damaged")
+                raise Error(f"{path} {_what_else(self._file)}")
             self._directory = zipfile.ZipFile(self._file)
+            if any(each.compress_type == zipfile.ZIP_DEFLATED for each in self._directory.filelist):
+                raise Error(f"{path} {_REPACKED}")
             on_failure.pop_all()
 
     def close(self) -> None:

@@ -26,9 +26,15 @@ _CONV = (
 )
 
 
-def save(path: Path, signature: Signature, executors: Sequence[Executor], target: Target) -> None:
+def save(
+    path: Path, signature: Signature, executors: Sequence[Executor], target: Target, has_share: bool
+) -> None:
+    """With `has_share` the target's threads are kept, even if this machine has no more."""
     contents = _Contents()
     schedules = [contents.schedule(each) for each in executors]
+    for facts in (each["facts"] for each in contents.programs.values()):
+        if has_share and "threads" in facts:
+            facts["threads"] = target.compute_units
     manifest = {
         "target": str(target),
         "inputs": [
