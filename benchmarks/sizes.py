@@ -43,6 +43,7 @@ TRAFFIC_GOALS, SYMBOLIC_GOAL, LOAD_GOAL = {"stream": 1.15, "decoders": 1.05}, 0.
 FIRST_CALL_GOAL, MEMORY_GOAL = 5e-3, 1.1  # at most: seconds, and times the largest size's memory
 SYMBOLIC = {
     "MiniLM-L6": (zoo.Network("minilm"), "input_ids", (128,)),
+    "MiniLM-L6, 37 tokens": (zoo.Network("minilm"), "input_ids", (37,)),
     "DistilBERT": (zoo.Network("distilbert"), "input_ids", (128,)),
     "ResNet-50": (zoo.Network("resnet50_any_batch"), "image", zoo.IMAGE[1:]),
 }
@@ -128,7 +129,7 @@ def first_call_table(flags):
         extra.append(new - statistics.median(later))
     median = statistics.median(extra)
     figures = [f"{1e3 * each:.2f} ms" for each in (median, max(extra), FIRST_CALL_GOAL)]
-    row = [f"MiniLM-L6, {len(extra)} sizes", *figures, verdict(median <= FIRST_CALL_GOAL)]
+    row = [f"MiniLM-L6, {len(extra)} sizes", *figures, verdict(max(extra) <= FIRST_CALL_GOAL)]
     return ["A first call, beyond later ones", "Median", "Largest", "Goal", ""], [row]
 
 

@@ -6,8 +6,7 @@ from autotune.errors import Error
 from autotune.extent import NeedsSize, Sizes, at, is_symbolic
 from autotune.graph.compiler import Compiler, Shapes
 from autotune.runtime.schedule import Schedule, Weights
-from autotune.runtime.signature import Signature, sizes_matching, spelled
-from autotune.tensor import Shape
+from autotune.runtime.signature import Signature, by_shape, sizes_matching, spelled
 
 
 class Branches(NamedTuple):
@@ -32,11 +31,8 @@ class Branches(NamedTuple):
         return self._matched(schedule, self.example) or schedule.example
 
     def _matched(self, schedule: Schedule, sizes: Sizes) -> Sizes | None:
-        patterns: dict[Shape, list[str]] = {}
-        for name, view in schedule.inputs.items():
-            patterns.setdefault(view.shape, []).append(name)
         given = {name: at(shape or (), sizes) for name, shape in self.signature.shapes.items()}
-        own = sizes_matching(patterns, given)
+        own = sizes_matching(by_shape(schedule.inputs), given)
         return None if own is None or schedule.unmet_condition(own) else own
 
 

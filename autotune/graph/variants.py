@@ -11,7 +11,7 @@ from autotune.graph.linking import Linker
 from autotune.graph.network import Network
 from autotune.graph.source import Source
 from autotune.graph.workloads import ShapeSets
-from autotune.runtime.signature import sizes_matching
+from autotune.runtime.signature import by_shape, sizes_matching
 from autotune.target import Target
 from autotune.tensor import Shape
 
@@ -68,10 +68,7 @@ def _symbolic(compiler: Compiler, specialised: list[Variant]) -> Iterator[Varian
 
 def _sizes(network: Network, given: Mapping[str, Shape]) -> Sizes | None:
     """Return the symbols' sizes, if the network takes these shapes and reads no empty tensor."""
-    patterns: dict[Shape, list[str]] = {}
-    for name, view in network.inputs.items():
-        patterns.setdefault(view.shape, []).append(name)
-    if (sizes := sizes_matching(patterns, given)) is None:
+    if (sizes := sizes_matching(by_shape(network.inputs), given)) is None:
         return None
     evaluate = evaluator(sizes)
     read = (tensor for call in network.calls for tensor in call.workload.inputs.values())

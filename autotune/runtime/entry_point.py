@@ -12,7 +12,7 @@ from autotune.plan import KEPT, ROOM
 from autotune.runtime.arrays import Argument, as_argument, shape_of
 from autotune.runtime.caches import Caches
 from autotune.runtime.executor import NO_SIZES, Executor
-from autotune.runtime.signature import sizes_matching
+from autotune.runtime.signature import by_shape, sizes_matching
 from autotune.tensor import Shape, Tensor
 
 
@@ -35,9 +35,7 @@ class EntryPoint:
         self._outputs = {name: view.tensor for name, view in schedule.new_outputs.items()}
         self._distinct = list(dict.fromkeys(self._outputs.values()))
         self._numbers = {name: self._distinct.index(each) for name, each in self._outputs.items()}
-        self._alike: dict[Shape, list[str]] = {}  # the inputs, by their shape
-        for name, view in schedule.inputs.items():
-            self._alike.setdefault(view.shape, []).append(name)
+        self._alike = by_shape(schedule.inputs)
         self._caches = Caches(executor) if schedule.caches else None
         # A position counts through the inputs, then the new outputs, and then the bound inputs.
         self._names = [*schedule.inputs, *self._outputs, *bound]

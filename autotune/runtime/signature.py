@@ -7,6 +7,7 @@ from typing import NamedTuple
 from autotune.errors import Error, unknown
 from autotune.extent import Extent, Sizes, as_multiple, at, evaluator, is_symbolic, symbols_in
 from autotune.tensor import Shape
+from autotune.view import View
 
 LARGEST_SIZE = 2**31 - 1
 
@@ -81,6 +82,14 @@ class Signature(NamedTuple):
 
 def spelled(shape: Shape | None) -> str:
     return ",".join(map(str, shape or ())) or "SIZES"
+
+
+def by_shape(inputs: Mapping[str, View]) -> dict[Shape, list[str]]:
+    """Group a schedule's inputs for `sizes_matching`. A decoder has many of one shape."""
+    patterns: dict[Shape, list[str]] = {}
+    for name, view in inputs.items():
+        patterns.setdefault(view.shape, []).append(name)
+    return patterns
 
 
 def sizes_matching(patterns: Mapping[Shape, list[str]], given: Mapping[str, Shape]) -> Sizes | None:

@@ -5,7 +5,7 @@ import onnx
 
 from autotune.extent import NeedsSize, at, evaluator
 from autotune.graph.scheduling import _needs_elements
-from autotune.runtime.signature import sizes_matching
+from autotune.runtime.signature import by_shape, sizes_matching
 from tests.graph.networks import compiler
 
 
@@ -33,10 +33,11 @@ def symbolic_network(proto, feeds, target):
 
 def results_at(network, feeds):
     """Return the outputs, or None if the network says that it does not serve these sizes."""
-    patterns = {view.shape: [] for view in network.inputs.values()}
-    for name, view in network.inputs.items():
-        patterns[view.shape].append(name)
-    if (sizes := sizes_matching(patterns, {n: np.shape(x) for n, x in feeds.items()})) is None:
+    if (
+        sizes := sizes_matching(
+            by_shape(network.inputs), {n: np.shape(x) for n, x in feeds.items()}
+        )
+    ) is None:
         return None
     conditions = [
         *network.conditions,

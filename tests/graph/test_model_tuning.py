@@ -117,8 +117,8 @@ def test_a_config_that_changes_the_outputs_is_dropped(
 ):
     (proto, baseline), run = softmax, Executor.run
 
-    def spoiled(executor, inputs):
-        [step], [result] = executor.schedule.steps, run(executor, inputs)
+    def spoiled(executor, *given):
+        [step], [result] = executor.schedule.steps, run(executor, *given)
         return [result if step.config == baseline else result * 1.01]
 
     monkeypatch.setattr(Executor, "run", spoiled)
@@ -135,8 +135,8 @@ def test_a_quantized_config_is_judged_by_its_own_steps(tune, alone, in_network, 
     proto, run = networks.model(body, **constants), Executor.run
     baseline = config_in_use(proto)
 
-    def spoiled(executor, inputs):
-        [step], [result] = executor.schedule.steps, run(executor, inputs)
+    def spoiled(executor, *given):
+        [step], [result] = executor.schedule.steps, run(executor, *given)
         return [result if step.config == baseline else result + np.int8(2)]
 
     in_network(lambda step: 2 + (step.config == baseline))

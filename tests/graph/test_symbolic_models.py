@@ -195,6 +195,16 @@ def test_the_arena_is_that_of_the_largest_call():
     assert 1000 * 48 * 4 <= compiled.memory <= largest.memory
 
 
+@pytest.mark.slow
+def test_a_running_sum_of_any_length_is_right():
+    graph = "(int64[2, n, 3] x) => (int64[2, n, 3] y) { y = CumSum(x, axis) }"
+    compiled, random = autotune.compile(model(graph, axis=1), "llvm"), np.random.default_rng(0)
+    for n in 0, 1, 31, 32, 33, 1024, 1025, 100_003:
+        x = random.integers(-9, 9, (2, n, 3))
+        assert np.array_equal(compiled(x), x.cumsum(axis=1))
+    assert not compiled._resized
+
+
 def test_inputs_that_disagree_on_a_symbol_are_both_named():
     words = r"disagree on n: it is 2 in 'a', of shape \(2, 3\), but 1 in 'b'"
     with pytest.raises(Error, match=words):

@@ -19,6 +19,7 @@ from autotune.ops.workload import Workload
 from autotune.view import View
 
 REDUCERS = {f"Reduce{name.title()}": name for name in ("sum", "mean", "prod", "max", "min")}
+_SCAN_BLOCK, _SCAN_LEVELS = 32, 2  # The work then stays linear up to 30 million elements.
 _PAIRWISE = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
@@ -86,8 +87,28 @@ def _symbolic_running_sum(b: Builder, node: Node, x: View, axis: int) -> View:
         node.assume_at_least(length, 1)
         zero = b.constant(np.zeros((), x.dtype)).expanded(x.narrowed(axis, 0, 1).shape)
         x = b.concat([zero, x.narrowed(axis, 0, length - 1)], axis)
-    sums = b.along(x, axis, lambda data: b.call(scan(data.shape, dtype=x.dtype), data))
-    return sums.narrowed(axis, *way)
+    return b.along(x, axis, lambda data: _blocked_scan(b, data, _SCAN_LEVELS)).narrowed(axis, *way)
+
+
+def _blocked_scan(b: Builder, data: View, levels: int) -> View:
+    """A scan's work grows with the square of its length, so blocks and their totals go apart."""
+    (outer, length, inner), dtype = data.shape, data.dtype
+    if not levels:
+        return b.call(scan(data.shape, dtype=dtype), data)
+
+    def zeros(count: int) -> View:
+        return b.constant(np.zeros((), dtype)).expanded((outer, count, inner))
+
+    blocks = (length + _SCAN_BLOCK - 1) // _SCAN_BLOCK
+    padded = b.concat([data, zeros(blocks * _SCAN_BLOCK - length)], 1)
+    within = b.call(scan((outer * blocks, _SCAN_BLOCK, inner), dtype=dtype), padded)
+    within = b.reshape(within, (outer, blocks, _SCAN_BLOCK, inner))
+    totals = b.reshape(within.narrowed(2, _SCAN_BLOCK - 1, 1), (outer, blocks, inner))
+    before = _blocked_scan(b, b.dense(b.concat([zeros(1), totals], 1)), levels - 1)
+    sums = b.apply(
+        "add", within, b.reshape(before.narrowed(1, 0, blocks), (outer, blocks, 1, inner))
+    )
+    return b.reshape(sums, (outer, blocks * _SCAN_BLOCK, inner)).narrowed(1, 0, length)
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")
