@@ -7,6 +7,7 @@ import pytest
 
 from autotune import extent
 from autotune.extent import NeedsSize, at, bounds, maximum, minimum, parse, symbol
+from autotune.runtime.tabulation import tabulator
 from autotune.tensor import Tensor
 
 B, N, P = map(symbol, "bnp")
@@ -38,10 +39,11 @@ def test_drawn_expressions_have_the_values_and_bounds_of_plain_arithmetic():
     for _ in range(400):
         expression, plain = drawn(draw, draw.randrange(1, 5))
         assert parse(str(expression)) == expression
-        low, high = bounds(expression)
+        (low, high), table = bounds(expression), tabulator([expression, B + N + P])
         for _ in range(6):
             sizes = {name: draw.choice([0, 1, 2, 7, 31, 224]) for name in "bnp"}
             assert low <= at(expression, sizes) == plain(sizes) <= high
+            assert table(sizes).get(repr(expression), expression) == plain(sizes)
             assert at(at(expression, {"n": sizes["n"]}), sizes) == plain(sizes)
             assert plain(sizes) % (extent.known_factor(expression) or 1) == 0
 

@@ -1,6 +1,7 @@
 """This module works out, for the sizes of one call, what a symbolic schedule leaves open."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from autotune.devices.device import Buffer, Device
 from autotune.errors import Error
 from autotune.extent import Sizes, evaluator, maximum, symbols_in
 from autotune.runtime.schedule import Schedule
+from autotune.runtime.tabulation import tabulator
 from autotune.tensor import MAX_ELEMENTS, Tensor
 
 _HEADROOM = 16  # The arena grows by this fraction more than is needed, as a decoder's will again.
@@ -54,15 +56,23 @@ class Sizing:
         self.arena_bytes, self._arena = 0, None
         self._sizes: Sizes | None = None
         self._values: list[Any] = []
+        self._made: dict[Any, Buffer] = {}  # Many slices and scalars serve the next size too.
 
     def values(self, sizes: Sizes) -> list[Buffer | Callable[[int], int]]:
         if sizes != self._sizes:
-            self._sizes, self._values = None, []  # The old arena can then be freed first.
+            self._sizes, self._values = None, []
             self._values, self._sizes = self._evaluated(sizes), sizes
         return self._values
 
+    @cached_property
+    def _table(self) -> Callable[[Sizes], Sizes]:
+        grids = {n for step in self._schedule.steps for each in step.launches for n in each.grid}
+        places = *self._slices, *self._slices.values(), self._schedule.arena_bytes
+        return tabulator({*grids, *places, *self._scalars, *self._limits})
+
     def _evaluated(self, sizes: Sizes) -> list[Any]:
-        device, evaluate = self._device, evaluator(sizes)
+        # The table takes longer to make than one call does without it.
+        device, evaluate = self._device, evaluator(self._table(sizes) if self._arena else sizes)
         for size, most in self._limits.items():
             if evaluate(size) > most:
                 given = ", ".join(f"{name}={value}" for name, value in sizes.items())
@@ -71,11 +81,16 @@ class Sizing:
             device.require_no_capture()
             device.info.require_room("the model", [needed])
             nbytes = min(needed + needed // _HEADROOM + 1, device.info.max_buffer_bytes)
-            self.arena_bytes, self._arena = 0, None
+            self.arena_bytes, self._arena, self._made = 0, None, {}  # The old one goes first.
             self._arena, self.arena_bytes = device.allocate(nbytes), nbytes
-        slices = [
-            device.slice(self._arena, evaluate(offset), evaluate(nbytes))
-            for offset, nbytes in self._slices.items()
-        ]
-        scalars = [device.scalar(self._scalar_type(evaluate(size))) for size in self._scalars]
-        return [*slices, *scalars, evaluate]
+        slices = [(evaluate(offset), evaluate(nbytes)) for offset, nbytes in self._slices.items()]
+        wanted: list[Any] = [*slices, *map(evaluate, self._scalars)]
+        self._made = {
+            key: self._made.get(key) or self._buffer(key) for key in dict.fromkeys(wanted)
+        }
+        return [*map(self._made.__getitem__, wanted), evaluate]
+
+    def _buffer(self, key: tuple[int, int] | int) -> Buffer:
+        if isinstance(key, tuple):
+            return self._device.slice(self._arena, *key)
+        return self._device.scalar(self._scalar_type(key))

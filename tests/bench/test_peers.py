@@ -70,9 +70,9 @@ def test_an_int8_convolution_meets_the_peers_quick_paths(workload, monkeypatch):
     device = devices.open_device(devices.require_device(CPU)[1])
     installed = peers.installed(device.info)
     require({ORT, "OpenVINO"} <= installed.keys(), "onnxruntime and openvino")
-    requests, request = [], installed["OpenVINO"]._request
+    models, compiled = [], installed["OpenVINO"]._compiled
     monkeypatch.setattr(
-        installed["OpenVINO"], "_request", lambda *a: requests.append(request(*a)) or requests[-1]
+        installed["OpenVINO"], "_compiled", lambda *a: models.append(compiled(*a)) or models[-1]
     )
     workload, arrays, fault = requantized.for_peers(workload, [*Case.of(workload).inputs.values()])
     found = {}
@@ -81,7 +81,7 @@ def test_an_int8_convolution_meets_the_peers_quick_paths(workload, monkeypatch):
     assert found.keys() == {ORT, "OpenVINO"}
     for peer in found.values():
         assert fault(peer.result()) is None and fault(peer.result() // 2)
-    layers = [x.rt_info for x in requests[0].get_compiled_model().get_runtime_model().get_ops()]
+    layers = [x.rt_info for x in models[0].get_runtime_model().get_ops()]
     [convolution] = [each for each in layers if each["layerType"].astype(str) == "Convolution"]
     assert convolution["runtimePrecision"].astype(str) == "u8"
 
