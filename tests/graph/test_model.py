@@ -257,7 +257,7 @@ def test_its_workloads_can_be_tuned_and_the_next_compile_uses_that(no_reference_
     assert set(compiled.profile(X).origin) == {"tuned"}
     assert_agrees(compiled, LAYERS)
     other = autotune.compile(OPEN_LAYERS, "llvm", shapes={"x": (2, 32)})
-    assert set(other.profile(X[:1]).origin) == {"adapted"}
+    assert set(other.profile(X[:1]).origin) == {"tuned"}  # It takes the nearest tuned size.
 
 
 @pytest.mark.slow
