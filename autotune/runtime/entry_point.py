@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autotune.devices.device import Buffer
+from autotune.devices.device_array import DeviceArray
 from autotune.errors import Error
 from autotune.extent import Sizes, evaluator
 from autotune.plan import KEPT, ROOM
@@ -43,6 +44,10 @@ class EntryPoint:
         self._array_inputs = [n for n in self._arrays if n < len(schedule.inputs)]
         self._written = schedule.output_positions
         self._in_place = [n for n in self._written if n < len(schedule.inputs)]
+        is_plain = len(self._outputs) == 1 and not (
+            self._in_place or schedule.example or schedule.gathers
+        )
+        self._lone_output = next(iter(self._outputs.items())) if is_plain else None
 
     def sizes(self, shapes: Mapping[str, Shape]) -> Sizes | None:
         """Return the sizes at which the schedule has these input shapes, if there are any."""
@@ -56,6 +61,8 @@ class EntryPoint:
 
         The new outputs are appended to that list.
         """
+        if type(out) is DeviceArray and self._lone_output and self._queued(arguments, out):
+            return out
         outputs = self._outputs_at(sizes) if sizes else self._outputs
         caches = self._caches if out is None else None
         if caches and all(type(each) is np.ndarray for each in arguments):
@@ -83,6 +90,16 @@ class EntryPoint:
         if len(self._written) == 1:
             return given[self._written[0]]
         return tuple(given[position] for position in self._written)
+
+    def _queued(self, arguments: list[Argument], out: DeviceArray) -> bool:
+        """Run if all is on the device and apart. For a small kernel, the general path is slow."""
+        assert self._lone_output
+        buffer = as_argument(self._device, self._lone_output[0], out, self._lone_output[1])
+        for each in (*arguments, *self._bound):
+            if isinstance(each, np.ndarray) or each == buffer:
+                return False
+        self.executor.queue([*arguments, buffer])
+        return True
 
     def _outputs_at(self, sizes: Sizes) -> dict[str, Tensor]:
         """A decoder has many outputs, but few different ones."""

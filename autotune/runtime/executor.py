@@ -122,6 +122,12 @@ class Executor:
             elif fault and self.checks_indices:
                 device.check_after_wait(fault.check)
 
+    def queue(self, buffers: Sequence[Buffer]) -> None:
+        """Run on device memory alone, a schedule that has no symbols and checks no index."""
+        with self._lock:
+            self.device.keep_if_captured(self)
+            self._replay(buffers)
+
     def trace(self, inputs: Sequence[Argument], sizes: Sizes = NO_SIZES) -> dict[str, Array]:
         """Run step by step, and return each of the model's tensors that a step stores."""
         tensors = at(self.schedule.buffers, sizes)
