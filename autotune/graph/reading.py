@@ -7,7 +7,6 @@ import onnx.inliner
 import onnx_ir as ir
 
 from autotune.errors import Error
-from autotune.graph.inputs import Shapes, fix_inputs
 from autotune.tensor import Array
 
 _LARGEST_FILE = 2**31  # protobuf's limit
@@ -15,11 +14,6 @@ _LARGEST_FILE = 2**31  # protobuf's limit
 
 class MissingWeights(Error):
     """A tensor's values are in another file, which cannot be read."""
-
-
-def read(source: Path | onnx.ModelProto, shapes: Shapes) -> ir.Graph:
-    fix_inputs(graph := parse(source), shapes, {})
-    return graph
 
 
 def parse(source: Path | onnx.ModelProto) -> ir.Graph:

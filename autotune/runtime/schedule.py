@@ -10,7 +10,6 @@ import numpy as np
 from autotune.extent import Sizes, at, evaluator
 from autotune.plan import FAULT, Launch, Program
 from autotune.runtime import arena
-from autotune.runtime.faults import fault_message
 from autotune.runtime.validation import validate
 from autotune.tensor import Array, Tensor
 from autotune.view import View
@@ -108,12 +107,6 @@ class Schedule:
         """Return the length of the axis, and the nodes, of each step that checks its indices."""
         takes = ((step.workload, step.nodes) for step in self.steps)
         return [(t.data[1], nodes) for t, nodes in takes if _is_take(t) and t.checked]
-
-    @property
-    def fault_messages(self) -> dict[int, str]:
-        """Map each value of the fault word to its error, for a schedule without symbols."""
-        lengths = dict.fromkeys(length for length, _ in self.gathers)
-        return {n: fault_message((e for m, e in self.gathers if m == n), n) for n in lengths}
 
     def random_inputs(self) -> dict[str, Array]:
         """Whole numbers are 0 or 1, which suits token ids and masks alike.

@@ -21,7 +21,7 @@ class GuardedRun:
     def __init__(self, executor, sizes):
         schedule, self.device = executor.schedule, executor.device
         schedule = schedule.at(sizes) if sizes else schedule
-        names = [*schedule.parameters, *schedule.offsets, *[FAULT] * bool(schedule.fault_messages)]
+        names = [*schedule.parameters, *schedule.offsets, *[FAULT] * bool(schedule.gathers)]
         tensors = {name: schedule.buffers[name] for name in names}
         self.sizes = {name: each.nbytes for name, each in tensors.items() if each.scope == "global"}
         self.starts, pieces, end = {}, [], 0

@@ -9,8 +9,9 @@ import autotune
 from autotune import Error
 from autotune.graph import budget
 from autotune.graph.nodes import LOWERINGS
-from autotune.graph.reading import constant, read
+from autotune.graph.reading import constant
 from autotune.graph.rewrites.constants import fold_constants
+from autotune.graph.source import Source
 from autotune.measure.mismatch import disagreement
 from tests.graph.networks import compiler, expected, lowered, model
 
@@ -19,7 +20,7 @@ MEGABYTE = 2**20
 
 def folded(proto):
     """The outputs, with None for one that is left to run time."""
-    graph = read(proto, {})
+    graph = Source(proto).read({})
     fold_constants(graph, budget.Budget.of(graph))
     return [constant(value) for value in graph.outputs]
 

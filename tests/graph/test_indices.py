@@ -100,7 +100,7 @@ def test_constant_indices_are_not_checked_again():
     graph = "(float[5, 8] x) => (float[2, 8] y) { y = Gather(x, ids) }"
     schedule, _ = networks.compiler(networks.model(graph, ids=GOOD)).schedule({})
     assert [step.launches[0].arguments for step in schedule.steps] == [("data", "indices", "out")]
-    assert not schedule.fault_messages
+    assert not schedule.gathers
 
 
 def test_the_check_leaves_a_take_its_records():
