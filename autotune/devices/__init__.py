@@ -15,6 +15,7 @@ from autotune.devices.info import DeviceInfo
 from autotune.errors import DeviceError, Error
 from autotune.target import Target, TargetLike, gpus
 from autotune.target.target import as_written
+from autotune.target.units import UNITS
 
 __all__ = ["Device", "DeviceInfo", "Placement", "discover", "open_device", "place"]
 
@@ -100,9 +101,12 @@ def require_device(
     if wanted is not None and wanted.kind.name == "llvm":
         _backend("llvm").require_runnable(wanted)
     whole = completed(wanted, info.target)
-    # The instruction has no form for four lanes, where kernels use plain arithmetic.
-    if whole.is_cpu and whole.has_vnni and whole.vector_width > 4 and not info.target.has_vnni:
-        raise DeviceError(f"{info.name} has no VNNI here; leave -vnni out, or give -vnni=0")
+    if whole.is_cpu and not whole.is_emulated:
+        # VNNI has no form for four lanes, where kernels use plain arithmetic.
+        lacking = whole.units - info.target.units - ({"vnni"} if whole.vector_width == 4 else set())
+        if name := min(lacking, default=None):
+            hint = f"leave -{name} out, or give -{name}=0"
+            raise DeviceError(f"{info.name} has no {UNITS[name].title} here; {hint}")
     return libraries.usable(whole, here=True), info
 
 
@@ -162,8 +166,8 @@ def completed(target: Target | None, probed: Target) -> Target:
     is_native = given.get("mcpu", "native") == "native" and "mtriple" not in given
     if target.kind.name == "llvm" and not is_native:
         found["vector_width"] = target.vector_width
-        found.pop("vector_registers", None)
-        found.pop("vnni", None)
+        for implied in "vector_registers", *UNITS:
+            found.pop(implied, None)
     options = {
         **found,
         **given,

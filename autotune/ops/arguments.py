@@ -59,13 +59,6 @@ def dtype(given: Any, choices: Collection[str] = FLOATS) -> str:
     return name
 
 
-def precision(given: Any, dtype: str, choices: Collection[str] = ("tf32",)) -> str | None:
-    """With "tf32", the factors of a float32 product may be rounded to 10 bits of fraction."""
-    if given is not None and one_of("precision", given, choices) == "tf32" and dtype != "float32":
-        raise Error(f'precision="tf32" is for float32, not {dtype}')
-    return None if given is None else str(given)
-
-
 def flag(name: str, given: Any) -> bool:
     if not isinstance(given, int | np.bool_) or given not in (0, 1):
         raise Error(f"{name} is True or False, not {_brief(given)}")

@@ -10,9 +10,9 @@ from autotune.extent import is_at_least, is_symbolic
 from autotune.ops import arguments
 from autotune.ops.epilogue import ACCUMULATORS, ChainLike, Fusable, checked
 from autotune.ops.geometry import Dimension, Geometry
+from autotune.ops.precision import TOLERANCES, checked_precision
 from autotune.tensor import Array, Shape, Tensor
 
-PRECISIONS = ("exact", "tf32")
 LARGEST_STEP = 16384  # This keeps a padded coordinate far inside 32 bits.
 Sizes = int | Sequence[int]
 
@@ -111,7 +111,7 @@ class Convolution(Fusable):
 
     @property
     def tolerance(self) -> float:
-        return 1e-2 if self.precision == "tf32" else super().tolerance
+        return max(super().tolerance, TOLERANCES[self.precision or "exact"])
 
     @property
     def former_keys(self) -> list[str]:
@@ -147,7 +147,7 @@ class Convolution(Fusable):
             groups=arguments.integer("groups", groups, minimum=1),
             layout=cls.layout if layout == first else layout,
             dtype=(dtype := arguments.dtype(dtype, cls.dtypes)),
-            precision=arguments.precision(precision, dtype, PRECISIONS),
+            precision=checked_precision(precision, dtype, has_winograd=True),
             **checked(*fused, dtype),
         )
         workload._check_channels()

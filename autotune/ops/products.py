@@ -8,6 +8,7 @@ from typing import NamedTuple
 from autotune.errors import Error
 from autotune.ops import arguments
 from autotune.ops.epilogue import ACCUMULATORS, ChainLike, Fusable, checked
+from autotune.ops.precision import TOLERANCES, checked_precision
 from autotune.tensor import Array, Shape, Tensor
 
 
@@ -57,7 +58,7 @@ class Product(Fusable):
 
     @property
     def tolerance(self) -> float:
-        return 1e-2 if self.precision == "tf32" else super().tolerance
+        return max(super().tolerance, TOLERANCES[self.precision or "exact"])
 
     def main_reference(self, *arrays: Array) -> Array:
         result: Array = arrays[0] @ arrays[1].mT
@@ -89,7 +90,7 @@ def dense(
         arguments.shape("data", data, "M, K"),
         arguments.shape("weight", weight, "N, K"),
         dtype := arguments.dtype(dtype, (*arguments.FACTORS, "int8")),
-        arguments.precision(precision, dtype),
+        checked_precision(precision, dtype),
         **checked(bias, activation, epilogue, dtype),
     )
 
@@ -107,6 +108,6 @@ def batch_matmul(
         arguments.shape("data", data, "B, M, K"),
         arguments.shape("weight", weight, "B, N, K"),
         dtype := arguments.dtype(dtype, arguments.FACTORS),
-        arguments.precision(precision, dtype),
+        checked_precision(precision, dtype),
         **checked(epilogue=epilogue),
     )

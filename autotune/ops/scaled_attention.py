@@ -15,6 +15,7 @@ from autotune.errors import Error
 from autotune.extent import is_symbolic, minimum
 from autotune.ops import arguments
 from autotune.ops.epilogue import ChainLike, Fusable, checked, is_number
+from autotune.ops.precision import TOLERANCES, checked_precision
 from autotune.tensor import Array, Shape, Tensor
 from autotune.view import View
 
@@ -55,6 +56,11 @@ class StridedAttention(Fusable):
     heads_first: bool = False  # the output is (batch, heads, queries, value_size) instead
     dtype: str = "float32"
     zeroes_masked: bool = True  # a query whose every score is -inf has weights of zero, not NaN
+    precision: str | None = None
+
+    @property
+    def tolerance(self) -> float:
+        return max(super().tolerance, TOLERANCES[self.precision or "exact"])
 
     @property
     def is_aligned(self) -> bool:
@@ -80,7 +86,7 @@ class StridedAttention(Fusable):
         query, key, value = (view.shape for view in self.input_views[:3])
         mask = self.views.get("mask")
         stored = mask and tuple(length if stride else 1 for length, stride in mask.axes)
-        return Attention(query, key, value, self.causal, stored, dtype=self.dtype)
+        return Attention(query, key, value, self.causal, stored, None, self.dtype, self.precision)
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
@@ -156,6 +162,7 @@ def strided_attention(
     activation: str | None = None,
     epilogue: ChainLike = (),
     dtype: str = "float32",
+    precision: str | None = None,
 ) -> StridedAttention:
     """`rows` has each operand's buffer size and offset, and its batch, head and row strides."""
     if not is_number(scale) or len(rows) not in (3, 4):
@@ -180,6 +187,7 @@ def strided_attention(
         arguments.flag("heads_first", heads_first),
         dtype,
         arguments.flag("zeroes_masked", zeroes_masked),
+        checked_precision(precision, dtype),
         **checked(activation=activation, epilogue=epilogue),
     )
 
@@ -195,6 +203,11 @@ class Attention(Fusable):
     mask: Shape | None = None
     scale: float | None = None
     dtype: str = "float32"
+    precision: str | None = None
+
+    @property
+    def tolerance(self) -> float:
+        return max(super().tolerance, TOLERANCES[self.precision or "exact"])
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
@@ -215,6 +228,7 @@ class Attention(Fusable):
             activation=self.activation,
             epilogue=self.epilogue,
             dtype=self.dtype,
+            precision=self.precision,
         )
 
     @property
@@ -244,6 +258,7 @@ def attention(
     activation: str | None = None,
     epilogue: ChainLike = (),
     dtype: str = "float32",
+    precision: str | None = None,
 ) -> Attention:
     """Attend with `query` (B, H, L, E), `key` (B, G, S, E) and `value` (B, G, S, V); G divides H.
 
@@ -259,7 +274,8 @@ def attention(
         arguments.flag("causal", causal),
         mask := None if mask is None else arguments.shape("mask", mask),
         None if scale is None else float(scale),
-        arguments.dtype(dtype, arguments.FACTORS),
+        dtype := arguments.dtype(dtype, arguments.FACTORS),
+        checked_precision(precision, dtype),
         **checked(activation=activation, epilogue=epilogue),
     )
     if (key[0], key[3]) != (query[0], query[3]) or query[1] % key[1]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_args, get_origin
 
 from autotune.errors import Error, unknown
+from autotune.target.units import UNITS
 
 TARGET = "target"  # An option of this type holds another target.
 
@@ -72,7 +73,7 @@ def _is_option_type(option_type: Any) -> bool:
 OWN_OPTIONS = {
     **dict.fromkeys(["compute_units", "vector_width", "max_shared_memory_per_block"], int),
     "vector_registers": int,
-    "vnni": bool,
+    **dict.fromkeys([*UNITS, "emulate"], bool),
 }
 
 _THREADS = {"max_num_threads": int}

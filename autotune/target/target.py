@@ -12,6 +12,7 @@ from typing import Any, Self, get_args, get_origin
 from autotune.errors import Error, unknown
 from autotune.target import gpus, syntax
 from autotune.target.kinds import KINDS, PRESETS, TARGET
+from autotune.target.units import UNITS
 
 _SCOPES: ContextVar[tuple["Target", ...]] = ContextVar("targets", default=())
 _SIZES = (
@@ -24,7 +25,6 @@ _LANES = {
     4: r"^(aarch64|arm|cortex|neoverse|apple)|x86-64(-v2)?$|core2|nehalem|westmere|mont\b",
 }
 _AARCH64 = r"^(aarch64|arm64|cortex|neoverse|apple)"
-_VNNI = r"\+avx(512)?vnni\b|(cascade|cooper|ice|tiger|rocket|alder|raptor)lake|rapids|znver[4-9]"
 
 
 class Target:
@@ -149,11 +149,21 @@ class Target:
     def _processor(self) -> str:
         return f"{self.options.get('mtriple', '')} {self.options.get('mcpu', '')}".strip()
 
+    @cached_property
+    def units(self) -> frozenset[str]:
+        """Return the names of the rows of `UNITS` that a CPU has."""
+        named = " ".join([self.options.get("mcpu", ""), *self.options.get("mattr", ())])
+        implied = {name: re.search(unit.implied_by, named) for name, unit in UNITS.items()}
+        return frozenset(name for name in UNITS if self.options.get(name, implied[name]))
+
     @property
     def has_vnni(self) -> bool:
-        """Return whether an x86 CPU can add four products of bytes to a lane in one instruction."""
-        named = " ".join([self.options.get("mcpu", ""), *self.options.get("mattr", ())])
-        return bool(self.options.get("vnni", re.search(_VNNI, named)))
+        return "vnni" in self.units
+
+    @property
+    def is_emulated(self) -> bool:
+        """Return whether kernels do the work of `units` in plain C, which any processor runs."""
+        return bool(self.options.get("emulate"))
 
     @property
     def compute_capability(self) -> int:

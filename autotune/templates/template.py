@@ -67,6 +67,11 @@ class Template(ABC, Generic[W]):
         """Among templates that apply, the highest is used when there are no records."""
         return 10
 
+    @property
+    def precision(self) -> str | None:
+        """Return the precision to which the kernel really rounds float32 factors, if it does."""
+        return None
+
     @abstractmethod
     def knobs(self) -> Space: ...
 

@@ -49,6 +49,10 @@ class MmaMainloop(TiledGemm[W]):
         return has_warps and self.mma is not None and super().applies()
 
     @property
+    def precision(self) -> str | None:
+        return getattr(self.workload, "precision", None) if self._itemsize == 4 else None
+
+    @property
     def priority(self) -> int:
         return 20
 

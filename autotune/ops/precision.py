@@ -1,0 +1,21 @@
+"""A precision permits a float32 product to round its factors. Sums are always float32."""
+
+from typing import Any
+
+from autotune.errors import Error
+from autotune.ops import arguments
+
+# This maps each precision to the largest error of one workload, over its largest magnitude.
+TOLERANCES = {"exact": 1e-4, "bf16x3": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 1e-2}
+PRECISIONS = tuple(TOLERANCES)
+
+
+def checked_precision(given: Any, dtype: str, *, has_winograd: bool = False) -> str | None:
+    """Return the normal form of a caller's `precision`, which is None if it changes nothing."""
+    if given is None:
+        return None
+    if arguments.one_of("precision", given, PRECISIONS) == "exact":
+        return "exact" if has_winograd else None
+    if dtype != "float32":
+        raise Error(f'precision="{given}" is for float32, not {dtype}')
+    return str(given)
