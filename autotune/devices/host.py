@@ -1,5 +1,6 @@
 """This module reads what Linux says of this machine's processor."""
 
+import ctypes
 import os
 import platform
 from functools import cache
@@ -7,6 +8,8 @@ from pathlib import Path
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _USUAL_L2_BYTES, _MOST_L2_BYTES = 256 << 10, 4 << 20
+_ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA = 158, 0x1023, 18
+_HWCAPS = {"dotprod": (16, 20), "bf16": (26, 14)}  # the entry of the auxiliary vector, and its bit
 
 
 def name() -> str:
@@ -36,6 +39,25 @@ def vector_options(lanes: int) -> dict[str, int]:
     flag = "avx512_vnni" if lanes == 16 else "avx_vnni"
     has_vnni = platform.system() == "Linux" and flag in features()
     return {"vnni": True} if has_vnni else {}
+
+
+def matrix_units() -> list[str]:
+    """Return the units beside VNNI that this process can use."""
+    if platform.machine() == "aarch64":
+        read = ctypes.CDLL(None).getauxval
+        return [unit for unit, (entry, bit) in _HWCAPS.items() if read(entry) >> bit & 1]
+    found = {"bf16": "avx512_bf16" in features(), "amx": request_amx()}
+    return [unit for unit, is_there in found.items() if is_there]
+
+
+def request_amx() -> bool:
+    """Ask Linux for the tile registers, as each process must. An old kernel refuses."""
+    has_tiles = {"avx512f", "amx_tile", "amx_bf16", "amx_int8"} <= {*features()}
+    return has_tiles and _syscall(_ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA) == 0
+
+
+def _syscall(*numbers: int) -> int:
+    return int(ctypes.CDLL(None).syscall(*map(ctypes.c_long, numbers)))
 
 
 def l2_bytes() -> int:

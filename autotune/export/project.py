@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from autotune import devices, overwriting
-from autotune.devices.llvm import clang, unit
+from autotune.devices.llvm import clang, instructions, unit
 from autotune.errors import Error
 from autotune.export import literals
 from autotune.export.weights import WeightsFile
@@ -96,6 +96,12 @@ class Project:
     def options(self, program: str) -> list[str]:
         """Return the compiler options that a user's own kernel asks for."""
         return compiler_options(self.programs[program].source)
+
+    @property
+    def assembly(self) -> set[str]:
+        """Return the processor's extensions that the kernels use in assembly."""
+        sources = (each.source for each in self.programs.values())
+        return {name for each in sources for name in instructions.in_assembly(each, self.target)}
 
     @property
     def most_arguments(self) -> int:

@@ -8,6 +8,8 @@ from autotune.ops import arguments
 # This maps each precision to the largest error of one workload, over its largest magnitude.
 TOLERANCES = {"exact": 1e-4, "bf16x3": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 1e-2}
 PRECISIONS = tuple(TOLERANCES)
+# tf32 has the fraction of float16 and the range of bfloat16, so it is as good as either.
+ALLOW_TF32 = ("tf32", "float16", "bfloat16")
 
 
 def checked_precision(given: Any, dtype: str, *, has_winograd: bool = False) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import ClassVar, TypeVar
 
 from autotune.ops.convolution import Conv2d
+from autotune.ops.precision import ALLOW_TF32
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.ops.workload import Workload
 from autotune.plan import Conv, Gemm, Launch, LibraryCall, Plan
@@ -58,7 +59,7 @@ class Blas(Vendor[Product]):
 
     def plan(self, config: Config) -> Plan:
         gemm = self.workload
-        return self.calling(Gemm(*gemm.sizes, gemm.dtype, gemm.precision == "tf32"))
+        return self.calling(Gemm(*gemm.sizes, gemm.dtype, gemm.precision in ALLOW_TF32))
 
 
 for _library in "cblas", "clblast", "cublas", "rocblas":
@@ -99,7 +100,7 @@ class Conv2dCudnn(Vendor[Conv2d]):
             groups=conv.groups,
             layout=conv.layout,
             dtype=conv.dtype,
-            allows_tf32=conv.precision == "tf32",
+            allows_tf32=conv.precision in ALLOW_TF32,
             algorithm=config["algorithm"],
         )
         if conv.layout == "NCHW":

@@ -134,6 +134,7 @@ def test_tensor_cores_are_for_float16_on_cuda(target, expected):
         (layer(1, 64, 56, 64), IMPLICIT),
         (layer(1, 64, 56, 64, dtype="bfloat16"), NCHW_MMA),
         (dense(64, 64, 64, precision="tf32"), MMA),
+        (layer(1, 64, 56, 64, precision="bfloat16"), NCHW_MMA),
         (ops.conv2d((1, 64, 56, 56), (64, 16, 3, 3), groups=4), IMPLICIT),
     ],
 )
@@ -165,6 +166,16 @@ def test_defaults_fit_a_small_device(workload):
     assert tiled and all(each.is_valid(each.default) for each in tiled)
 
 
+@pytest.mark.parametrize(
+    ("architecture", "rounded"),
+    [(90, ["tf32", "tf32", "tf32", None]), (75, [None, "float16", None, None]), (70, [None] * 4)],
+)
+def test_a_precision_gives_float32_the_tensor_cores_that_are_as_good(architecture, rounded):
+    target = Target(f"cuda -arch=sm_{architecture}")
+    allowed = [dense(64, 64, 64, precision=p) for p in ("tf32", "float16", "bfloat16", "bf16x3")]
+    assert [templates_for(each, target)[0].precision for each in allowed] == rounded
+
+
 @pytest.mark.parametrize("capability", [(9, 0), pytest.param((7, 5), marks=slow)])
 def test_tensor_cores_on_the_stand_in(capability):
     wide = {"warps_y": 2, "warps_x": 1, "work_y": 16, "work_x": 32}
@@ -172,6 +183,7 @@ def test_tensor_cores_on_the_stand_in(capability):
         (dense(37, 200, 36, dtype="float16", **FUSED), MMA, (32, 3, 1)),
         (dense(19, 133, 21, dtype="float16"), MMA, (64, 2, 2)),
         (ops.conv2d((1, 9, 4, 48), (2, 3, 24, 40), **UNEVEN, **HALF_NHWC), CONV_MMA, (32, 4, 2)),
+        (dense(21, 77, 36, precision="float16", **FUSED), MMA, (16, 2, 1)),
     ]
     if capability >= (8, 0):
         brain = ops.conv2d((2, 22, 5, 4), (40, 11, 2, 3), **UNEVEN, **FUSED, dtype="bfloat16")

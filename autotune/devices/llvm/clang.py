@@ -20,7 +20,7 @@ OLDEST = 14
 # The architectures, and those of their extensions that a compiler uses without being asked.
 _EXTENSION = re.compile(
     r"#define __(x86_64|i386|aarch64|arm|riscv|powerpc|ARM_FEATURE_\w+?|ARM_NEON"
-    r"|(?:S?SSE\d|AVX|FMA|F16C|BMI|LZCNT|POPCNT|MOVBE|XOP|TBM|GFNI|APX|AMX)\w*?)(?:__)? "
+    r"|(?:S?SSE\d|AVX|FMA|F16C|BMI|LZCNT|POPCNT|MOVBE|XOP|TBM|GFNI|APX)\w*?)(?:__)? "
 )
 
 

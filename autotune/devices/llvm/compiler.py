@@ -25,9 +25,9 @@ def driver() -> bytes:
     return clang.find().library(f"driver {unit.digest()}", text, options)
 
 
-def needed_flags(target: Target) -> list[str]:
-    """Return the flags that a processor needs in /proc/cpuinfo to run the target's kernels."""
+def needed_flags(source: str, target: Target) -> list[str]:
+    """Return the flags that a processor needs in /proc/cpuinfo to run a source's kernels."""
     extensions = clang.find().extensions(clang.processor_options(target))
     if target.has_vnni:  # Kernels use it in assembly, whatever the compiler is told.
         extensions.add("AVX512VNNI" if "AVX512VL" in extensions else "AVXVNNI")
-    return instructions.linux_names(extensions)
+    return instructions.linux_names(extensions | instructions.in_assembly(source, target))

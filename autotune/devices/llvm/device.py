@@ -24,6 +24,8 @@ from autotune.plan import Launch
 from autotune.target import Target
 from autotune.tensor import Array, Tensor
 
+_AMX_REFUSED = "Linux does not let this process use AMX; compile with -amx=0 in the target"
+
 
 def discover() -> list[DeviceInfo]:
     from autotune.devices.llvm import clang
@@ -41,6 +43,7 @@ def present() -> list[DeviceInfo]:
         "max_shared_memory_per_block": host.l2_bytes(),
         "vector_width": host.vector_width(),
         **host.vector_options(host.vector_width()),
+        **dict.fromkeys(host.matrix_units(), True),
     }
     memory = host.memory_bytes()
     return [DeviceInfo("llvm:0", host.name(), "Clang", "", Target(options), memory, memory)]
@@ -63,7 +66,10 @@ def misfit(info: DeviceInfo, facts: Facts) -> str | None:
     if facts["architecture"] != os.uname().machine:
         return f"it is {os.uname().machine}, and the code is for {facts['architecture']}"
     lacking = sorted({*facts["instructions"]} - {*host.features()})
-    return f"it lacks the instructions {', '.join(lacking)}" if lacking else None
+    if lacking:
+        return f"it lacks the instructions {', '.join(lacking)}"
+    needs_amx = any(flag.startswith("amx") for flag in facts["instructions"])
+    return _AMX_REFUSED if needs_amx and "amx" not in info.target.units else None
 
 
 def require_runnable(target: Target) -> None:
@@ -87,6 +93,9 @@ class _Module(NamedTuple):
 
 class LlvmDevice(OwnArrays):
     def __init__(self, info: DeviceInfo) -> None:
+        # Another process may have discovered the device, and its permission does not carry over.
+        if "amx" in info.target.units and not host.request_amx():
+            raise DeviceError(_AMX_REFUSED)
         self.info = info
         self.driver = driver.Driver(info.target.compute_units)
 
@@ -126,7 +135,7 @@ class LlvmDevice(OwnArrays):
         def image() -> Image:
             facts = {
                 "architecture": os.uname().machine,
-                "instructions": compiler.needed_flags(target),
+                "instructions": compiler.needed_flags(source, target),
                 "threads": None if threads == cores else threads,
             }
             return Image(files, facts)

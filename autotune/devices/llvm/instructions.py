@@ -1,8 +1,10 @@
 """This module names the instructions that compiled code needs, as /proc/cpuinfo does."""
 
+import re
 from collections.abc import Iterable
 
 from autotune.devices import host
+from autotune.target import Target
 
 # Where clang's name for an extension differs from Linux's by more than case and underscores.
 _LINUX_NAMES = {
@@ -11,6 +13,22 @@ _LINUX_NAMES = {
     **{"fp16_scalar_arithmetic": "fphp", "fp16_vector_arithmetic": "asimdhp"},
     **{"fp16_fml": "asimdfhm", "jcvt": "jscvt", "complex": "fcma"},
 }
+# Each row is a unit, the instruction that a micro-kernel writes for it, and clang's extension.
+_ASSEMBLY = (
+    ("amx", "tdpbf16ps", "AMX_BF16"),
+    ("amx", "tdpb[su][su]d", "AMX_INT8"),
+    ("bf16", "vdpbf16ps", "AVX512BF16"),
+    ("bf16", "bfmmla", "ARM_FEATURE_BF16"),
+    ("dotprod", "sdot", "ARM_FEATURE_DOTPROD"),
+)
+
+
+def in_assembly(source: str, target: Target) -> set[str]:
+    """Return the extensions that a kernel uses whatever the compiler is told."""
+    units = () if target.is_emulated else target.units
+    return {
+        name for unit, written, name in _ASSEMBLY if unit in units and re.search(written, source)
+    }
 
 
 def linux_names(extensions: Iterable[str]) -> list[str]:

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
+from autotune.ops.precision import ALLOW_TF32
 from autotune.space import Config, Space
 from autotune.templates.gpu.gemm import BlockTile, TiledGemm, W, up_to
 
@@ -38,8 +39,10 @@ class MmaMainloop(TiledGemm[W]):
 
     @cached_property
     def mma(self) -> Mma | None:
-        is_tf32 = getattr(self.workload, "precision", None) == "tf32"
-        factors = "tf32" if is_tf32 else self.workload.dtype
+        """float32 is rounded in registers, where 16 bits would save no traffic over tf32."""
+        factors, allowed = self.workload.dtype, self.workload.precision
+        if allowed in ALLOW_TF32:
+            factors = "tf32" if self.target.compute_capability >= 80 else allowed
         capability = self.target.compute_capability
         rows = (row for row in _INSTRUCTIONS if row.first_architecture <= capability)
         return next((row for row in rows if row.factors == factors), None)
@@ -50,7 +53,7 @@ class MmaMainloop(TiledGemm[W]):
 
     @property
     def precision(self) -> str | None:
-        return getattr(self.workload, "precision", None) if self._itemsize == 4 else None
+        return self.mma.factors if self.mma and self.workload.dtype == "float32" else None
 
     @property
     def priority(self) -> int:
