@@ -10,12 +10,14 @@ from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption
 from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_inputs, selected
+from autotune.cli.numerics import numerics_flags
 from autotune.cli.output import AsJson, show, show_json, tell
 from autotune.dispatch import log_sources
 from autotune.extent import NeedsSize, Sizes
 from autotune.graph.checking import Difference, ModelCheck
 from autotune.graph.compiler import Compiler, Switches
 from autotune.graph.linking import Linker
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
 from autotune.runtime.entry_point import EntryPoint
 from autotune.runtime.executor import NO_SIZES, Executor
@@ -30,6 +32,7 @@ class _Verdict(NamedTuple):
 
 
 @app.command()
+@numerics_flags
 def check(
     model: ModelArgument,
     files: InputOption = None,
@@ -39,19 +42,23 @@ def check(
     logs: options.LogsOption = None,
     only_logs: options.OnlyLogsOption = False,
     as_json: AsJson = False,
+    numerics: Numerics = FLOAT32,
 ) -> None:
     """Run a whole network beside ONNX Runtime, and name the first step that differs.
 
     With dynamic shapes, both the code for this one size and the code for any size are judged.
     """
     sources, path = log_sources(logs, only_logs=only_logs), Path(model).expanduser()
-    compiled, inputs = compile_with_inputs(model, files, input_shape, target, device, sources)
+    compiled, inputs = compile_with_inputs(
+        model, files, input_shape, target, device, sources, numerics
+    )
     executor, is_dynamic = selected(compiled, inputs), bool(compiled._signature.dynamic_inputs)
     switches, verdict = executor.schedule.switches, _judged(path, inputs, executor, NO_SIZES)
     verdicts, note = [verdict], None
     del compiled, executor  # Their weights are freed before the next are loaded.
     if is_dynamic and not verdict.difference:
-        compiler = Compiler(Source(model), Linker(*devices.require_device(target, device), sources))
+        linker = Linker(*devices.require_device(target, device), sources)
+        compiler = Compiler(Source(model), linker, numerics)
         try:
             verdicts.append(_judged(path, inputs, *_for_any_size(compiler, inputs, switches)))
         except NeedsSize as error:

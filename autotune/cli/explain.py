@@ -10,17 +10,20 @@ from autotune import devices
 from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption, one_shape_set
+from autotune.cli.numerics import numerics_flags, require_float32
 from autotune.cli.output import AsJson, duration, show, show_json
 from autotune.dispatch import Lookup, Selection, log_sources
 from autotune.dispatch.advice import tune_command
 from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, LibraryCall
 
 
 @app.command()
 @options.workload_flags
+@numerics_flags
 def explain(
     workload: Workload | None,
     custom: options.CustomOption = None,
@@ -32,6 +35,7 @@ def explain(
     logs: options.LogsOption = None,
     only_logs: options.OnlyLogsOption = False,
     as_json: AsJson = False,
+    numerics: Numerics = FLOAT32,
 ) -> None:
     """Show what `build` or `compile` would choose, from where, and why. It needs no device."""
     sources = log_sources(logs, only_logs=only_logs)
@@ -41,8 +45,9 @@ def explain(
         if workload or custom or template:
             raise Error("--model goes with no operator, --custom or --template")
         placed = devices.place(target, device)
-        explain_model(model, one_shape_set(input_shape), placed, sources, as_json)
+        explain_model(model, one_shape_set(input_shape), placed, sources, numerics, as_json)
         return
+    require_float32(numerics, "goes with --model")
     workload, placed = options.required(workload, custom), devices.place(target, device)
     lookup = Lookup(workload, placed.target, placed.info, sources, template)
     selection = lookup.first()

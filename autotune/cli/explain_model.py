@@ -11,14 +11,20 @@ from autotune.extent import Atom, Extent, at, is_positive, is_symbolic
 from autotune.graph.branches import Branches, branches_of
 from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
+from autotune.graph.numerics import Numerics
 from autotune.graph.source import Source
 from autotune.runtime.schedule import Schedule, Step
 
 
 def explain_model(
-    model: str, shapes: Shapes, placed: devices.Placement, sources: Sources, as_json: bool
+    model: str,
+    shapes: Shapes,
+    placed: devices.Placement,
+    sources: Sources,
+    numerics: Numerics,
+    as_json: bool,
 ) -> None:
-    compiler = Compiler(Source(model), Linker(placed.target, placed.info, sources))
+    compiler = Compiler(Source(model), Linker(placed.target, placed.info, sources), numerics)
     branches = branches_of(compiler, shapes)
     schedules, example = branches.schedules, branches.example
     steps = [(step, _when(step, each)) for each in schedules for step in each.steps]

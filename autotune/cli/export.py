@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,10 +13,12 @@ from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption, ModelOption, one_shape_set, shape_sets
 from autotune.cli.model_inputs import ModelArgument
+from autotune.cli.numerics import numerics_flags, require_float32
 from autotune.cli.output import AsJson, show, show_json, show_table, tell
 from autotune.dispatch import log_sources
 from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.workloads import layers_of
 from autotune.ops.workload import Workload
 
@@ -28,6 +31,7 @@ RequireOption = Annotated[
 
 @app.command()
 @options.workload_flags
+@numerics_flags
 def export(
     workload: Workload | None,
     out: OutOption = None,
@@ -42,6 +46,7 @@ def export(
     only_logs: options.OnlyLogsOption = False,
     require: RequireOption = None,
     as_json: AsJson = False,
+    numerics: Numerics = FLOAT32,
 ) -> None:
     """Write kernel source, launch sizes and a C library. It needs no device."""
     from autotune.export import export as write_library
@@ -51,19 +56,26 @@ def export(
         raise Error("name one thing to export: an operator such as conv2d, --model or --custom")
     if out is None:
         raise Error("name the folder to write with --out")
+    if model is None:
+        require_float32(numerics, "goes with --model")
+    require_float32(
+        replace(numerics, precision=None), "needs the whole network: use `autotune compile`"
+    )
     if workload:
         workloads = [workload]
     elif custom is not None:
         workloads = user_file.load(custom)
     else:
         sizes = shape_sets(input_shape)
-        workloads = layers_of(str(model), sizes, placement(target, device).target, tell)
+        workloads = layers_of(
+            str(model), sizes, placement(target, device).target, tell, numerics.precision
+        )
     choice: dict[str, Any] = {"template": template, "require": require, "logs": logs}
     choice |= {"only_logs": only_logs}
     manifest = write_library(workloads, out, target, name=name, device=device, **choice)
     command = "autotune tune"
     if model is not None:
-        command += f" --model {shlex.quote(model)} --layers"
+        command += f" {shlex.join(['--model', model, *numerics.flags])} --layers"
     _tell_untuned(manifest["entries"], command, logs)
     if as_json:
         show_json(manifest)
@@ -82,6 +94,7 @@ def export(
 
 
 @app.command("compile")
+@numerics_flags
 def compile_(
     model: ModelArgument,
     out: OutOption = None,
@@ -93,6 +106,7 @@ def compile_(
     only_logs: options.OnlyLogsOption = False,
     require: RequireOption = None,
     as_json: AsJson = False,
+    numerics: Numerics = FLOAT32,
 ) -> None:
     """Write a whole network as a C library with its weights. It needs no device.
 
@@ -103,8 +117,8 @@ def compile_(
     if out is None:
         raise Error("name the folder to write with --out")
     shapes, sources = one_shape_set(input_shape), log_sources(logs, only_logs=only_logs)
-    manifest = export_model(model, out, target, device, sources, shapes, name, require)
-    _tell_untuned(manifest["steps"], "autotune tune --model", logs)
+    manifest = export_model(model, out, target, device, sources, shapes, name, require, numerics)
+    _tell_untuned(manifest["steps"], " ".join(["autotune tune", *numerics.flags, "--model"]), logs)
     if as_json:
         show_json(manifest)
         return

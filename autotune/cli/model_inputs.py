@@ -13,6 +13,7 @@ from autotune.dispatch import Sources
 from autotune.errors import Error
 from autotune.extent import at, is_symbolic
 from autotune.graph.compiling import compile_from
+from autotune.graph.numerics import Numerics
 from autotune.graph.source import Source
 from autotune.runtime import arrays
 from autotune.runtime.executor import Executor
@@ -36,11 +37,14 @@ def compile_with_inputs(
     target: TargetLike | None,
     device: str | None,
     sources: Sources,
+    numerics: Numerics,
 ) -> tuple[Model, dict[str, Array]]:
     """Return the model and all its inputs. Those that no file gives are random."""
     given, shapes = _arrays_and_shapes(files, input_shape)
     with ProgressBar() as bar:
-        compiled = compile_from(model, target, device, sources, shapes, progress=bar.compiled)
+        compiled = compile_from(
+            model, target, device, sources, shapes, progress=bar.compiled, numerics=numerics
+        )
     return compiled, _completed(_named(given, compiled), compiled._schedule)
 
 

@@ -38,6 +38,11 @@ SchedulerOption = Annotated[
 HostOption = Annotated[str, typer.Option("--host", help="The address to listen on.")]
 TemplateOption = Annotated[str | None, typer.Option("--template", help="Use only this template.")]
 
+PRECISION_HELP = (
+    "bfloat16, bf16x3, float16 or tf32 lets products round their factors, where the device gains "
+    "from that; exact keeps Winograd out of convolutions."
+)
+
 _NUMBERS = {
     "data": "The input's shape, as in 1,64,56,56.",
     "weight": "The weight's shape, as in 64,64,3,3.",
@@ -63,7 +68,7 @@ _WORDS = {
     "activation": f"{', '.join(ACTIVATIONS)}.",
     "dtype": "float32, float16, bfloat16 (products), int8 (conv2d, dense) or int32 (reduce).",
     "scale": "What attention multiplies its scores by; else 1/sqrt(size).",
-    "precision": "exact keeps Winograd out of a convolution; tf32 lets tensor cores round factors.",
+    "precision": PRECISION_HELP,
 }
 _SWITCHES = {
     "bias": "Add a bias.",
@@ -76,22 +81,35 @@ _SWITCHES = {
 
 
 def workload_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the operator's name and flags, which it receives as `workload`."""
+    """Give a command the operator's name and flags, which it receives as `workload`.
+
+    If the command has such a flag of its own, it gets that only when no operator is named.
+    """
+    _, *own = inspect.signature(command).parameters.values()
     operator = typer.Argument(metavar="OP", help=f"One of {', '.join(catalogue.OPERATORS)}.")
-    added = [_parameter("operator", Annotated[str | None, operator])]
+    added = [parameter("operator", Annotated[str | None, operator])]
     for flag, text in (_NUMBERS | _WORDS | _SWITCHES).items():
         option = typer.Option(f"--{flag}", help=text, rich_help_panel="Workload")
         annotation = Annotated[bool | None if flag in _SWITCHES else str | None, option]  # type: ignore[valid-type]
-        added.append(_parameter(flag.replace("-", "_"), annotation))
+        added.append(parameter(flag.replace("-", "_"), annotation))
 
     @functools.wraps(command)
     def wrapper(**flags: Any) -> None:
         given = {each.name: value for each in added if (value := flags.pop(each.name)) is not None}
+        for name in shared:
+            flags[name] = None if "operator" in given else given.pop(name, None)
         command(_workload(given) if given else None, **flags)
 
-    _, *own = inspect.signature(command).parameters.values()
-    wrapper.__signature__ = inspect.Signature([*added, *own])  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {each.name: each.annotation for each in (*added, *own)}
+    shared = {each.name for each in added} & {each.name for each in own}
+    return with_parameters(wrapper, [*added, *(each for each in own if each.name not in shared)])
+
+
+def with_parameters(
+    wrapper: Callable[..., None], parameters: list[inspect.Parameter]
+) -> Callable[..., None]:
+    """Typer makes a command's flags of its signature."""
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     return wrapper
 
 
@@ -105,7 +123,7 @@ def required(workload: Workload | None, custom: str | None = None) -> Workload:
     return workload
 
 
-def _parameter(name: str, annotation: Any) -> inspect.Parameter:
+def parameter(name: str, annotation: Any) -> inspect.Parameter:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     return inspect.Parameter(name, kind, default=None, annotation=annotation)
 

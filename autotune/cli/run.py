@@ -16,12 +16,14 @@ from autotune.cli.model_inputs import (
     load_with_inputs,
     selected,
 )
+from autotune.cli.numerics import numerics_flags
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.devices.device import wall_time
 from autotune.dispatch import log_sources
 from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
 from autotune.extent import at
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.runtime.saved.archive import is_saved_model
 from autotune.tensor import Array
 
@@ -32,6 +34,7 @@ _TIMED_SECONDS = 1
 
 
 @app.command()
+@numerics_flags
 def run(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file or a saved model.")],
     files: InputOption = None,
@@ -44,10 +47,12 @@ def run(
     logs: options.LogsOption = None,
     only_logs: options.OnlyLogsOption = False,
     as_json: AsJson = False,
+    numerics: Numerics = FLOAT32,
 ) -> None:
     """Compile a whole network or load a saved one, run it and time it."""
     is_saved = is_saved_model(path := Path(model).expanduser())
     flags = {"--target": target, "--logs": logs, "--only-logs": only_logs, "--trace": trace}
+    flags |= dict.fromkeys(numerics.flags[:1], True)
     if is_saved and (flag := next((name for name, given in flags.items() if given), None)):
         raise Error(f"{model} is compiled already; {flag} needs the ONNX file")
     sources = log_sources(logs, only_logs=only_logs)
@@ -57,7 +62,9 @@ def run(
     if is_saved:
         compiled, inputs = load_with_inputs(path, files, input_shape, device)
     else:
-        compiled, inputs = compile_with_inputs(model, files, input_shape, target, device, sources)
+        compiled, inputs = compile_with_inputs(
+            model, files, input_shape, target, device, sources, numerics
+        )
     results = compiled(**inputs)
     results = results if isinstance(results, tuple) else (results,)
     outputs = dict(zip(compiled.outputs, results, strict=True))

@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
@@ -14,9 +15,11 @@ from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.comparison import ComparisonReport, compare_best
 from autotune.cli.model import shape_sets
+from autotune.cli.numerics import numerics_flags, require_float32
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.cli.progress import ProgressBar, speed
 from autotune.errors import Error
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.tuning import ModelTuning, tune_model
 from autotune.graph.workloads import layers_of
 from autotune.ops.workload import Workload
@@ -32,6 +35,7 @@ def _flag(help_text: str, *names: str) -> Any:
 
 @app.command()
 @options.workload_flags
+@numerics_flags
 def tune(
     workload: Workload | None,
     model: Annotated[str | None, _flag("An ONNX file or a built-in network.")] = None,
@@ -53,12 +57,17 @@ def tune(
     retune: Annotated[bool, _flag("Start afresh instead of resuming.", "--retune")] = False,
     no_compare: Annotated[bool, _flag("Skip the closing comparison.", "--no-compare")] = False,
     as_json: AsJson = False,
+    numerics: Numerics = FLOAT32,
 ) -> None:
     """Find the fastest config of an operator, of your own kernel, or of each layer of a model."""
     if sum(each is not None for each in (workload, model, custom)) != 1:
         raise Error("name one thing to tune: an operator such as conv2d, --model or --custom")
     if layers and model is None:
         raise Error("--layers goes with --model")
+    if model is None:
+        require_float32(numerics, "goes with --model")
+    if layers:
+        require_float32(replace(numerics, precision=None), "needs the whole network, not --layers")
     started, pool, whole = monotonic(), open_pool(target, device, scheduler), None
     limits = {"trials": trials, "time": time, "timeout": timeout, "early_stopping": early_stopping}
     chosen = {**limits, "seed": seed, "tuner": tuner, "template": template, "retune": retune}
@@ -69,11 +78,16 @@ def tune(
                 with ProgressBar() as progress:
                     given = model, shape_sets(input_shape), pool, log, logs, started, chosen
                     tuning, whole = tune_model(
-                        *given, tell=tell, on_compiled=progress.compiled, on_record=progress
+                        *given,
+                        numerics=numerics,
+                        tell=tell,
+                        on_compiled=progress.compiled,
+                        on_record=progress,
                     )
             else:
                 if model is not None:
-                    workloads = layers_of(model, shape_sets(input_shape), pool.target, tell)
+                    sizes = shape_sets(input_shape)
+                    workloads = layers_of(model, sizes, pool.target, tell, numerics.precision)
                 else:
                     workloads = [workload] if workload else user_file.load(str(custom))
                 with ProgressBar() as progress:

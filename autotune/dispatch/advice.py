@@ -21,14 +21,17 @@ def notify_untuned(what: str, command: str) -> None:
 
 
 def model_tune_command(
-    model: str, sizes: Sequence[Mapping[str, Sequence[int]]], target: Target
+    model: str,
+    sizes: Sequence[Mapping[str, Sequence[int]]],
+    target: Target,
+    flags: Sequence[str] = (),
 ) -> str:
     """`sizes` has the inputs' shapes at each size that is to be tuned."""
     words = ["autotune", "tune", "--model", model]
     for shapes in (each for n, each in enumerate(sizes) if each not in sizes[:n]):
         for name, shape in shapes.items():
             words += ["--input-shape", f"{name}={','.join(map(str, shape))}"]
-    return shlex.join([*words, "--target", _target_flag(target)])
+    return shlex.join([*words, *flags, "--target", _target_flag(target)])
 
 
 def tune_command(workload: Workload, target: Target) -> str:

@@ -13,6 +13,8 @@ from autotune.dispatch.sources import Logs
 from autotune.errors import Error
 from autotune.export.project import Project, numbered, placement
 from autotune.export.wide import wide_program
+from autotune.graph.fusion.precision import permitted
+from autotune.graph.numerics import Numerics
 from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 from autotune.paths import PathLike
@@ -32,16 +34,20 @@ def export(
     device: str | None = None,
     template: str | None = None,
     require: str | None = None,
+    precision: str | None = None,
 ) -> dict[str, Any]:
     """Write the kernels that `build` would choose as a C library, and return its manifest.
 
-    `name` starts every C name. Nothing is compiled here, so no device is needed.
+    `name` starts every C name. Nothing is compiled here, so no device is needed. `precision` is
+    given to each workload that has none, as `compile` gives it to a network's layers.
     """
     listed = list(workloads) if isinstance(workloads, Sequence) else [workloads]
     operators = *catalogue.OPERATORS, Custom.op
     if not listed or any(getattr(each, "op", None) not in operators for each in listed):
         raise Error(f"export takes workloads of {', '.join(operators)}")
     placed, sources = placement(target, device), log_sources(logs, only_logs=only_logs)
+    precision = Numerics.of(precision).precision
+    listed = [permitted(each, precision, placed.target) for each in listed]
     selector = Selector(placed.target, placed.info, sources, require)
     project = Project("kernels", name, placed.target, target)
     distinct, entries = dict.fromkeys(listed), {}

@@ -15,6 +15,7 @@ from autotune.extent import Extent, at
 from autotune.graph.branches import branches_of
 from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
 from autotune.paths import PathLike
 from autotune.runtime.schedule import Schedule
@@ -36,11 +37,12 @@ def export_model(
     shapes: Mapping[str, Shape],
     name: str,
     require: str | None,
+    numerics: Numerics = FLOAT32,
 ) -> dict[str, Any]:
     """Write the library and return its manifest. Nothing is compiled, so no device is needed."""
     source, placed = Source(model), placement(target, device)
     project = Project("model", name, placed.target, target)
-    compiler = Compiler(source, Linker(placed.target, placed.info, sources, require))
+    compiler = Compiler(source, Linker(placed.target, placed.info, sources, require), numerics)
     branches = branches_of(compiler, shapes)
     schedules, arrays = branches.schedules, branches.weights
 

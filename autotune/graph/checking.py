@@ -53,6 +53,7 @@ class ModelCheck:
         functions = (
             each for step in schedule.steps for each in getattr(step.workload, "steps", ())
         )
+        self._is_rounded = any(map(_is_rounded, schedule.steps))
         self.is_quantized = any(each.function == "quantize" for each in functions)
 
     def first_difference(self, executor: Executor, sizes: Sizes = NO_SIZES) -> Difference | None:
@@ -90,6 +91,7 @@ class ModelCheck:
         """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""
         if (fault := misfit(name, actual, self._whole[name])) or self.is_quantized:
             return fault
+        is_half = is_half or self._is_rounded
         if not tensor_fault(name, actual, self._whole[name], is_half):
             return None  # The bounds cost three more runs, so only a difference pays for them.
         return _between(*self._bounds)(name, actual, is_half)
@@ -108,7 +110,13 @@ def _writers(schedule: Schedule) -> dict[str, int]:
     return dict(sorted(stored.items(), key=lambda item: item[1]))
 
 
+def _is_rounded(step: Step) -> bool:
+    return getattr(step.workload, "precision", None) in ("tf32", "float16", "bfloat16")
+
+
 def _reads_halves(step: Step) -> bool:
+    if _is_rounded(step):
+        return True
     return any(each.dtype in ("float16", "bfloat16") for each in step.workload.inputs.values())
 
 

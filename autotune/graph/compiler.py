@@ -12,6 +12,7 @@ from autotune.extent import NeedsSize, Sizes, Unequal, as_multiple, at, evaluato
 from autotune.graph import cache
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
 from autotune.plan import KEPT, ROOM
 from autotune.runtime.executor import Executor
@@ -31,7 +32,7 @@ class Compiler:
 
     source: Source
     linker: Linker
-    precision: str | None = None
+    numerics: Numerics = FLOAT32
     appends: bool = False  # A decoder's caches can then grow in place.
     preferred_sizes: Sizes = field(default_factory=dict)  # Symbolic steps suit these best.
     _alive: "weakref.WeakSet[Executor]" = field(default_factory=weakref.WeakSet)
@@ -46,7 +47,7 @@ class Compiler:
         """Return the command that tunes the model at the sizes, or the examples, of these."""
         names = self.signature.defining_inputs
         sizes = [{n: at(each.inputs[n].shape, each.example) for n in names} for each in made]
-        return model_tune_command(self.source.label, sizes, self.linker.target)
+        return model_tune_command(self.source.label, sizes, self.linker.target, self.numerics.flags)
 
     def network(self, shapes: Shapes, switches: Switches | None = None) -> Network:
         """Where the model needs two symbolic sizes to be equal, one is written as the other."""
@@ -54,7 +55,7 @@ class Compiler:
         from autotune.graph.lowering import lower
 
         try:
-            network = lower(graph, self.linker.target, self.precision, appends=self.appends)
+            network = lower(graph, self.linker.target, self.numerics, appends=self.appends)
         except Unequal as error:
             if not (solution := error.solution):
                 raise
@@ -89,7 +90,7 @@ class Compiler:
             return made[0].schedule
 
         logs = [(each.origin, stamp(each.files)) for each in linker.sources]
-        options = linker.target, linker.require, self.precision, switches or {}
+        options = linker.target, linker.require, self.numerics, switches or {}
         preferred = (self.preferred_sizes, self.appends) if is_symbolic(dict(shapes)) else {}
         found = self._cached(f"{sorted(shapes.items())} {preferred} {options} {logs}", compiled)
         if not isinstance(found, Schedule):

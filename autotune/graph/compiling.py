@@ -13,6 +13,7 @@ from autotune.errors import CompileError, Error
 from autotune.extent import NeedsSize, at, is_symbolic
 from autotune.graph.compiler import Compiler, typical_sizes
 from autotune.graph.linking import Linker
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
 from autotune.ops import arguments
 from autotune.runtime.executor import Executor, Progress
@@ -33,17 +34,21 @@ def compile(
     only_logs: bool = False,
     require: str | None = None,
     precision: str | None = None,
+    weights: str | None = None,
 ) -> Model:
     """Compile an ONNX file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
 
     The model takes any size in its symbolic dimensions. `shapes`, by input name, gives a size for
     which it is also specialised. Each step gets the kernel that `build` would choose, and
     `device`, `logs`, `only_logs` and `require` are as for that.
-    With `precision="exact"` no convolution uses Winograd's algorithm or the FFT.
+
+    `precision` lets products round their factors, as "bfloat16" does; or, if it is "exact", keeps
+    Winograd's algorithm and the FFT out of every convolution. `weights` is "int8" or "int4", and
+    quantizes the constant weights of products.
     """
-    sources = log_sources(logs, only_logs=only_logs)
+    sources, numerics = log_sources(logs, only_logs=only_logs), Numerics.of(precision, weights)
     result = compile_from(
-        model, target, device, sources, shapes, require, precision=precision, any_size=True
+        model, target, device, sources, shapes, require, numerics=numerics, any_size=True
     )
     # The kernels for other sizes than the typical one are left out, as the command tunes none.
     steps = [s for s in result._schedule.steps if at(s.runs, result._schedule.example)]
@@ -61,7 +66,7 @@ def compile_from(
     require: str | None = None,
     progress: Progress = lambda done, total: None,
     *,
-    precision: str | None = None,
+    numerics: Numerics = FLOAT32,
     any_size: bool = False,
 ) -> Model:
     """Compile as `compile` does, but read only `sources`, and do not warn of untuned steps.
@@ -70,15 +75,13 @@ def compile_from(
     """
     if not isinstance(shapes, Mapping | None):
         raise Error(f'shapes takes a dict such as {{"input_ids": (1, 128)}}, not {shapes!r}')
-    if precision is not None:
-        arguments.one_of("precision", precision, ["exact"])
     given = {
         name: arguments.integers(f"the shape of {name}", shape, minimum=0)
         for name, shape in (shapes or {}).items()
     }
     source = Source(model)
     linker = Linker(*devices.require_device(target, device), sources, require, progress)
-    compiler = Compiler(source, linker, precision, appends=linker.target.is_cpu)
+    compiler = Compiler(source, linker, numerics, appends=linker.target.is_cpu)
     signature = compiler.signature
     is_fixed = not any(s is None or is_symbolic(s) for s in signature.specialised(given).values())
     executors = _for_each_switch(compiler, given) if is_fixed or not any_size else []

@@ -13,11 +13,13 @@ from autotune.graph.fusion.activations import recognise_activations
 from autotune.graph.fusion.elementwise import fuse_elementwise
 from autotune.graph.fusion.epilogues import fuse_epilogues
 from autotune.graph.fusion.exact import choose_exact
+from autotune.graph.fusion.precision import choose_precision
 from autotune.graph.fusion.separable import fuse_separable
 from autotune.graph.network import Network
 from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes import LAYERS, LOWERINGS, lowered
 from autotune.graph.nodes.elementwise import cast
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.reading import MissingWeights, constant
 from autotune.graph.rewrites.attention import recognise_attention
 from autotune.graph.rewrites.batch_norms import fold_batch_norms
@@ -38,11 +40,17 @@ class Unsupported(Error):
 
 
 def lower(
-    graph: ir.Graph, target: Target, precision: str | None = None, *, appends: bool = False
+    graph: ir.Graph,
+    target: Target,
+    numerics: Numerics = FLOAT32,
+    *,
+    appends: bool = False,
+    is_part: bool = False,
 ) -> Network:
     """Rewrite the graph, lower each node by its function in graph/nodes, and fuse the calls.
 
-    With `appends`, a decoder's caches can grow in place.
+    With `appends`, a decoder's caches can grow in place. With `is_part`, the graph is part of a
+    model, whose other parts may magnify the errors of its outputs.
     """
     fold_constants(graph, budget := Budget.of(graph))
     recognise_dequantized(graph)
@@ -56,10 +64,12 @@ def lower(
     for rewrite in recognise_activations, fuse_epilogues, fuse_elementwise:
         rewrite(network)
         network.prune()
+    compared = [view.buffer for view in network.outputs.values() if is_part]
+    choose_exact(network, target, numerics.precision, compared)
+    choose_precision(network, target, numerics)
     if target.is_cpu:
         fuse_separable(builder)
         network.prune()
-    choose_exact(network, target, precision)
     return network
 
 

@@ -21,6 +21,7 @@ from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
 from autotune.graph.checking import ModelCheck
 from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.remeasurement import Assignment, Timings, estimates, time_assignments
 from autotune.graph.scheduling import make_schedule
 from autotune.graph.source import Source
@@ -87,6 +88,7 @@ def tune_model(
     started: float,
     options: dict[str, Any],
     *,
+    numerics: Numerics = FLOAT32,
     tell: Callable[[str], None] = lambda message: None,
     on_compiled: Progress = lambda done, total: None,
     on_record: Callable[[TaskScheduler], None] = lambda search: None,
@@ -94,16 +96,16 @@ def tune_model(
     """Tune an ONNX file or a built-in network. If it is not run whole, the last result is None."""
     source = source_of(model, sizes)
     try:
-        variants = variants_of(source, sizes, pool.target)
+        variants = variants_of(source, sizes, pool.target, numerics)
     except Error as error:
         tell(f"Tuning its layers as the file has them, since the model does not compile: {error}")
-        workloads = layers_of(model, sizes, pool.target, tell)
+        workloads = layers_of(model, sizes, pool.target, tell, numerics.precision)
     else:
         # A built-in network has no real weights, so its outputs could not be checked.
         if source.is_file and isinstance(pool, LocalPool):
             try:
                 tuner = ModelTuner(
-                    source, variants, pool, log, logs, started, on_compiled, **options
+                    source, variants, pool, log, logs, started, on_compiled, numerics, **options
                 )
             except (CompileError, DeviceError, InvalidConfig) as error:
                 tell(f"Tuning its layers alone, since the model cannot run here: {error}")
@@ -157,13 +159,14 @@ class ModelTuner:
         logs: Logs,
         started: float,
         progress: Progress,
+        numerics: Numerics = FLOAT32,
         **options: Any,
     ) -> None:
         self._pool, self._logs, self._options = pool, logs, options
         self._settings: Settings = new_settings(log, logs, **options)
         self._deadline = started + (self._settings.time or math.inf)
         self._linker = Linker(pool.target, pool.info, self._settings.sources, progress=progress)
-        compiler = Compiler(source, self._linker)
+        compiler = Compiler(source, self._linker, numerics)
         self._variants = variants
 
         def executor(each: Variant) -> Executor:

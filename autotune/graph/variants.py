@@ -9,6 +9,7 @@ from autotune.extent import Sizes, at, evaluator
 from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
 from autotune.graph.workloads import ShapeSets
 from autotune.runtime.signature import by_shape, sizes_matching
@@ -22,13 +23,15 @@ class Variant(NamedTuple):
     is_specialised: bool  # Otherwise it is what the symbolic network comes to at this size.
 
 
-def variants_of(source: Source, sizes: ShapeSets, target: Target) -> list[Variant]:
+def variants_of(
+    source: Source, sizes: ShapeSets, target: Target, numerics: Numerics = FLOAT32
+) -> list[Variant]:
     """Return the networks to tune, so that `compile` finds every step, with `shapes=` or without.
 
     With symbols a model has a few more steps, for what fixed sizes make constant. It is tuned in
     that form too only if it has such steps.
     """
-    compiler = Compiler(source, Linker(target, None, []))
+    compiler = Compiler(source, Linker(target, None, []), numerics)
     variants = [each for shapes in sizes for each in _specialised(compiler, shapes)]
     keys = {call.workload.key for each in variants for call in each.network.calls}
     for each in list(_symbolic(compiler, variants)):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from autotune.errors import Error
 from autotune.graph.builtin import NETWORKS
+from autotune.graph.fusion.precision import permitted
 from autotune.graph.source import Source, require_onnx
 from autotune.ops.workload import Workload
 from autotune.runtime.signature import spelled
@@ -24,7 +25,11 @@ def source_of(model: str, sizes: ShapeSets) -> Source:
 
 
 def layers_of(
-    model: str, sizes: ShapeSets, target: Target, tell: Callable[[str], None]
+    model: str,
+    sizes: ShapeSets,
+    target: Target,
+    tell: Callable[[str], None],
+    precision: str | None = None,
 ) -> list[Workload]:
     """Return the unfused layers that the target has templates for, and `tell` of the others."""
     _check_name(model, sizes)
@@ -49,7 +54,7 @@ def layers_of(
         raise refused[workloads[0]]
     for reason in refused.values():
         tell(f"Left out: {reason}")
-    return [workload for workload in workloads if workload not in refused]
+    return [permitted(each, precision, target) for each in workloads if each not in refused]
 
 
 def _with_sizes(source: Source, sizes: ShapeSets) -> Source:

@@ -65,6 +65,8 @@ def optimize(
     require: str | None = None,
     keep_slower: bool = False,
     freeze: bool = False,
+    precision: str | None = None,
+    weights: str | None = None,
 ) -> nn.Module:
     """Return a copy for inference that runs on the `torch.compile` backend.
 
@@ -78,7 +80,8 @@ def optimize(
     if hasattr(model, "report") and not isinstance(model.report, Report | migration.Report):
         raise Error("the model has a `report` of its own; rename that attribute")
     files = tuple(str(each.absolute()) for each in log_files(logs))
-    settings = Settings(files, require, freeze, None if target is None else str(Target(target)))
+    written = None if target is None else str(Target(target))
+    settings = Settings(files, require, freeze, written, precision, weights)
     settings.options()  # This refuses a wrong keyword before anything runs.
     # The trial has copies of its own, so that the one that is returned has never run.
     with torch.inference_mode(False), torch.no_grad():

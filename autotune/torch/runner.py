@@ -31,6 +31,8 @@ class Settings(NamedTuple):
     require: str | None = None
     freeze: bool = False
     target: str | None = None
+    precision: str | None = None
+    weights: str | None = None
 
     @staticmethod
     def of_joined(logs: str) -> "Settings":

@@ -9,6 +9,7 @@ from onnx import numpy_helper, parser
 from autotune import Target
 from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
+from autotune.graph.numerics import Numerics
 from autotune.graph.source import Source
 from autotune.measure.mismatch import disagreement
 from tests.support import require
@@ -37,8 +38,8 @@ def saved(proto, path, **options):
     return path
 
 
-def compiler(proto, target=ANY_CPU):
-    return Compiler(Source(proto), Linker(Target(target), None, []))
+def compiler(proto, target=ANY_CPU, **numerics):
+    return Compiler(Source(proto), Linker(Target(target), None, []), Numerics(**numerics))
 
 
 def lowered(proto, target=ANY_CPU):

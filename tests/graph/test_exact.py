@@ -127,4 +127,4 @@ def test_compile_takes_a_precision_and_caches_each_apart(tmp_path):
         steps = autotune.compile(file, "llvm", precision=precision)._schedule.steps
         assert any("winograd" in step.template for step in steps) == (precision is None)
     with pytest.raises(Error, match="precision"):
-        autotune.compile(file, "llvm", precision="tf32")
+        autotune.compile(file, "llvm", precision="float8")

@@ -25,16 +25,21 @@ _STABLE = {*ACTIVATIONS, "add", "sub", "mul", "max", "min", "neg", "abs", "where
 _STABLE |= {"exp", "expm1", "erf", "sin", "cos", "log1p"}  # only Softplus uses log1p, on (0, 1]
 
 
-def choose_exact(network: Network, target: Target, precision: str | None = None) -> None:
-    """Without a `precision`, choose those that read raw input or have a sensitive reader."""
+def choose_exact(
+    network: Network, target: Target, precision: str | None, compared: Collection[str] = ()
+) -> None:
+    """Unless all are to be exact, choose those that read raw input or have a sensitive reader.
+
+    The caller is taken to be a sensitive reader of the buffers in `compared`.
+    """
     if precision == "exact":
         _make_exact(network.calls, target)
     else:
         _make_exact(_reading_raw_input(network), target)
-        protect(network, target, ())
+        _protect(network, target, compared)
 
 
-def protect(network: Network, target: Target, buffers: Collection[str]) -> None:
+def _protect(network: Network, target: Target, buffers: Collection[str]) -> None:
     """Keep Winograd's errors out of `buffers`, and out of all that sensitive functions read.
 
     Those are comparisons, roots, logarithms, divisors and roundings. The search for a convolution
@@ -109,11 +114,17 @@ def made_exact(workload: Workload, target: Target) -> Workload:
     """A workload that has only exact kernels anyway keeps its key, and so its records."""
     if not isinstance(workload, Convolution) or workload.precision is not None:
         return workload
-    exact = replace(workload, precision="exact")
-    return workload if _choices(exact, target) == _choices(workload, target) else exact
+    return replace(workload, precision="exact") if mixes_windows(workload, target) else workload
 
 
-def _choices(workload: Workload, target: Target) -> list[tuple[str, int]]:
+def mixes_windows(workload: Workload, target: Target) -> bool:
+    """Return whether a convolution is offered a kernel that `precision="exact"` rules out."""
+    assert isinstance(workload, Convolution)
+    plain, exact = (_choices(replace(workload, precision=p), target) for p in (None, "exact"))
+    return not (plain - exact).isdisjoint(_choices(workload, target))
+
+
+def _choices(workload: Workload, target: Target) -> set[tuple[str, int]]:
     """A library's algorithms are the values of a knob."""
     templates = templates_for(workload, target)
-    return [(each.name, each.space.size if each.library else 0) for each in templates]
+    return {(each.name, each.space.size if each.library else 0) for each in templates}

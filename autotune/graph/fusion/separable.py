@@ -12,6 +12,9 @@ from autotune.ops.separable import separable_conv2d
 
 _ROWS_PER_CORE = 3  # with fewer, the cores cannot share the rows evenly
 _LONGEST_ROW = 32 * 1024  # floats, which leaves most of a core's cache to the weights
+# The joined kernel computes in float32. With more filters than this, a matrix unit saves more than
+# it costs to store the depthwise result.
+_MOST_FILTERS = 32
 _TYPICAL_SIZE = 256  # for a symbolic batch, height or width
 
 
@@ -20,7 +23,7 @@ def fuse_separable(builder: Builder) -> None:
     readers = network.readers()
     for first in network.calls:
         second, *others = readers[first.output]
-        if second and not others and _is_pair(first, second) and _pays(first, builder):
+        if second and not others and _is_pair(first, second) and _pays(first, second, builder):
             _fuse(first, second, builder)
 
 
@@ -39,7 +42,11 @@ def _is_pair(first: Call, second: Call) -> bool:
     )
 
 
-def _pays(first: Call, builder: Builder) -> bool:
+def _pays(first: Call, second: Call, builder: Builder) -> bool:
+    product = second.workload
+    assert isinstance(product, Dense)
+    if product.precision and product.sizes.n > _MOST_FILTERS:
+        return False
     shape, target = first.workload.output.shape, builder.target
     batch, height, width, channels = at(shape, dict.fromkeys(symbols_in(shape), _TYPICAL_SIZE))
     is_shared_evenly = batch * height >= _ROWS_PER_CORE * target.compute_units

@@ -11,7 +11,6 @@ from autotune.devices.device import Buffer
 from autotune.dispatch.advice import notify_untuned
 from autotune.extent import NeedsSize, Sizes, at, evaluator
 from autotune.forking import new_lock
-from autotune.graph.fusion.exact import protect
 from autotune.graph.lowering import lower
 from autotune.runtime.executor import NO_SIZES
 from autotune.torch.backend.explanation import Explanation
@@ -50,9 +49,8 @@ class Partition:
         self._place = self._outputs[0].device
         target, info = options.device_for(self._place)
         self._device = devices.open_device(info)
-        network = lower(translation.finish(outputs), target, options.precision)
         # Even a graph's last results may be compared next: Dynamo can split a model at any call.
-        protect(network, target, [view.buffer for view in network.outputs.values()])
+        network = lower(translation.finish(outputs), target, options.numerics, is_part=True)
         network.example = recording.example
         for extent, reason in network.conditions.items():
             if at(extent, recording.example) < 0:

@@ -11,11 +11,12 @@ from autotune.devices import DeviceInfo
 from autotune.dispatch import Sources, log_sources
 from autotune.dispatch.selector import check_requirement
 from autotune.errors import Error, unknown
+from autotune.graph.numerics import Numerics
 from autotune.ops import arguments
 from autotune.target import Target
 from autotune.torch.tensors import host_device
 
-_NAMES = ("target", "logs", "require", "precision", "freeze")
+_NAMES = ("target", "logs", "require", "precision", "weights", "freeze")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Options:
     target: Target | None
     sources: Sources
     require: str | None
-    precision: str | None
+    numerics: Numerics
     freeze: bool
 
     @staticmethod
@@ -34,11 +35,10 @@ class Options:
             raise unknown("option", strangers[0], _NAMES)
         check_requirement(given.get("require"))
         target = devices.wanted_target(given.get("target"))
-        if (precision := given.get("precision")) is not None:
-            arguments.one_of("precision", precision, ["exact"])
+        numerics = Numerics.of(given.get("precision"), given.get("weights"))
         freeze = arguments.flag("freeze", given.get("freeze", False))
         sources = log_sources(given.get("logs"))
-        return Options(target, sources, given.get("require"), precision, freeze)
+        return Options(target, sources, given.get("require"), numerics, freeze)
 
     def device_for(self, place: torch.device) -> tuple[Target, DeviceInfo]:
         """Return the target and the device for tensors on the CPU or on CUDA."""
