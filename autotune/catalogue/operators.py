@@ -16,6 +16,7 @@ from autotune.ops import (
     scan,
     separable,
 )
+from autotune.ops.narrowing import Narrowable
 from autotune.ops.workload import Workload
 
 
@@ -103,7 +104,7 @@ def operator(name: object) -> Operator:
 def from_json(described: Mapping[str, Any]) -> Workload:
     """This is the inverse of `Workload.to_json`. Arguments that have a default may be left out."""
     given = dict(described)
-    name = given.pop("operator", None)
+    name, narrow = given.pop("operator", None), given.pop("narrow", None)
     make = _maker(name)
     parameters = inspect.signature(make).parameters
     if extra := given.keys() - parameters.keys():
@@ -112,7 +113,12 @@ def from_json(described: Mapping[str, Any]) -> Workload:
         if parameter.default is parameter.empty and parameter.name not in given:
             raise Error(f"{name} needs the shape of {parameter.name}")
     try:
-        return make(**given)
+        workload = make(**given)
+        if narrow is None:
+            return workload
+        if not isinstance(workload, Narrowable):
+            raise unknown(f"{name} argument", "narrow", parameters)
+        return workload.narrowed(*narrow)
     except (TypeError, ValueError) as error:  # from a nested argument of another form
         raise Error(f"the arguments of {name} are malformed ({error})") from None
 

@@ -28,6 +28,7 @@ class Convolution(Fusable):
     axes: ClassVar[str]  # of the image
     dtypes: ClassVar[tuple[str, ...]] = arguments.FACTORS
     is_transposed: ClassVar[bool] = False
+    main_narrowable = ("data", "out")
 
     data: Shape
     weight: Shape
@@ -95,7 +96,8 @@ class Convolution(Fusable):
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
-        return {"data": Tensor(self.data, self.dtype), "weight": Tensor(self.weight, self.dtype)}
+        data = Tensor(self.data, self.stored_as("data", self.dtype))
+        return {"data": data, "weight": Tensor(self.weight, self.dtype)}
 
     @property
     def output(self) -> Tensor:
@@ -310,7 +312,7 @@ class Conv1d(Forward):
         steps["padding"] = 0, left, 0, right
         options = self.groups, "NHWC" if self.layout else "NCHW", self.dtype, self.precision
         fused = self.bias, self.activation, self.epilogue
-        return Conv2d.validated(data, weight, steps, *options, fused)
+        return replace(Conv2d.validated(data, weight, steps, *options, fused), narrow=self.narrow)
 
 
 class Conv3d(Forward):

@@ -1,6 +1,6 @@
 """An elementwise workload applies steps to strided operands. With no steps, it is a copy."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ from autotune.errors import Error
 from autotune.ops import arguments, functions
 from autotune.ops.epilogue import is_number
 from autotune.ops.functions import FUNCTIONS, Operation
-from autotune.ops.workload import Workload
+from autotune.ops.narrowing import Narrowable
 from autotune.tensor import Array, Tensor
 from autotune.view import View
 
@@ -25,7 +25,7 @@ def _operands_as_json(operands: Sequence[View]) -> list[Any]:
 
 
 @dataclass(frozen=True, repr=False)
-class Elementwise(Workload):
+class Elementwise(Narrowable):
     """The operands are named "a0", "a1" and so on. The output is flat."""
 
     op = "elementwise"
@@ -40,12 +40,17 @@ class Elementwise(Workload):
 
     @property
     def inputs(self) -> dict[str, Tensor]:
-        numbered = enumerate(self.operands)
-        return {f"a{n}": Tensor((each.buffer_size,), each.dtype) for n, each in numbered}
+        named = {f"a{number}": each for number, each in enumerate(self.operands)}
+        return {n: Tensor((v.buffer_size,), self.stored_as(n, v.dtype)) for n, v in named.items()}
 
     @property
     def output(self) -> Tensor:
-        return Tensor((self.operands[0].size,), (self.steps or self.operands[:1])[-1].dtype)
+        dtype = (self.steps or self.operands[:1])[-1].dtype
+        return Tensor((self.operands[0].size,), self.stored_as("out", dtype))
+
+    @property
+    def narrowable(self) -> Collection[str]:
+        return (*self.inputs, "out")
 
     @property
     def dtypes(self) -> set[str]:

@@ -6,17 +6,17 @@ has the same form as an elementwise workload's steps.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from autotune.errors import Error
 from autotune.ops import arguments, functions
 from autotune.ops.functions import ACTIVATIONS, ARITHMETIC, FUNCTIONS, RESCALING, Operation
-from autotune.ops.workload import Workload
+from autotune.ops.narrowing import Narrowable
 from autotune.tensor import Array, Tensor
 
 PER_TENSOR, PER_CHANNEL, PER_ELEMENT = "per_tensor", "per_channel", "per_element"
@@ -32,11 +32,13 @@ ChainLike = Sequence[str | Sequence[str | float]]
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Fusable(Workload):
+class Fusable(Narrowable):
     """The bias comes first, then the links of `epilogue`, and the activation last.
 
     Sums of int8 stay int32 through the steps that are exact. The first other one makes float32.
     """
+
+    main_narrowable: ClassVar[tuple[str, ...]] = ()  # among the main inputs and "out"
 
     bias: bool = False
     activation: str | None = None
@@ -84,9 +86,14 @@ class Fusable(Workload):
 
     def stored(self, dtype: str) -> str:
         """Return the output's dtype, given that of the factors."""
-        if self.accumulator == "float32":
-            return dtype
-        return self.steps[-1].dtype if self.steps else self.accumulator
+        if self.accumulator != "float32":
+            dtype = self.steps[-1].dtype if self.steps else self.accumulator
+        return self.stored_as("out", dtype)
+
+    @property
+    def narrowable(self) -> Collection[str]:
+        whole = [name for name, kind in self.operands.items() if kind == PER_ELEMENT]
+        return (*self.main_narrowable, *whole)
 
     @property
     def operands(self) -> dict[str, str]:
@@ -100,12 +107,13 @@ class Fusable(Workload):
         out = self.output
         channels = out.shape[self.channel_axis]
         shapes = {PER_TENSOR: (1,), PER_CHANNEL: (channels,), PER_ELEMENT: out.shape}
-        dtypes = dict.fromkeys(self.operands, out.dtype)
+        dtypes = dict.fromkeys(self.operands, "float32" if "out" in self.narrow else out.dtype)
         if self.accumulator == "int32":
             exact = {name for step in self.steps if step.dtype == "int32" for name in step.operands}
             dtypes = {name: "int32" if name in exact else "float32" for name in dtypes}
         operands = {
-            name: Tensor(shapes[kind], dtypes[name]) for name, kind in self.operands.items()
+            name: Tensor(shapes[kind], self.stored_as(name, dtypes[name]))
+            for name, kind in self.operands.items()
         }
         return self.main_inputs | operands
 
@@ -128,7 +136,8 @@ class Fusable(Workload):
         return replace(self, epilogue=(*self.epilogue, (function, *operands)))
 
     def without_epilogue(self) -> Self:
-        return replace(self, bias=False, activation=None, epilogue=())
+        narrow = tuple(name for name in self.narrow if name in self.main_inputs)
+        return replace(self, bias=False, activation=None, epilogue=(), narrow=narrow)
 
 
 def checked(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autotune.tensor import Array
+from autotune.tensor import Array, is_float
 
 VARIABLES = re.compile(r"\b[xyz]\b")
 
@@ -149,4 +149,4 @@ def evaluate(steps: Sequence[Operation], tensors: Mapping[str, Array], first: st
 
 
 def _widened(array: Array) -> Array:
-    return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+    return array.astype(np.float64, copy=False) if is_float(array.dtype) else array

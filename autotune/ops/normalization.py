@@ -17,6 +17,7 @@ class LayerNorm(Fusable):
     """This gives each row a mean of 0 and a variance of 1."""
 
     op = "layer_norm"
+    main_narrowable = ("data", "out")
 
     data: Shape
     epsilon: float = 1e-5
@@ -24,11 +25,11 @@ class LayerNorm(Fusable):
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
-        return {"data": self.output}
+        return {"data": Tensor(self.data, self.stored_as("data", self.dtype))}
 
     @property
     def output(self) -> Tensor:
-        return Tensor(self.data, self.dtype)
+        return Tensor(self.data, self.stored(self.dtype))
 
     @property
     def flops(self) -> int:

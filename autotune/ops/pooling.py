@@ -1,14 +1,14 @@
 """Pooling takes the maximum or the mean of each window of an NHWC image."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from autotune.ops import arguments
-from autotune.ops.workload import Workload
+from autotune.ops.narrowing import Narrowable
 from autotune.tensor import Array, Shape, Tensor
 
 
@@ -31,7 +31,7 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Pool(Workload):
+class Pool(Narrowable):
     op = "pool"
 
     data: Shape
@@ -42,12 +42,17 @@ class Pool(Workload):
 
     @property
     def inputs(self) -> dict[str, Tensor]:
-        return {"data": Tensor(self.data, self.dtype)}
+        return {"data": Tensor(self.data, self.stored_as("data", self.dtype))}
 
     @property
     def output(self) -> Tensor:
         batch, _, _, channels = self.data
-        return Tensor((batch, self.down.outputs, self.across.outputs, channels), self.dtype)
+        shape = batch, self.down.outputs, self.across.outputs, channels
+        return Tensor(shape, self.stored_as("out", self.dtype))
+
+    @property
+    def narrowable(self) -> Collection[str]:
+        return "data", "out"
 
     @property
     def flops(self) -> int:
@@ -58,7 +63,7 @@ class Pool(Workload):
         down, across = (
             each._replace(counted_before=0, counted_after=0) for each in (self.down, self.across)
         )
-        return replace(self, down=down, across=across)
+        return replace(self, down=down, across=across, narrow=())
 
     def reference(self, *arrays: Array) -> Array:
         result = arrays[0].astype(np.float64)

@@ -21,6 +21,8 @@ class ProductSizes(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Product(Fusable):
+    main_narrowable = ("data", "out")
+
     data: Shape
     weight: Shape
     dtype: str = "float32"
@@ -42,7 +44,8 @@ class Product(Fusable):
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
-        return {"data": Tensor(self.data, self.dtype), "weight": Tensor(self.weight, self.dtype)}
+        data = Tensor(self.data, self.stored_as("data", self.dtype))
+        return {"data": data, "weight": Tensor(self.weight, self.dtype)}
 
     @property
     def output(self) -> Tensor:

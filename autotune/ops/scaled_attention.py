@@ -44,6 +44,7 @@ class StridedAttention(Fusable):
     """
 
     op = "strided_attention"
+    main_narrowable = ("query", "key", "value", "out")
 
     sizes: AttentionSizes
     # These are of the query, the key, the value and any mask. Each has the axes (batch, heads,
@@ -79,7 +80,7 @@ class StridedAttention(Fusable):
 
     def canonical(self) -> Fusable:
         """Return the public operator of these sizes, so that the two share their records."""
-        if self.output.itemsize == 2 and not self.is_aligned:
+        if self.dtype != "float32" and not self.is_aligned:
             # Tensor cores cannot load such rows, so here the strides decide the template.
             layer = self.without_epilogue()
             return replace(layer, scale=self.sizes.size**-0.5, zeroes_nan=False, zeroes_masked=True)
@@ -91,13 +92,15 @@ class StridedAttention(Fusable):
     @property
     def main_inputs(self) -> dict[str, Tensor]:
         named = zip(_INPUTS, self.input_views, strict=False)
-        return {name: Tensor((view.buffer_size,), self.dtype) for name, view in named}
+        return {
+            name: Tensor((v.buffer_size,), self.stored_as(name, self.dtype)) for name, v in named
+        }
 
     @property
     def output(self) -> Tensor:
         s = self.sizes
         middle = (s.heads, s.queries) if self.heads_first else (s.queries, s.heads)
-        return Tensor((s.batch, *middle, s.value_size), self.dtype)
+        return Tensor((s.batch, *middle, s.value_size), self.stored(self.dtype))
 
     @property
     def views(self) -> dict[str, View]:

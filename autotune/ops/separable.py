@@ -17,6 +17,7 @@ class SeparableConv2d(Fusable):
     """It is NHWC and float32. The depthwise half has a bias, and then the links of `between`."""
 
     op = "separable_conv2d"
+    main_narrowable = ("data", "out")
 
     data: Shape
     taps: Shape
@@ -36,12 +37,13 @@ class SeparableConv2d(Fusable):
     @property
     def main_inputs(self) -> dict[str, Tensor]:
         data, weight, bias = self.depthwise.inputs.values()
+        data = data._replace(dtype=self.stored_as("data", "float32"))
         pointwise = Tensor((self.filters, self.data[-1]), "float32")
         return {"data": data, "weight": pointwise, "taps": weight, "offsets": bias}
 
     @property
     def output(self) -> Tensor:
-        return Tensor((*self.depthwise.output.shape[:-1], self.filters), "float32")
+        return Tensor((*self.depthwise.output.shape[:-1], self.filters), self.stored("float32"))
 
     @property
     def flops(self) -> int:

@@ -23,7 +23,7 @@ from autotune.tensor import Tensor
 
 _SMALLEST_TASK = 2048  # outputs; another core would take longer to fetch fewer than to make them
 # A variable of this C type holds a value of each dtype.
-_HELD = C_TYPES | {"float32": "vector", "float16": "vector"}
+_HELD = C_TYPES | dict.fromkeys(("float32", "float16", "bfloat16"), "vector")
 
 
 class Matrix(NamedTuple):

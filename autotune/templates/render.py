@@ -19,6 +19,7 @@ from autotune.target import Target
 C_TYPES = {
     "float32": "float",
     "float16": "element",
+    "bfloat16": "ushort",
     "bool": "unsigned char",
     "uint8": "unsigned char",
     "int8": "signed char",

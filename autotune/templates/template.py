@@ -11,6 +11,8 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from autotune.errors import InvalidConfig
 from autotune.extent import Extent, is_at_least
+from autotune.ops.epilogue import Fusable
+from autotune.ops.narrowing import Narrowable
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, Plan, Program
 from autotune.space import Config, Space
@@ -35,6 +37,8 @@ class Template(ABC, Generic[W]):
     computes: ClassVar[type[Workload]]
     accumulator: ClassVar[str] = "float32"  # that of the workloads that it takes
     library: ClassVar[str | None] = None  # that it calls, and the target's `-libs` must name
+    # The main inputs that its kernel also reads where a float32 workload has them `narrowed`.
+    reads_bfloat16: ClassVar[tuple[str, ...]] = ()
     # Knobs that only some targets have, with the values that their absence stands for.
     optional_knobs: ClassVar[Config] = {}
 
@@ -49,7 +53,17 @@ class Template(ABC, Generic[W]):
     @classmethod
     def takes(cls, workload: Workload) -> bool:
         is_its_operator = isinstance(workload.computed_as, cls.computes)
-        return is_its_operator and workload.accumulator == cls.accumulator
+        has_its_sums = workload.accumulator == cls.accumulator
+        return is_its_operator and has_its_sums and cls._takes_storage(workload)
+
+    @classmethod
+    def _takes_storage(cls, workload: Workload) -> bool:
+        """Each of our CPU kernels can store bfloat16, and read it in its epilogue or in a map."""
+        if not isinstance(workload, Narrowable) or not workload.narrow:
+            return True
+        main = workload.main_inputs.keys() if isinstance(workload, Fusable) else set()
+        is_read = main & set(workload.narrow) <= set(cls.reads_bfloat16)
+        return cls.key == "cpu" and not cls.library and is_read
 
     def applies(self) -> bool:
         return True

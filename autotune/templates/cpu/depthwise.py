@@ -32,9 +32,12 @@ class CpuDepthwise(Template[Conv2d]):
     name = "depthwise_conv2d.cpu"
     key = "cpu"
     computes = Conv2d
+    reads_bfloat16 = ("data",)
 
     def applies(self) -> bool:
-        return self.workload.is_depthwise and self.workload.dtype == "float32"
+        conv = self.workload
+        is_readable = conv.is_channels_last or "data" not in conv.narrow
+        return conv.is_depthwise and conv.dtype == "float32" and is_readable
 
     def applies_to_symbols(self) -> bool:
         conv = self.workload

@@ -12,6 +12,7 @@ class CpuLayerNorm(Template[LayerNorm]):
     name = "layer_norm.cpu"
     key = "cpu"
     computes = LayerNorm
+    reads_bfloat16 = ("data",)
 
     def applies(self) -> bool:
         return self.workload.dtype == "float32"
