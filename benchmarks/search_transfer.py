@@ -1,134 +1,170 @@
-"""How many trials does history save, live? Run it on an idle machine.
+"""How much does history help a live search? Run it on an idle machine.
 
     python benchmarks/search_transfer.py FOLDER
 
-ResNet-18's first four distinct layers are tuned. Each later convolution is then tuned twice: cold,
-and with those four as its only history. Shipped logs and the per-user store are left out of both.
+ResNet-18's first four distinct layers are tuned. Each later convolution is then tuned twice for
+each seed: cold, and with those four as its only history. Shipped logs and the per-user store are
+left out of both.
 
-One timing is too noisy for a 5% margin. So every config that led either search or was re-measured
-by it is timed again, in turns with the others. The fastest is the best known, and a search's
-figure is its first trial within 5% of that. FOLDER is left with the logs.
+The searches are `tune`'s own, over the whole space. But a kernel is timed only once, in turns with
+its layer's default as a yardstick, and every search that tries it gets that time. So both ways
+are judged on the same figures, and drift in the machine's speed cancels. Seeds are added until the
+time is spent. FOLDER keeps the table, and a second run on it goes on to more seeds.
 """
 
 import argparse
+import itertools
+import json
 import math
 import os
+import statistics
 import sys
+import tempfile
 import time
-from contextlib import closing
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 import autotune
-from autotune import paths
-from autotune.cli.output import duration, show, show_table, tell
+from autotune import devices, paths
+from autotune.cli.output import show, show_table, tell
+from autotune.cores import usable_cores
+from autotune.devices.executable import Executable
 from autotune.graph.builtin import NETWORKS
-from autotune.measure.batch import Batch
+from autotune.measure.batch import Batch, Outcome
 from autotune.measure.case import Case
-from autotune.measure.local import LocalPool
-from autotune.measure.turns import paired_medians
+from autotune.measure.check import Checker
+from autotune.measure.turns import time_in_turns
 from autotune.ops.workload import Workload
-from autotune.records import ErrorNumber, Record
+from autotune.plan import Program
+from autotune.search.tuning import tune_all
 from autotune.templates import templates_for
 
 FIRST_LAYERS, MARGIN, MUST_REACH = 4, 1.05, 0.5
-ROUNDS = 5  # of timing in turns; after one, copies of a kernel can still differ by the margin
+TURNS, TURN_SECONDS = 9, 0.003
 
 
-def trials_of(records: list[Record]) -> list[Record]:
-    return [r for r in records if not r.is_retiming and r.error != ErrorNumber.INVALID_CONFIG]
+class TablePool:
+    """This pool answers for one layer from a table, and times only what the table lacks."""
+
+    def __init__(self, layer: Workload, target: str, table: dict[str, float]) -> None:
+        self.target, self.info = devices.require_device(target)
+        self.layer, self.table, self._device = layer, table, devices.open_device(self.info)
+        self._checker = Checker(self._device, Case.of(layer))
+        template = templates_for(layer, self.target)[0]
+        default = template.program(template.default)
+        self._yardstick = self._checked(self._compiled(default))
+        self.default_seconds = table.setdefault(
+            default.digest, min(self._device.time(self._yardstick, 20) for _ in range(TURNS))
+        )
+        self._outcomes: list[tuple[Batch, int, Outcome]] = []
+
+    def has_idle_device(self) -> bool:
+        return not self._outcomes
+
+    def submit(self, batch: Batch, case: Case) -> None:
+        if new := {each.digest: each for each in batch.programs if each.digest not in self.table}:
+            with ThreadPoolExecutor(usable_cores()) as threads:
+                compiled = list(threads.map(self._compiled, new.values()))
+            runs = [self._yardstick, *map(self._checked, compiled)]
+            calls = max(3, math.ceil(TURN_SECONDS / self.default_seconds))
+            turns = time_in_turns(runs, partial(self._device.time, calls=calls), TURNS)
+            ratios = np.median(np.divide(turns[1:], turns[0]), axis=1)
+            self.table |= zip(new, (ratios * self.default_seconds).tolist(), strict=True)
+        for position, program in enumerate(batch.programs):
+            self._outcomes.append((batch, position, Outcome(self.table[program.digest])))
+
+    def next_outcome(self) -> tuple[Batch, int, Outcome]:
+        return self._outcomes.pop(0)
+
+    def close(self) -> None:
+        """The table serves the next search too."""
+
+    def _compiled(self, program: Program) -> Executable:
+        return Executable(self._device, program, self.target)
+
+    def _checked(self, executable: Executable) -> Callable[[], None]:
+        buffers, fault = self._checker.check(executable)
+        if fault:
+            raise autotune.Error(f"a config of {self.layer} is wrong: {fault}")
+        return partial(executable.run, buffers)
 
 
-def contenders(records: list[Record]) -> list[Record]:
-    """Return the records that were the best so far, and those that were re-measured."""
-    best, found = math.inf, []
-    for record in records:
-        if record.seconds < best or (record.is_retiming and not record.error):
-            best = min(best, record.seconds)
-            found.append(record)
-    return found
+def search(pool: TablePool, log: Path, logs: list[Path], trials: int, seed: int) -> list[float]:
+    """Return the seconds of each trial."""
+    [task] = tune_all([pool.layer], pool, log, logs, trials=trials, seed=seed).tasks.values()
+    return [record.seconds for record in task.trials]
 
 
-def timed_in_turns(layer: Workload, records: list[Record], target: str) -> dict[str, float]:
-    """Time the records' configs in turns, and return their seconds by config key."""
-    distinct = list({record.config_key: record for record in records}.values())
-    with closing(LocalPool(target, None)) as pool:
-        templates = {each.name: each for each in templates_for(layer, pool.target)}
-        programs = [templates[record.template].program(record.config) for record in distinct]
-        case, samples = Case.of(layer), [[] for _ in programs]
-        for _ in range(ROUNDS):
-            pool.submit(Batch(pool.target, programs, timeout=10, alternate=True), case)
-            for _, position, outcome in (pool.next_outcome() for _ in programs):
-                samples[position].append(outcome.seconds)
-    keys = [record.config_key for record in distinct]
-    return dict(zip(keys, paired_medians(samples), strict=True))
+def report(pools: list[TablePool], seconds: np.ndarray) -> bool:
+    """Show the figures of `seconds[seed, layer, way, trial]`, and return whether they suffice."""
+    seeds, _, _, trials = seconds.shape
+    best = np.array([min(pool.table.values()) for pool in pools])[:, None, None]
+    speed = best / np.minimum.accumulate(seconds, axis=-1)
+    needed = 1 + (speed < 1 / MARGIN).sum(axis=-1)
+    marks = sorted({1, min(4, trials), (trials + 1) // 2, trials})
 
+    def row(label: str, layers: slice) -> list[str]:
+        speeds, counts = speed[:, layers].mean(axis=(0, 1)), needed[:, layers].mean(axis=(0, 1))
+        pairs = ["{:.2f} / {:.2f}".format(*speeds[:, mark - 1]) for mark in marks]
+        return [label, *pairs, "{:.1f} / {:.1f}".format(*counts)]
 
-def trials_needed(records: list[Record], seconds: dict[str, float]) -> int | None:
-    near = {key for key, taken in seconds.items() if taken <= MARGIN * min(seconds.values())}
-    numbered = enumerate(trials_of(records), 1)
-    return next((number for number, record in numbered if record.config_key in near), None)
+    labels = [str(pool.layer).removeprefix("ops.conv2d") for pool in pools]
+    rows = [row(label, slice(place, place + 1)) for place, label in enumerate(labels)]
+    headings = ["layer", *(f"after {mark}" for mark in marks), "trials to 5%"]
+    show_table(headings, [*rows, row("mean", slice(None))])
+    show(f"Each cell is cold / warm, a mean of {seeds} seeds. Speeds are shares of the best known.")
+    show(f"A search that never came within 5% counts as {trials + 1} trials.")
+    cold, warm = needed.sum(axis=1).T
+    ratio = warm.sum() / cold.sum()
+    spread = statistics.stdev((warm - ratio * cold).tolist()) / cold.mean() / math.sqrt(seeds)
+    show(f"With history it took {ratio:.2f} ± {spread:.2f} of the trials; the goal is {MUST_REACH}")
+    start = (seconds[:, :, 0, 0] / seconds[:, :, 1, 0]).min()
+    show(f"Its worst first trial had {start:.2f} of the default's speed; the goal is 1")
+    return bool(ratio <= MUST_REACH and start >= 1)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path, help="a new folder for the logs")
-    parser.add_argument("--target", default="opencl -device=cpu")
+    parser.add_argument("folder", type=Path, help="for the table of times")
+    parser.add_argument("--target", default="llvm")
     parser.add_argument("--first-trials", type=int, default=32, help="for each of the first four")
-    parser.add_argument("--trials", type=int, default=28, help="for each later layer, each way")
+    parser.add_argument("--trials", type=int, default=20, help="for each later layer, each way")
     parser.add_argument("--layers", type=int, default=7, help="how many of the later ones")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--minutes", type=float, default=5, help="though two seeds always run")
     options = parser.parse_args()
-    folder: Path = options.folder
-    if folder.exists() and any(folder.iterdir()):
-        parser.error(f"{folder} is not empty")
     if min(options.first_trials, options.trials, options.layers) < 1:
         parser.error("--first-trials, --trials and --layers must each be at least 1")
-    paths.REFERENCE_LOGS = folder / "no-reference-logs"
-    paths.REFERENCE_LOGS.mkdir(parents=True)
-    os.environ["AUTOTUNE_HOME"] = str(folder / "home")
-    os.environ.pop("AUTOTUNE_LOGS", None)
+    deadline = time.monotonic() + 60 * options.minutes
+    options.folder.mkdir(parents=True, exist_ok=True)
+    stored = options.folder / f"{devices.require_device(options.target)[0].kind.name}-times.json"
+    tables = json.loads(stored.read_text()) if stored.exists() else {}
 
-    clocks = {time.monotonic: 0.0, time.process_time: 0.0}
-
-    def tune(layer: Workload, trials: int, log: Path, logs: list[Path]) -> list[Record]:
-        tell(f"{log.stem}: {layer}")
-        started = {clock: clock() for clock in clocks}
-        settings = {"trials": trials, "log": log, "logs": logs, "seed": options.seed}
-        records = autotune.tune(layer, options.target, **settings).records
-        for clock in clocks:
-            clocks[clock] += clock() - started[clock]
-        return records
-
-    layers = [each for each in dict.fromkeys(NETWORKS["resnet18"]().layers) if each.op == "conv2d"]
-    history = folder / "first.log"
-    for layer in layers[:FIRST_LAYERS]:
-        tune(layer, options.first_trials, history, [])
-
-    rows: list[list[object]] = []
-    totals = {"cold": 0, "warm": 0}
-    for number, layer in enumerate(layers[FIRST_LAYERS:][: options.layers], FIRST_LAYERS + 1):
-        runs = {
-            way: tune(layer, options.trials, folder / f"{way}-{number}.log", logs)
-            for way, logs in (("cold", []), ("warm", [history]))
-        }
-        shortlist = [record for records in runs.values() for record in contenders(records)]
-        seconds = timed_in_turns(layer, shortlist, options.target)
-        best = min(seconds.values())
-        rows.append([str(layer).removeprefix("ops."), duration(best)])
-        for way, records in runs.items():
-            needed, first = trials_needed(records, seconds), trials_of(records)[0]
-            totals[way] += needed or options.trials + 1
-            start = best / seconds.get(first.config_key, math.inf)
-            rows[-1] += [needed or f"over {options.trials}", f"{start:.2f}"]
-    rows.append(["total", "", totals["cold"], "", totals["warm"], ""])
-    show_table(["layer", "best known", "cold", "its trial 1", "warm", "its trial 1"], rows)
-    ratio = totals["warm"] / totals["cold"]
-    show("Trial 1 is given as a fraction of the best known speed.")
-    show(f"A search that never came within 5% counts as {options.trials + 1} trials.")
-    show(f"With history it took {ratio:.2f} of the trials; it must reach {MUST_REACH}.")
-    share = clocks[time.process_time] / clocks[time.monotonic]
-    show(f"The searching process, model and all, was busy for {share:.1%} of the tuning time.")
-    return 0 if ratio <= MUST_REACH else 1
+    with tempfile.TemporaryDirectory() as scratch:
+        paths.REFERENCE_LOGS = Path(scratch, "no-reference-logs")
+        paths.REFERENCE_LOGS.mkdir()
+        os.environ["AUTOTUNE_HOME"] = str(Path(scratch, "home"))
+        os.environ.pop("AUTOTUNE_LOGS", None)
+        layers = [x for x in dict.fromkeys(NETWORKS["resnet18"]().layers) if x.op == "conv2d"]
+        pools = [
+            TablePool(layer, options.target, tables.setdefault(str(layer), {}))
+            for layer in layers[: FIRST_LAYERS + options.layers]
+        ]
+        history, later = Path(scratch, "first.log"), pools[FIRST_LAYERS:]
+        for pool in pools[:FIRST_LAYERS]:
+            search(pool, history, [], options.first_trials, seed=0)
+        names, seconds = (Path(scratch, f"{number}.log") for number in itertools.count()), []
+        for seed in itertools.count():
+            tell(f"seed {seed}")
+            started, run = time.monotonic(), partial(search, trials=options.trials, seed=seed)
+            seconds.append([[run(p, next(names), h) for h in ([], [history])] for p in later])
+            stored.write_text(json.dumps(tables))
+            if seed and 2 * time.monotonic() - started > deadline:
+                break
+    return 0 if report(later, np.array(seconds)) else 1
 
 
 if __name__ == "__main__":
