@@ -27,6 +27,7 @@ class Tensor(NamedTuple):
 
     @property
     def itemsize(self) -> int:
+        learn_dtype(self.dtype)
         return np.dtype(self.dtype).itemsize
 
     @property
@@ -61,6 +62,8 @@ def learn_dtype(name: str) -> None:
 
 def is_float(dtype: DTypeLike) -> bool:
     """By name, since to NumPy bfloat16 is not of the kind "f"."""
+    if isinstance(dtype, str):
+        learn_dtype(dtype)
     return "float" in np.dtype(dtype).name
 
 

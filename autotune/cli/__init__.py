@@ -15,8 +15,7 @@ from autotune.errors import Error
 
 
 def main() -> None:
-    for module in pkgutil.iter_modules(__path__, f"{__name__}."):
-        importlib.import_module(module.name)
+    _import_commands(*sys.argv[1:2])
     warnings.showwarning = lambda message, *where, **more: tell(f"warning: {message}")
     try:
         command = with_plain_help(typer.main.get_command(app))
@@ -41,6 +40,15 @@ def main() -> None:
         if not isinstance(error, BrokenPipeError):  # A closed pipe, as with `| head`, is no error.
             tell(f"error: {where}{error.strerror or error}")
         sys.exit(1)
+
+
+def _import_commands(asked: str = "") -> None:
+    """A command that has a module of its own name does not wait for the others' imports."""
+    names = [module.name for module in pkgutil.iter_modules(__path__)]
+    for name in sorted(names, key=lambda name: name != asked):
+        importlib.import_module(f"{__name__}.{name}")
+        if asked in (each.name or each.callback.__name__ for each in app.registered_commands):  # type: ignore[union-attr]
+            return
 
 
 def _discard_unwritten_output() -> None:

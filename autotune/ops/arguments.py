@@ -7,7 +7,7 @@ import numpy as np
 
 from autotune.errors import Error, unknown
 from autotune.extent import Extent
-from autotune.tensor import Shape
+from autotune.tensor import Shape, learn_dtype
 
 FLOATS = ("float32", "float16")
 FACTORS = (*FLOATS, "bfloat16")  # of products and convolutions
@@ -56,6 +56,7 @@ def dtype(given: Any, choices: Collection[str] = FLOATS) -> str:
     name = np.dtype(given).name if isinstance(given, type | np.dtype) else given
     if not isinstance(name, str) or name not in choices:
         raise Error(f"dtype {name!r} is not supported here; choose from {', '.join(choices)}")
+    learn_dtype(name)
     return name
 
 

@@ -7,7 +7,6 @@ from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-import ml_dtypes  # noqa: F401 (it teaches NumPy the dtype "bfloat16")
 import numpy as np
 
 from autotune.extent import as_json, is_symbolic

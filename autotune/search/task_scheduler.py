@@ -108,11 +108,12 @@ class TaskScheduler:
                 task.reload_history()
         while active := [task for task in tasks if task.wants_trials]:
             task = next_task(active)
-            count, share = BATCH, None
+            # A batch is compiled before its first result, so the first is sent in two halves.
+            count, share = BATCH // 2 if taken - self._resumed < BATCH else BATCH, None
             if remaining is not None:
                 # Leave a trial for each workload that has had none.
                 untried = sum(not (each.records or each.in_flight) for each in active)
-                count = max(1, min(BATCH, remaining // max(untried, 1)))
+                count = max(1, min(count, remaining // max(untried, 1)))
                 share = max(count, remaining // len(active))
             if candidates := task.propose(count, share):
                 self._submit(task, candidates, alternate=False)
