@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from autotune.devices import DeviceInfo
+from autotune.dispatch import adapting
 from autotune.dispatch.sources import Source, Sources, nearest_workloads
 from autotune.errors import InvalidConfig
 from autotune.ops.workload import Workload
@@ -144,7 +145,8 @@ class Lookup:
                 there = group[0].device_key
                 usable = [r for r in standings(group) if self._is_adaptable(r)]
                 if usable and there.is_cpu == self._here.is_cpu:
-                    candidates.append((distance + there.distance(self._here), usable[0]))
+                    record = adapting.plainest(usable, self.templates)
+                    candidates.append((distance + there.distance(self._here), record))
         return candidates
 
     def _is_adaptable(self, record: Record) -> bool:
@@ -154,8 +156,12 @@ class Lookup:
         """
         if record.template not in self.templates:
             return False
+        if record.template == next(iter(self.templates)):
+            return True
+        if adapting.is_demoted(record, self.templates[record.template]):
+            return False
         rivals = [type(t) for t in self.templates.values() if t.facts().get("tensor_cores")]
-        if not rivals or record.template == next(iter(self.templates)):
+        if not rivals:
             return True
         timed = record.workload
         if not record.digest or not isinstance(timed, Workload):
@@ -173,6 +179,7 @@ class Lookup:
             config = template.translated(record.config)
             if lacking := template.space.knobs.keys() - config.keys():
                 raise InvalidConfig(f"the record lacks the knob {min(lacking)}")
+            config |= adapting.rules_for(record, template) if origin == "adapted" else {}
             # AutoTVM's splits need not multiply out, so even its exact records are refitted.
             is_refitted = origin == "adapted" or record.digest is None
             config = template.project(config) if is_refitted else config

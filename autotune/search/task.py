@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from autotune.devices import DeviceInfo
-from autotune.dispatch import Selection
+from autotune.dispatch import Selection, adapting
 from autotune.measure.batch import Outcome
 from autotune.ops.workload import Workload
 from autotune.plan import Program
@@ -55,7 +55,7 @@ class Task(TaskLog):
 
     @property
     def baseline(self) -> Record | None:
-        """Return the current record of trial 1, the config that `build` would have chosen."""
+        """Return the current record of what `build` would have chosen, or resumed, of trial 1."""
         first = _candidate(self.records[0] if self.resumed else self._untuned)
         return next((r for r in standings(self.records) if _candidate(r) == first), None)
 
@@ -75,7 +75,7 @@ class Task(TaskLog):
 
     def propose(self, count: int, remaining: int | None) -> list[Candidate]:
         """Claim and return configs that no tuner of this log has measured or is measuring."""
-        self._tuner = self._tuner or self._new_tuner()
+        self._tuner = self._tuner or self._new_tuner(count)
         claimed: dict[Candidate, Claim] = {}
         while (wanted := count - len(claimed)) and not self.is_exhausted:
             candidates = self._tuner.propose(wanted, remaining)
@@ -137,7 +137,7 @@ class Task(TaskLog):
         if self._tuner:
             self._tuner.observe(_candidate(record), record.seconds)
 
-    def _new_tuner(self) -> Tuner:
+    def _new_tuner(self, first_count: int) -> Tuner:
         settings, templates = self._settings, list(self._lookup.templates.values())
         # A library's few configs come early, so that even a short search ends no slower than it.
         vendors = [
@@ -146,11 +146,15 @@ class Task(TaskLog):
             if each.library
             for index in range(each.space.size)
         ]
+        defaults, untuned = list(map(_candidate, self._lookup.defaults())), self._untuned
+        # Another shape's config is a guess, so it follows the default, but in the same batch.
+        is_guess = untuned.record and adapting.is_of_another_shape(untuned.record, untuned.template)
+        leading = defaults[:1] if is_guess and first_count > 1 else []
         tuner = Tuner(
             TemplateSearchSpace(templates),
             strategy=settings.tuner,
             seed=settings.seed,
-            starts=[_candidate(self._untuned), *vendors, *map(_candidate, self._lookup.defaults())],
+            starts=[*leading, _candidate(untuned), *vendors, *defaults],
             history=histories(self.workload, self._target, settings, known=self.records),
         )
         for record in sorted(standings(self.records), key=lambda record: record.timestamp):

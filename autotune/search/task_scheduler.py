@@ -109,7 +109,8 @@ class TaskScheduler:
         while active := [task for task in tasks if task.wants_trials]:
             task = next_task(active)
             # A batch is compiled before its first result, so the first is sent in two halves.
-            count, share = BATCH // 2 if taken - self._resumed < BATCH else BATCH, None
+            is_starting = len(tasks) == 1 and taken - self._resumed < BATCH
+            count, share = BATCH // 2 if is_starting else BATCH, None
             if remaining is not None:
                 # Leave a trial for each workload that has had none.
                 untried = sum(not (each.records or each.in_flight) for each in active)

@@ -102,6 +102,40 @@ def test_the_nearest_shape_is_refitted_to_this_one_and_to_its_limits(tmp_path):
     assert selection.program.launches[0].threads <= 8
 
 
+AVX512 = "llvm -model=any -vector_width=16 -compute_units=2"
+
+
+def layer(channels, side):
+    return ops.conv2d((1, channels, side, side), (channels, channels, 3, 3), padding=1)
+
+
+def tried(seconds, workload, **changes):
+    default = configs(workload, AVX512)[0].default
+    return log_line(seconds, default | changes, workload, AVX512)
+
+
+def test_a_value_that_the_other_shape_could_not_vary_is_not_adapted(tmp_path):
+    assert configs(layer(128, 28), AVX512)[0].space.knobs["depth"].values == [128]
+    log = write_log(tmp_path / "a.log", tried(1.0, layer(128, 28), tile_rows=4))
+    selection = lookup(log, layer(512, 7), AVX512).first()
+    assert selection.template.default["depth"] == 512
+    assert selection.config == selection.template.default | {"tile_rows": 4}
+
+
+@pytest.mark.parametrize(("seconds", "prefetch"), [(0.98, 2), (0.9, 0)])
+def test_another_shape_lends_a_gain_but_not_the_winner_of_a_tie(seconds, prefetch, tmp_path):
+    lines = tried(1.0, layer(128, 28)), tried(seconds, layer(128, 28), prefetch=0)
+    log = write_log(tmp_path / "a.log", *lines)
+    assert lookup(log, layer(256, 14), AVX512).first().config["prefetch"] == prefetch
+    assert lookup(log, layer(128, 28), AVX512).first().config["prefetch"] == 0
+
+
+def test_a_template_that_suits_only_the_other_shape_is_not_adapted(tmp_path):
+    log = write_log(tmp_path / "a.log", tried(1.0, layer(128, 28)))
+    assert lookup(log, layer(128, 14), AVX512).first().template.name == "conv2d_winograd.cpu"
+    assert lookup(log, layer(128, 2), AVX512).first().template.name == "conv2d_direct.cpu"
+
+
 def test_a_record_beyond_the_limits_is_passed_over_with_the_reason(tmp_path):
     steps = lookup(
         write_log(tmp_path / "a.log", log_line(1.0, name=DIRECT)),

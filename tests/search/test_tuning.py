@@ -17,6 +17,7 @@ import pytest
 import autotune
 from autotune import Error, ops, read_log
 from autotune.cli import progress
+from autotune.dispatch import Lookup, log_sources
 from autotune.measure.batch import Outcome
 from autotune.measure.local import LocalPool
 from autotune.records import ErrorNumber
@@ -170,6 +171,38 @@ def test_trial_1_is_builds_choice_and_a_lucky_sample_does_not_unworker_it(log, t
     [task] = scripted([CONV], log, seconds, [known], trials=8)
     assert task.trials[0].config == task.best.config == valid[2]
     assert autotune.build(CONV, CPU, logs=[log]).config == valid[2]
+
+
+@pytest.mark.parametrize("trials", [1, 2])
+def test_another_shapes_config_follows_the_default_unless_only_one_runs(log, tmp_path, trials):
+    target, other = LocalPool(CPU, None).target, ops.conv2d((1, 16, 14, 14), CONV.weight, padding=1)
+    known = write_log(tmp_path / "known.log", log_line(1.0, 2, other, target))
+    adapted, default = lookup(known, target).config, configs(CONV, target)[0].default
+    [task] = scripted([CONV], log, logs=[known], trials=trials)
+    assert adapted != default and task.baseline.config == adapted
+    assert [record.config for record in task.trials] == [default, adapted][-trials:]
+
+
+def lookup(log, target):
+    return Lookup(CONV, target, None, log_sources(log, only_logs=True)).first()
+
+
+@pytest.mark.slow
+def test_nothing_slow_is_imported_before_the_first_trial(log):
+    script = f"""if True:
+        import os, sys
+        from autotune import cli
+        from autotune.measure.local import LocalPool
+        from autotune.measure import session
+        def submit(*_):
+            print(*sys.modules, file=sys.__stdout__, flush=True)
+            os._exit(0)
+        LocalPool.submit = submit
+        sys.argv[1:] = ["tune", "conv2d", "--target", "llvm", "--log", {str(log)!r}]
+        cli.main()"""
+    imported = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    slow = {"ml_dtypes", "xgboost", "scipy", "pandas", "onnx", "autotune.bench.results"}
+    assert "autotune.search.tuning" in imported and not imported & slow
 
 
 def test_a_config_beyond_the_limits_costs_no_trial(log):
