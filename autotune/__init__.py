@@ -8,6 +8,7 @@ from autotune.errors import Error
 if TYPE_CHECKING:
     from autotune import ops
     from autotune.dispatch import build
+    from autotune.dispatch.decorator import tunable
     from autotune.graph.compiling import compile
     from autotune.records import read_log
     from autotune.runtime.saved.loading import load
@@ -23,6 +24,7 @@ __all__ = [
     "ops",
     "read_log",
     "register_kind",
+    "tunable",
     "tune",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "load": "runtime.saved.loading",
     "read_log": "records",
     "register_kind": "target",
+    "tunable": "dispatch.decorator",
     "tune": "search.tuning",
 }
 

@@ -1,6 +1,7 @@
 """This module measures one benchmark, a kernel or a whole network, beside its peers."""
 
 import hashlib
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,13 +19,17 @@ from autotune.bench.traffic import Decoding, SentenceStream
 from autotune.bench.whole_network import network_comparison
 from autotune.bench.zoo import Network
 from autotune.dispatch import Kernel, Sources, build_from, log_sources
+from autotune.dispatch.functions import select
 from autotune.errors import Error
 from autotune.measure.case import Case
+from autotune.measure.function_case import FunctionCase
+from autotune.measure.function_session import FunctionSession, explained
 from autotune.measure.mismatch import mismatch
 from autotune.measure.timing import restoring
 from autotune.ops.convolution import Conv2d, Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Dense
+from autotune.ops.user.function import Function
 from autotune.ops.user.kernel import Custom
 from autotune.target import TargetLike
 from autotune.templates import templates_for
@@ -70,7 +75,10 @@ def unmeasured(benchmark: Benchmark, error: str | None = None) -> Result:
     name, group, workload = benchmark
     flops, nbytes = (0, 0) if isinstance(workload, Network) else (workload.flops, workload.bytes)
     # A series leaves out a user's source, so that an edit which slows it shows as a regression.
-    edited = ("source", "headers", "options") if isinstance(workload, Custom) else ()
+    edited: tuple[str, ...] = (
+        ("source", "headers", "options") if isinstance(workload, Custom) else ()
+    )
+    edited = ("knobs",) if isinstance(workload, Function) else edited
     described = {name: value for name, value in workload.to_json().items() if name not in edited}
     return Result(
         name=name, group=group, workload=described, flops=flops, bytes=nbytes, error=error
@@ -86,7 +94,28 @@ def prepare(
         return traffic_comparison(unmeasured(benchmark), workload, target, device, sources)
     if isinstance(workload, Network):
         return network_comparison(unmeasured(benchmark), workload, target, device, sources)
+    if isinstance(workload, Function):
+        return function_comparison(unmeasured(benchmark), workload, device, sources)
     return kernel_comparison(benchmark, build_from(workload, target, device, sources))
+
+
+def function_comparison(
+    result: Result, workload: Function, device: str | None, sources: Sources
+) -> Comparison:
+    """A function has no peers. It is checked and timed as in a trial."""
+    backend = workload.device.partition(":")[0]
+    device = device if device and device.startswith(backend) else workload.device
+    selection = select(workload, sources, None, device)
+    result.origin, result.template = selection.origin, selection.template.name
+    result.config, result.source_hash = json.loads(json.dumps(selection.config)), workload.code
+    try:
+        session = FunctionSession(FunctionCase.of(workload), device)
+        session.expect()
+        fault = session.check(selection.config)
+    except Exception as error:
+        raise Error(explained(error)) from error
+    ours = Contender("", lambda: fault, partial(session.median, selection.config))
+    return Comparison(result, ours, lambda fault: fault)
 
 
 def kernel_comparison(benchmark: Benchmark, kernel: Kernel) -> Comparison:

@@ -15,6 +15,7 @@ from autotune.bench.suite import Benchmark
 from autotune.bench.timing import CPU_METHOD, GPU_METHOD
 from autotune.dispatch import Sources
 from autotune.errors import Error
+from autotune.ops.user.function import HOST
 from autotune.target import Target
 
 
@@ -31,7 +32,8 @@ def run_suite(
     run = empty_run(target, info)
     with Isolated(timeout) as process:
         try:
-            run.peaks = process.call(measure_peaks, info)
+            if info.id != HOST:  # It has no compiler for the kernels that measure them.
+                run.peaks = process.call(measure_peaks, info)
         except Error as error:
             warnings.warn(f"the device's peaks could not be measured: {error}", stacklevel=1)
         for benchmark in benchmarks:

@@ -19,6 +19,7 @@ from autotune.ops.cost_volume import Correlation
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Product
 from autotune.ops.scaled_attention import Attention
+from autotune.ops.user.function import Function
 from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 
@@ -141,6 +142,10 @@ def kind(workload: Workload) -> str:
 
 def label(workload: Workload) -> str:
     """Return a short name that is unique among built-in workloads: "dense 128x768x3072"."""
+    if isinstance(workload, Function):
+        shapes = dict.fromkeys(_joined(each.shape) for each in workload.inputs.values())
+        scalars = [f"{n}={v}" for n, v in workload.outline.arguments if n not in workload.inputs]
+        return " ".join([workload.name, *filter(None, shapes), *scalars])
     if isinstance(workload, Custom):
         shapes = dict.fromkeys(_joined(each.shape) for each in workload.outline.arrays)
         return " ".join([workload.name, *shapes])

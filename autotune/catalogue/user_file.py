@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.errors import Error, unknown
+from autotune.ops.user.function import Function
 from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 
@@ -33,9 +34,14 @@ def load(flag: str) -> list[Workload]:
         held = {f"{variable}[{index}]": each for index, each in enumerate(defined[variable])}
     chosen = {label: each for label, each in held.items() if name in (variable, label)}
     if not chosen or not all(isinstance(each, Workload) for each in chosen.values()):
+        if hasattr(defined[variable], "workload"):
+            cure = f"add `sample = {variable}.workload(...)` with its arguments, and name that"
+            raise Error(f"{name} in {file} is a function; {cure}")
         raise Error(f"{name} in {file} holds no workload, nor a list of only those")
     return [
-        replace(each, loaded_from=f"{file}:{label}") if isinstance(each, Custom) else each
+        replace(each, loaded_from=f"{file}:{label}")
+        if isinstance(each, Custom | Function)
+        else each
         for label, each in chosen.items()
     ]
 

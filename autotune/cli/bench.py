@@ -41,11 +41,17 @@ def bench(
     from autotune.bench import history as histories
     from autotune.bench.runner import run_suite
     from autotune.dispatch import log_sources
+    from autotune.measure.placing import placed
+    from autotune.ops.user.function import HOST
 
-    complete, info = devices.require_device(target, device)
+    own = suites.own_kernels(custom or [])
     named = suite or ([] if custom else ["quick"])
+    # Each function runs where its arrays are, so a GPU's run may include some on the host.
+    on_devices = [each.workload for each in own if getattr(each.workload, "device", "") != HOST]
+    decisive = [] if named else on_devices or [each.workload for each in own]
+    complete, info = devices.require_device(*placed(decisive, target, device))
     benchmarks = suites.load(named, gpu=not info.target.is_cpu, shapes=one_shape_set(input_shape))
-    benchmarks += suites.own_kernels(custom or [])
+    benchmarks += own
     sources = log_sources(logs, store=store, only_logs=only_logs)
     if history:
         histories.prepare(history)
@@ -82,7 +88,7 @@ def _show_run(run: "Run") -> None:
     if networks := [result for result in run.results if result.steps]:
         _show_networks(networks)
     if not any(result.peers or result.error for result in run.results):
-        if any(result.workload.get("operator") != "custom" for result in run.results):
+        if {result.workload.get("operator") for result in run.results} - {"custom", "function"}:
             show("No peer to compare with: pip install torch onnx onnxruntime")
         return
     means = group_means(run.results)

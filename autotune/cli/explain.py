@@ -14,9 +14,11 @@ from autotune.cli.numerics import numerics_flags, require_float32
 from autotune.cli.output import AsJson, duration, show, show_json
 from autotune.dispatch import Lookup, Selection, log_sources
 from autotune.dispatch.advice import tune_command
+from autotune.dispatch.functions import place
 from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
 from autotune.graph.numerics import FLOAT32, Numerics
+from autotune.ops.user.function import Function
 from autotune.ops.workload import Workload
 from autotune.plan import Launch, LibraryCall
 
@@ -48,11 +50,13 @@ def explain(
         explain_model(model, one_shape_set(input_shape), placed, sources, numerics, as_json)
         return
     require_float32(numerics, "goes with --model")
-    workload, placed = options.required(workload, custom), devices.place(target, device)
+    workload = options.required(workload, custom)
+    placed = place(workload, target, device)
     lookup = Lookup(workload, placed.target, placed.info, sources, template)
     selection = lookup.first()
     refitted, record = _refitted(selection), selection.record
-    scratch = selection.program.scratch
+    scratch, is_function = selection.program.scratch, isinstance(workload, Function)
+    launches = () if is_function else selection.program.launches
     if as_json:
         chosen = {
             "origin": selection.origin,
@@ -64,9 +68,8 @@ def explain(
             "stale": selection.is_stale,
             "refitted": refitted,
         }
-        launches = [asdict(launch) for launch in selection.program.launches]
         buffers = {name: {**t._asdict(), "scope": t.scope} for name, t in scratch.items()}
-        plan = {"launches": launches, "buffers": buffers}
+        plan = {"launches": [asdict(launch) for launch in launches], "buffers": buffers}
         show_json({**chosen, **reasons, "passed_over": lookup.passed_over, **plan})
         return
     rows = [("workload", workload), ("target", placed.target), ("origin", selection.origin)]
@@ -75,10 +78,11 @@ def explain(
         measured = f"{duration(record.seconds)} on {record.target.model} for {record.workload}"
         rows += [("record", record.place), ("measured", measured)]
     if selection.is_stale:
-        rows.append(("stale", "the template has changed since; `tune` will time it again"))
+        edited = "function" if is_function else "template"
+        rows.append(("stale", f"the {edited} has changed since; `tune` will time it again"))
     rows += [("refitted", f"{name}: {old} to {new}") for name, (old, new) in refitted.items()]
     rows += [("passed over", reason) for reason in lookup.passed_over]
-    rows += [("launch", _described(launch)) for launch in selection.program.launches]
+    rows += [("launch", _described(launch)) for launch in launches]
     rows += [
         ("buffer", f"{n}: {t.dtype} {t.shape} in {t.scope} memory") for n, t in scratch.items()
     ]

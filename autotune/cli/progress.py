@@ -59,7 +59,10 @@ class ProgressBar:
 
 def speed(workload: Workload, seconds: float) -> str:
     """Format a speed in GFLOP/s if arithmetic bounds the workload, or in GB/s if memory does."""
-    if workload.inputs.keys() & {"weight", "query", "other"} and workload.op != "custom":
+    if workload.op == "function" and not workload.flops:  # Its traffic is unknown too.
+        return f"{1 / seconds:,.1f} calls/s"
+    is_product = workload.inputs.keys() & {"weight", "query", "other"} and workload.op != "custom"
+    if is_product or workload.op == "function":
         return f"{workload.flops / seconds / 1e9:.1f} GFLOP/s"
     return f"{workload.bytes / seconds / 1e9:.1f} GB/s"
 

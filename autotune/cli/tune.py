@@ -22,6 +22,7 @@ from autotune.errors import Error
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.tuning import ModelTuning, tune_model
 from autotune.graph.workloads import layers_of
+from autotune.ops.user.function import Function
 from autotune.ops.workload import Workload
 from autotune.records import Record
 from autotune.search.task import Task
@@ -68,7 +69,9 @@ def tune(
         require_float32(numerics, "goes with --model")
     if layers:
         require_float32(replace(numerics, precision=None), "needs the whole network, not --layers")
-    started, pool, whole = monotonic(), open_pool(target, device, scheduler), None
+    started, whole = monotonic(), None
+    workloads = [workload] if workload else user_file.load(str(custom)) if model is None else []
+    pool = open_pool(target, device, scheduler, workloads)
     limits = {"trials": trials, "time": time, "timeout": timeout, "early_stopping": early_stopping}
     chosen = {**limits, "seed": seed, "tuner": tuner, "template": template, "retune": retune}
     try:
@@ -88,8 +91,6 @@ def tune(
                 if model is not None:
                     sizes = shape_sets(input_shape)
                     workloads = layers_of(model, sizes, pool.target, tell, numerics.precision)
-                else:
-                    workloads = [workload] if workload else user_file.load(str(custom))
                 with ProgressBar() as progress:
                     tuning = tune_all(workloads, pool, log, logs, progress, **chosen)
     except KeyboardInterrupt:
@@ -171,6 +172,8 @@ def _python_line(
     device: str | None,
     log: Path | None,
 ) -> str:
+    if isinstance(workload, Function):
+        return f"{workload.name}(...)" + (f", with AUTOTUNE_LOGS={log.absolute()}" if log else "")
     expression = custom.rpartition(":")[2] if custom else f"autotune.{workload}"
     more = f", device={device!r}" if device not in (None, "all") else ""
     more += f", logs=[{str(log.absolute())!r}]" if log else ""

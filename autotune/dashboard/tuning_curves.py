@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autotune import catalogue
 from autotune.dashboard.charts import Axis, Place, dots, path
 from autotune.dashboard.series import Series
 from autotune.errors import Error
+from autotune.ops.user.function import Function, Signature
 from autotune.records import DeviceKey, Record
 from autotune.records.ranking import grouped
 from autotune.target import Target
@@ -31,7 +32,11 @@ class Searches:
     def __init__(self, records: Iterable[Record]) -> None:
         self._by_workload: dict[str, list[list[Record]]] = {}
         for group in grouped(records):
-            self._by_workload.setdefault(group[0].workload.key, []).append(group)
+            described = getattr(group[0].workload, "outline", None)
+            is_function = isinstance(described, Signature)
+            self._by_workload.setdefault(
+                str(described) if is_function else group[0].workload.key, []
+            ).append(group)
 
     def curve(self, series: Series) -> Curve | str:
         """Return the curve of the longest search on the series' device, or why there is none."""
@@ -41,7 +46,7 @@ class Searches:
             return "No curve: this site was built with no tuning log. Name one with --logs."
         run, result = series.points[-1]
         try:
-            groups = self._by_workload.get(catalogue.from_json(result.workload).key)
+            groups = self._by_workload.get(_key(result.workload))
             device = DeviceKey.of(Target(run.target), run.device.runtime)
         except Error as error:
             return f"No curve: this release cannot look it up in a log ({error})."
@@ -59,6 +64,16 @@ class Searches:
         if not trials:
             return "No curve: the logs hold this workload's best configs, but not their search."
         return _curve(trials) or "No curve: every trial of this workload failed."
+
+
+def _key(described: dict[str, Any]) -> str:
+    """A function's series outlasts a change of its knobs, so it is known by name and arguments."""
+    if described.get("operator") != Function.op:
+        return catalogue.from_json(described).key
+    try:
+        return str(Signature.of({**described, "knobs": []}))
+    except (KeyError, TypeError, ValueError) as error:
+        raise Error(f"its arguments are malformed: {error}") from None
 
 
 def _curve(trials: list[Record]) -> Curve | None:

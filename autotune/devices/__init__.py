@@ -98,7 +98,7 @@ def require_device(
     """Do as `place` does for work that has to run, and raise `DeviceError` if no device can."""
     wanted = wanted_target(target)
     info = _select(wanted, device)
-    if wanted is not None and wanted.kind.name == "llvm":
+    if wanted is not None and info.id.startswith("llvm"):
         _backend("llvm").require_runnable(wanted)
     whole = completed(wanted, info.target)
     if whole.is_cpu and not whole.is_emulated:
@@ -117,6 +117,8 @@ def wanted_target(target: TargetLike | None) -> Target | None:
 
 def _select(target: Target | None, device: str | None) -> DeviceInfo:
     backends = BACKENDS if target is None else (backend_name(target),)
+    if device == "python:0":  # It runs only functions, so it is never chosen unasked.
+        backends = ("python",)
     for backend in backends:
         if device is not None and str(device).partition(":")[0] != backend:
             continue

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from autotune import catalogue, devices
+from autotune.ops.user.function import Function
 from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 from autotune.target import Target, syntax
@@ -36,6 +37,9 @@ def model_tune_command(
 
 def tune_command(workload: Workload, target: Target) -> str:
     """Return the shell command that tunes a workload or, if only Python has it, the call."""
+    if isinstance(workload, Function):
+        command = shlex.join(["autotune", "tune", "--custom", str(workload.loaded_from)])
+        return command if workload.loaded_from else f"autotune.tune({workload.name}.workload(...))"
     named = _target_flag(target)
     if isinstance(workload, Custom) and workload.loaded_from:
         return shlex.join(["autotune", "tune", "--custom", workload.loaded_from, "--target", named])

@@ -6,10 +6,12 @@ from typing import Any
 
 from autotune import devices
 from autotune.dispatch.advice import notify_untuned, tune_command
+from autotune.dispatch.functions import BuiltFunction, select
 from autotune.dispatch.kernel import Kernel
 from autotune.dispatch.lookup import UNTUNED
 from autotune.dispatch.selector import Selector
 from autotune.dispatch.sources import Logs, Sources, log_sources
+from autotune.ops.user.function import Function
 from autotune.ops.workload import Workload
 from autotune.target import TargetLike
 
@@ -49,6 +51,8 @@ def build_from(
     require: str | None = None,
 ) -> Kernel:
     """Do as `build` does, but read only `sources` and give no notice."""
+    if isinstance(workload, Function):
+        return BuiltFunction(workload, select(workload, sources, target, device, config, require))
     target, info = devices.require_device(target, device)
     selector = Selector(target, info, sources, require)
     hint = partial(tune_command, workload, target)

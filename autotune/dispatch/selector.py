@@ -10,6 +10,8 @@ from autotune.devices.executable import Executable
 from autotune.dispatch.lookup import UNTUNED, Lookup, Selection
 from autotune.dispatch.sources import Sources
 from autotune.errors import CompileError, Error, InvalidConfig, TooManyThreads, unknown
+from autotune.ops.user.function import Function
+from autotune.ops.user.values import knob_value
 from autotune.ops.workload import Workload
 from autotune.plan import Program
 from autotune.target import Target
@@ -110,5 +112,7 @@ def _given(lookup: Lookup, config: Mapping[str, Any]) -> Selection:
     if not isinstance(config, Mapping):
         raise Error(f"config takes a dict of knob values, not {config!r}")
     values = {name: list(v) if isinstance(v, tuple) else v for name, v in config.items()}
+    if Function.op in lookup.templates:
+        values = {name: knob_value(value) for name, value in config.items()}
     template = min(lookup.templates.values(), key=lambda t: len(t.space.knobs.keys() ^ values))
     return Selection("given", template, template.translated(values))

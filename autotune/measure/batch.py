@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from autotune.devices import DeviceInfo
-from autotune.measure.case import Case
+from autotune.measure.case import AnyCase
 from autotune.plan import Program
 from autotune.records import ErrorNumber
 from autotune.target import Target
@@ -38,7 +38,7 @@ class Pool(Protocol):
 
     def has_idle_device(self) -> bool: ...
 
-    def submit(self, batch: Batch, case: Case) -> None: ...
+    def submit(self, batch: Batch, case: AnyCase) -> None: ...
 
     def next_outcome(self) -> tuple[Batch, int, Outcome]:
         """Wait for any submitted program, and return its batch, its position and its outcome."""

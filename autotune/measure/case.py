@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autotune.measure.function_case import FunctionCase
+from autotune.ops.user.function import Function
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
 
@@ -59,3 +61,10 @@ class Case:
             for (name, tensor), values in zip(workload.outputs.items(), answers, strict=True)
         }
         return Case(inputs, outputs, frozenset(workload.scalars))
+
+
+AnyCase = Case | FunctionCase
+
+
+def case_of(workload: Workload) -> AnyCase:
+    return FunctionCase.of(workload) if isinstance(workload, Function) else Case.of(workload)

@@ -12,7 +12,7 @@ from autotune.devices import DeviceInfo
 from autotune.errors import DeviceError
 from autotune.measure import dask_worker
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.case import Case
+from autotune.measure.case import AnyCase
 from autotune.measure.dask_worker import distributed
 from autotune.target import TargetLike
 
@@ -28,16 +28,18 @@ def worker_devices(scheduler: str) -> dict[str, DeviceInfo]:
 
 
 class ClusterPool:
-    def __init__(self, scheduler: str, target: TargetLike | None) -> None:
-        self._wanted = devices.wanted_target(target)
+    def __init__(self, scheduler: str, target: TargetLike | None, on_hosts: bool = False) -> None:
+        """With `on_hosts`, the pool holds the workers' processors, which run Python functions."""
+        self._on_hosts = on_hosts
+        self._wanted = None if on_hosts and target is None else devices.wanted_target(target)
         self._backend = self._wanted and devices.backend_name(self._wanted)
         self._connection = _Connection(scheduler)
         self._chosen: DeviceInfo | None = None
         self._workers: list[str] = []
         self._broken: dict[str, str] = {}  # This maps each failed worker to the reason.
         self._polled = 0.0
-        self._waiting: deque[tuple[Batch, Case]] = deque()
-        self._running: dict[str, tuple[Batch, Case, Any]] = {}  # The key is the worker.
+        self._waiting: deque[tuple[Batch, AnyCase]] = deque()
+        self._running: dict[str, tuple[Batch, AnyCase, Any]] = {}  # The key is the worker.
         self._sent: dict[tuple[str, int], Any] = {}  # These are the cases that each worker holds.
         self._finished: queue.Queue[Any] = queue.Queue()
         self._outcomes: deque[tuple[Batch, int, Outcome]] = deque()
@@ -52,7 +54,7 @@ class ClusterPool:
         # Outcomes in hand come first, so that the next proposal has learned from them.
         return not self._outcomes and len(self._workers) > len(self._running) + len(self._waiting)
 
-    def submit(self, batch: Batch, case: Case) -> None:
+    def submit(self, batch: Batch, case: AnyCase) -> None:
         self._waiting.append((batch, case))
         self._hand_out()
 
@@ -113,7 +115,7 @@ class ClusterPool:
         """Refresh the list of workers, and wait until one of them offers a suitable device."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
-            announced, self._polled = self._connection.devices(), time.monotonic()
+            announced, self._polled = self._connection.devices(self._on_hosts), time.monotonic()
             usable = {
                 w: i for w, i in announced.items() if w not in self._broken and self._suits(i)
             }
@@ -163,7 +165,7 @@ class _Connection:
             reason = dask_worker.explained(address, error)
             raise DeviceError(f"cannot reach a Dask scheduler at {address}: {reason}") from None
 
-    def devices(self) -> dict[str, DeviceInfo]:
+    def devices(self, of_hosts: bool = False) -> dict[str, DeviceInfo]:
         try:
             identity = self._wait(self.client.scheduler.identity, n_workers=-1)
         except (OSError, RuntimeError, AttributeError, CancelledError):  # The error varies.
@@ -174,10 +176,10 @@ class _Connection:
         return {
             address: info
             for address, worker in workers
-            if (info := dask_worker.announced_device(worker))
+            if (info := dask_worker.announced_device(worker, of_hosts))
         }
 
-    def send(self, case: Case, worker: str) -> Any:
+    def send(self, case: AnyCase, worker: str) -> Any:
         options = {"workers": [worker], "hash": False, "direct": False, "timeout": 2}
         seconds = REPLY_SECONDS + case.nbytes / 1e6
         return self._wait(lambda: self.client.scatter(case, **options, asynchronous=True), seconds)

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from autotune import devices
 from autotune.devices import DeviceInfo
 from autotune.errors import DeviceError, Error
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.case import Case
+from autotune.measure.case import AnyCase
 from autotune.measure.runner import Runner
 from autotune.target import Target
 
@@ -27,7 +28,7 @@ except ModuleNotFoundError:
 # Dask always starts an HTTP server, which asks for no key and by default takes every interface.
 HTTP_ADDRESS = "127.0.0.1:0"
 _SERVERS = ("scheduler", "worker")
-_TOPIC = "autotune"
+_TOPIC, _HOST_TOPIC = "autotune", "autotune-host"
 _CONNECT_SECONDS = 30
 _ADDRESS = re.compile(r"(\w+://)?[^\s/]+:\d{1,5}")
 
@@ -107,13 +108,13 @@ async def until_closed(
     await ended[0]
 
 
-def announced_device(worker: dict[str, Any]) -> DeviceInfo | None:
-    """Return the device that a worker announced, given the scheduler's entry for that worker."""
-    fields = worker.get(_TOPIC)
+def announced_device(worker: dict[str, Any], of_host: bool = False) -> DeviceInfo | None:
+    """Return a worker's device, or else its host, given the scheduler's entry for that worker."""
+    fields = worker.get(_HOST_TOPIC if of_host else _TOPIC)
     return DeviceInfo(**{**fields, "target": Target(fields["target"])}) if fields else None
 
 
-def measure(batch: Batch, case: Case) -> list[tuple[int, Outcome]]:
+def measure(batch: Batch, case: AnyCase) -> list[tuple[int, Outcome]]:
     """Dask runs this as a task. Kernels run in the runner's processes, which contain a crash."""
     runner: Runner = distributed.get_worker().extensions[_TOPIC]
     return list(runner.measure(batch, case))
@@ -122,7 +123,10 @@ def measure(batch: Batch, case: Case) -> list[tuple[int, Outcome]]:
 async def _serve(
     scheduler: str, runner: Runner, host: str, on_ready: Callable[[str], None]
 ) -> None:
-    announcement = {**vars(runner.info), "target": str(runner.info.target)}
+    def announce(info: DeviceInfo, worker: Any) -> dict[str, Any]:
+        return {**vars(info), "target": str(info.target)}
+
+    offered = {_TOPIC: runner.info, _HOST_TOPIC: devices.discover("python")[0][0]}
     try:
         worker = distributed.Worker(
             scheduler,
@@ -133,7 +137,7 @@ async def _serve(
             nthreads=1,  # A device measures one batch at a time.
             memory_limit=0,  # Dask must not spill a case, which the runner knows by identity.
             death_timeout=_CONNECT_SECONDS,
-            startup_information={_TOPIC: lambda worker: announcement},
+            startup_information={name: partial(announce, each) for name, each in offered.items()},
         )
         worker.extensions[_TOPIC] = runner
         await worker

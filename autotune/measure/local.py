@@ -5,8 +5,9 @@ import threading
 import warnings
 
 from autotune import devices
+from autotune.measure import snapshot
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.case import Case
+from autotune.measure.case import AnyCase
 from autotune.measure.runner import Runner
 from autotune.target import TargetLike
 
@@ -15,6 +16,7 @@ class LocalPool:
     """The pool holds one device or, with `device="all"`, every device of that model."""
 
     def __init__(self, target: TargetLike | None, device: str | None) -> None:
+        snapshot.require_not_reading()
         self.target, self.info = devices.require_device(target, None if device == "all" else device)
         if not devices.is_same_model(self.target, self.info.target):
             times = f"the times of {self.info.id} ({self.info.target.model})"
@@ -29,7 +31,7 @@ class LocalPool:
     def has_idle_device(self) -> bool:
         return bool(self._idle)
 
-    def submit(self, batch: Batch, case: Case) -> None:
+    def submit(self, batch: Batch, case: AnyCase) -> None:
         runner = self._idle.pop(0)
         self._busy[runner] = len(batch.programs)
         threading.Thread(target=self._measure, args=(runner, batch, case), daemon=True).start()
@@ -48,7 +50,7 @@ class LocalPool:
         for runner in self._runners:
             runner.close()
 
-    def _measure(self, runner: Runner, batch: Batch, case: Case) -> None:
+    def _measure(self, runner: Runner, batch: Batch, case: AnyCase) -> None:
         try:
             for position, outcome in runner.measure(batch, case):
                 self._events.put((runner, batch, position, outcome))

@@ -13,12 +13,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from autotune import devices
 from autotune.cores import usable_cores
 from autotune.devices import DeviceInfo
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.case import Case
+from autotune.measure.case import AnyCase
+from autotune.measure.function_case import FunctionCase
 from autotune.measure.turns import is_decided, paired_medians, time_in_turns
-from autotune.measure.worker import Worker
+from autotune.measure.worker import FunctionWorker, Worker
 
 _MAX_WORKERS = 4
 _TRIAL_SECONDS = 0.04  # A trial is timed for about this long.
@@ -32,24 +34,32 @@ class Runner:
         self.info = info
         count = min(_MAX_WORKERS, usable_cores()) if info.target.is_cpu else 1
         self._workers = [Worker(info) for _ in range(count)]
+        # A function has one worker, since two calls at once might write the same files.
+        self._function_workers = {
+            each: FunctionWorker(each) for each in (info, *devices.discover("python")[0])
+        }
 
-    def measure(self, batch: Batch, case: Case) -> Iterator[tuple[int, Outcome]]:
+    def measure(self, batch: Batch, case: AnyCase) -> Iterator[tuple[int, Outcome]]:
         """Yield each program's position and outcome as soon as it is known."""
         # Each worker holds its own copy of the case, and a runtime of some size.
         room = self.info.memory_bytes // (4 * case.nbytes + 2**30)
         workers = self._workers[: max(1, room)]
-        if not self.info.target.is_cpu:  # This needs only the host, so others may have the GPU.
+        info = self.info
+        if isinstance(case, FunctionCase):
+            info = devices.discover("python")[0][0] if case.is_on_host else info
+            workers = [self._function_workers[info]]
+        elif not info.target.is_cpu:  # This needs only the host, so others may have the GPU.
             workers[0].precompile(batch)
-        with exclusive_use(self.info):
+        with exclusive_use(info):
             prepared = _prepare(batch, case, workers)
             yield from (_remeasure if batch.alternate else _time_each)(batch, case, prepared)
 
     def close(self) -> None:
-        for worker in self._workers:
+        for worker in (*self._workers, *self._function_workers.values()):
             worker.close()
 
 
-def _prepare(batch: Batch, case: Case, workers: list[Worker]) -> Prepared:
+def _prepare(batch: Batch, case: AnyCase, workers: list[Worker]) -> Prepared:
     slots, prepared = iter(range(len(batch.programs))), {}
 
     def take_work(worker: Worker) -> None:
@@ -61,7 +71,7 @@ def _prepare(batch: Batch, case: Case, workers: list[Worker]) -> Prepared:
     return [prepared[slot] for slot in sorted(prepared)]
 
 
-def _time_each(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[int, Outcome]]:
+def _time_each(batch: Batch, case: AnyCase, prepared: Prepared) -> Iterator[tuple[int, Outcome]]:
     best = batch.best
     for slot, (worker, checked) in enumerate(prepared):
         outcome = checked if checked.error else worker.time(batch, case, slot, _TRIAL_SECONDS, best)
@@ -69,7 +79,7 @@ def _time_each(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[i
         yield slot, outcome
 
 
-def _remeasure(batch: Batch, case: Case, prepared: Prepared) -> Iterator[tuple[int, Outcome]]:
+def _remeasure(batch: Batch, case: AnyCase, prepared: Prepared) -> Iterator[tuple[int, Outcome]]:
     outcomes = [checked for _, checked in prepared]
 
     def sample(slot: int) -> float:

@@ -10,10 +10,11 @@ from typing import Any
 from autotune import devices, disk
 from autotune.devices import DeviceInfo, pocl
 from autotune.errors import DeviceError, Error, MachineError
-from autotune.measure import session
+from autotune.measure import function_session, session
 from autotune.measure.batch import Batch, Outcome
-from autotune.measure.case import Case
+from autotune.measure.case import AnyCase
 from autotune.measure.check import OVERRUN
+from autotune.measure.function_case import FunctionCase
 from autotune.plan import LibraryCall
 from autotune.process import Killed, Subprocess, TimedOut
 from autotune.records import ErrorNumber
@@ -27,11 +28,13 @@ _VARIABLES = {"GOMP_SPINCOUNT": "10000"}  # Idle threads must not spin into anot
 
 
 class Worker:
+    _answer = staticmethod(session.answer)
+
     def __init__(self, info: DeviceInfo) -> None:
         self._info = info
         self._process: Subprocess | session.InThisProcess | None = None
         # The process holds one case, and in each slot one program of the batch named here.
-        self._case: Case | None = None
+        self._case: AnyCase | None = None
         self._slots: dict[int, Batch] = {}
         self._spent: dict[int, float] = {}
         self._is_closed = False
@@ -43,11 +46,11 @@ class Worker:
         timeout = batch.timeout + _COMPILE_GRACE + len(batch.programs)
         self._ask("precompile", batch.programs, batch.target, timeout=timeout)
 
-    def prepare(self, batch: Batch, case: Case, slot: int) -> Outcome:
+    def prepare(self, batch: Batch, case: AnyCase, slot: int) -> Outcome:
         """Compile a program, run it once and check it."""
         return self._retried(slot, lambda: self._prepare(batch, case, slot))
 
-    def time(self, batch: Batch, case: Case, slot: int, duration: float, best: float) -> Outcome:
+    def time(self, batch: Batch, case: AnyCase, slot: int, duration: float, best: float) -> Outcome:
         def attempt() -> Outcome:
             # The program may have gone with a process that another program killed.
             if (outcome := self._prepare(batch, case, slot)).error:
@@ -68,7 +71,7 @@ class Worker:
             outcome = attempt()
         return replace(outcome, spent=self._spent.get(slot, 0))
 
-    def _prepare(self, batch: Batch, case: Case, slot: int) -> Outcome:
+    def _prepare(self, batch: Batch, case: AnyCase, slot: int) -> Outcome:
         if (outcome := self._load(case)).error or self._slots.get(slot) is batch:
             return outcome
         start, program, timeout = time.monotonic(), batch.programs[slot], batch.timeout
@@ -90,7 +93,7 @@ class Worker:
             if not self._process or not self._process.is_alive:
                 self._process, self._case = self._new_process(), None
 
-    def _load(self, case: Case) -> Outcome:
+    def _load(self, case: AnyCase) -> Outcome:
         self._start()
         if self._case is case:
             return Outcome()
@@ -111,7 +114,7 @@ class Worker:
         assert self._process
         try:
             outcome = self._process.call(
-                session.answer, self._info.id, request, *arguments, timeout=timeout
+                self._answer, self._info.id, request, *arguments, timeout=timeout
             )
         except MachineError:
             raise
@@ -122,14 +125,49 @@ class Worker:
             raise outcome
         if outcome.error:
             disk.require_room(tempfile.gettempdir())
-        # After these the worker's memory or context may be damaged, or its device still busy.
-        if outcome.error in _FATAL or outcome.message.startswith(OVERRUN):
+        if self._is_fatal(outcome):
             self._process.kill()
         return outcome
+
+    def _is_fatal(self, outcome: Outcome) -> bool:
+        """After these the worker's memory or context may be damaged, or its device still busy."""
+        return outcome.error in _FATAL or outcome.message.startswith(OVERRUN)
 
     def _require_open(self) -> None:
         if self._is_closed:
             raise DeviceError("measuring has been stopped")
+
+
+class FunctionWorker(Worker):
+    """A function compiles, if at all, within its first call, which therefore has longer."""
+
+    _answer = staticmethod(function_session.answer)
+
+    def _prepare(self, batch: Batch, case: AnyCase, slot: int) -> Outcome:
+        assert isinstance(case, FunctionCase)
+        limit = batch.timeout + _COMPILE_GRACE + case.nbytes / _CHECKED_BYTES_PER_SECOND
+        self._start()
+        if self._case is not case:
+            if (outcome := self._load(case)).error:
+                return outcome
+            self._expect(case, limit if case.first else max(limit, _LOAD_TIMEOUT))
+        if self._slots.get(slot) is batch:
+            return Outcome()
+        start = time.monotonic()
+        outcome = self._ask("check", slot, batch.programs[slot], timeout=limit)
+        if not outcome.error:
+            self._slots[slot] = batch
+        self._spent[slot] = time.monotonic() - start
+        return outcome
+
+    def _expect(self, case: FunctionCase, limit: float) -> None:
+        if (outcome := self._ask("expect", timeout=limit)).error:
+            self._case = None
+            raise Error(case.without_answer(outcome.message))
+
+    def _is_fatal(self, outcome: Outcome) -> bool:
+        """On the host an exception leaves the process sound, and what it compiled is kept."""
+        return not self._info.target.is_cpu and super()._is_fatal(outcome)
 
 
 def _error_number(request: str, failure: Error) -> ErrorNumber:

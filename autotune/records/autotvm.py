@@ -8,6 +8,7 @@ from autotune import catalogue, ops
 from autotune.errors import Error
 from autotune.ops.arguments import integers
 from autotune.ops.convolution import Conv2d
+from autotune.ops.user.function import Function
 from autotune.ops.workload import Workload
 from autotune.records.record import Opaque
 
@@ -98,6 +99,9 @@ def _other_workload(task: str, arguments: list[Any]) -> Workload | None:
 
 def arguments_of(workload: Workload, task: str) -> list[Any]:
     """Return the task's arguments as TVM lists them. Our own tasks follow its manner."""
+    if isinstance(workload, Function):
+        given = [value for _, value in workload.outline.arguments]
+        return [workload.name, *(["TENSOR", *e] if isinstance(e, tuple) else e for e in given)]
     tensors: list[Any] = [["TENSOR", *tensor] for tensor in workload.inputs.values()]
     if isinstance(workload, Conv2d) and task in (DIRECT, WINOGRAD, DEPTHWISE):
         if task == DEPTHWISE:

@@ -8,6 +8,7 @@ from typing import Any
 from autotune import catalogue
 from autotune.devices.info import DeviceInfo
 from autotune.errors import Error
+from autotune.ops.user.function import Function, Signature, as_config
 from autotune.ops.user.outline import Outline
 from autotune.ops.workload import Workload
 from autotune.records import autotvm
@@ -77,6 +78,8 @@ def _decode(document: dict[str, Any], place: str, text: str) -> Record:
     else:
         workload = autotvm.workload_of(_text(task), arguments)
     config = {_text(name): value for name, _, value in document["config"]["entity"]}
+    if ours and task == Function.op:
+        config = as_config(config)
     if template := _template(task, workload, target):
         if ours and config.keys() < template.space.knobs.keys():
             # The template has gained a knob since. The record's hash tells whether it is stale.
@@ -132,6 +135,8 @@ def _workload(text: str) -> Workload | Opaque:
     described = json.loads(text)
     if described["operator"] == "custom":
         return Opaque(text, str(outline := Outline.of(described)), outline)
+    if described["operator"] == Function.op:
+        return Opaque(text, str(signature := Signature.of(described)), signature)
     return catalogue.from_json(described)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from autotune.ops.user.function import Function, Signature
 from autotune.ops.user.kernel import Custom
 from autotune.ops.user.outline import Outline
 from autotune.ops.workload import Workload
@@ -68,7 +69,7 @@ class Opaque:
 
     key: str
     label: str
-    outline: Outline | None = None  # Only a user's kernel has an outline.
+    outline: Outline | Signature | None = None  # Only a user's kernel or function has one.
 
     def __repr__(self) -> str:
         return self.label
@@ -100,8 +101,9 @@ class Record:
     @property
     def operator_names(self) -> tuple[str, ...]:
         """Return the names that select this record: operator, user's kernel or AutoTVM task."""
-        if isinstance(self.workload, Custom | Opaque) and self.workload.outline:
-            return Custom.op, self.workload.outline.name
+        if isinstance(self.workload, Custom | Function | Opaque) and self.workload.outline:
+            is_function = isinstance(self.workload.outline, Signature)
+            return Function.op if is_function else Custom.op, self.workload.outline.name
         own = (self.workload.op,) if isinstance(self.workload, Workload) else ()
         return own if self.digest else (*own, self.template)
 

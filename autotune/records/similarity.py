@@ -13,7 +13,9 @@ from autotune.ops.products import Product
 from autotune.ops.reductions import Reduce, Softmax
 from autotune.ops.scaled_attention import Attention, StridedAttention
 from autotune.ops.separable import SeparableConv2d
+from autotune.ops.user.function import Function, Signature
 from autotune.ops.user.kernel import Custom
+from autotune.ops.user.outline import Outline
 from autotune.ops.workload import Workload
 from autotune.records.record import Opaque
 
@@ -41,7 +43,9 @@ def family(workload: Workload | Opaque) -> str:
             return f"elementwise {gathers}"
         case Attention(computed_as=StridedAttention(sizes=s)) | StridedAttention(sizes=s):
             return f"attention {s.queries < _FEW_QUERIES}"
-        case Custom(outline=outline) | Opaque(outline=outline) if outline:
+        case Function(outline=signature) | Opaque(outline=Signature() as signature):
+            return signature.family
+        case Custom(outline=outline) | Opaque(outline=Outline() as outline):
             # The source is left out, since sizes are often written into it.
             return f"custom {outline.name} {[each.dtype for each in outline.arrays]}"
     return workload.key
@@ -84,7 +88,10 @@ def position(workload: Workload | Opaque) -> list[float]:
         case Elementwise(operands=operands):
             row = min(each.shape[-1] for each in operands)
             sizes = [workload.output.size**2, row, len(operands), 1 + len(workload.steps)]
-        case Custom(outline=outline) | Opaque(outline=outline) if outline:
+        case Function(outline=signature) | Opaque(outline=Signature() as signature):
+            logarithms = [math.log2(1 + size) for size in signature.sizes]
+            return [sum(logarithms[start::DIMENSIONS]) for start in range(DIMENSIONS)]
+        case Custom(outline=outline) | Opaque(outline=Outline() as outline):
             shapes = (each.shape for each in outline.arrays)
             sizes = [*chain(*shapes), *[1] * DIMENSIONS]
             return [math.log2(size) for size in sizes[:DIMENSIONS]]

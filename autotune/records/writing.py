@@ -18,15 +18,19 @@ _OPENING = b'{"input": ["'
 _RECORD = re.compile(rb'\{"(input|i)": \["[^"]*", "[^"]*", \[')
 _BINARY = re.compile("[\0\ufffd]")
 
+appends = 0  # Whatever remembers a lookup compares this, to learn that the process has tuned since.
+
 
 def append(path: Path, lines: Iterable[str]) -> None:
     """Add lines in one write. With none, this only proves that the log can be written."""
+    global appends
     with _locked(path) as file:
         if text := "".join(f"{line}\n" for line in lines):
             _end_last_line(file)
             file.write(text.encode())
         else:
             overwriting.require_kind(path, "a tuning log", _is_log)
+    appends += 1
 
 
 def rewrite(path: Path, make_lines: Callable[[], list[bytes]]) -> list[bytes]:

@@ -46,4 +46,6 @@ def histories(
 def _flat(record: Record) -> bool:
     """Return whether the config holds only knob values. A user's log may hold anything."""
     lists = [value if isinstance(value, list) else [value] for value in record.config.values()]
-    return all(isinstance(item, int | float | str) for items in lists for item in items)
+    return all(
+        isinstance(item, int | float | str | tuple | None) for items in lists for item in items
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from autotune.errors import InvalidConfig
+from autotune.ops.user.function import Function
 from autotune.ops.user.kernel import Custom
 from autotune.search.features import (
     DISTANCE_FROM_PREFERRED,
@@ -66,7 +67,7 @@ class TemplateSearchSpace(SearchSpace):
         self._preferred = {
             each.name: each.space.nearest(each.preferred())
             for each in templates
-            if not isinstance(each.workload, Custom)  # A user's kernel has no preferred config.
+            if not isinstance(each.workload, Custom | Function)  # These prefer no config.
         }
 
     def features(self, candidate: Candidate) -> Features | None:

@@ -9,7 +9,7 @@ from autotune.devices import DeviceInfo
 from autotune.dispatch import Lookup
 from autotune.errors import InvalidConfig
 from autotune.measure.batch import Outcome
-from autotune.measure.case import Case
+from autotune.measure.case import AnyCase, Case, case_of
 from autotune.ops.workload import Workload
 from autotune.plan import Program
 from autotune.records import DeviceKey, ErrorNumber, Record, line, writing
@@ -38,9 +38,9 @@ class TaskLog:
         self.resumed = len(self.records)
 
     @cached_property
-    def case(self) -> Case:
+    def case(self) -> AnyCase:
         is_canonical = self._measured == self.workload
-        return Case.of(self.workload) if is_canonical else Case.of_layer(self._measured)
+        return case_of(self.workload) if is_canonical else Case.of_layer(self._measured)
 
     @property
     def trials(self) -> list[Record]:

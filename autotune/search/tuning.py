@@ -12,6 +12,8 @@ from autotune.dispatch.sources import Logs, log_sources
 from autotune.errors import Error
 from autotune.measure.batch import Pool
 from autotune.measure.local import LocalPool
+from autotune.measure.placing import placed
+from autotune.ops.user.function import HOST
 from autotune.ops.workload import Workload
 from autotune.paths import PathLike
 from autotune.records import Record, writing
@@ -64,20 +66,28 @@ def tune(  # type: ignore[misc]
     limits = {"trials": trials, "time": time, "timeout": timeout, "early_stopping": early_stopping}
     choices = {"seed": seed, "tuner": tuner, "template": template, "retune": retune}
     options: dict[str, Any] = {**limits, **choices}
-    tuning = tune_all(workloads, open_pool(target, device, scheduler), log, logs, **options)
+    tuning = tune_all(
+        workloads, open_pool(target, device, scheduler, workloads), log, logs, **options
+    )
     tasks = [tuning.tasks[each.key] for each in workloads]
     results = [Result(w, task.best, task.records) for w, task in zip(workloads, tasks, strict=True)]
     return results if is_list else results[0]
 
 
-def open_pool(target: TargetLike | None, device: str | None, scheduler: str | None) -> Pool:
+def open_pool(
+    target: TargetLike | None,
+    device: str | None,
+    scheduler: str | None,
+    workloads: Iterable[Workload] = (),
+) -> Pool:
+    target, home = placed(workloads, target, device)
     if scheduler is None:
-        return LocalPool(target, device)
+        return LocalPool(target, home)
     if device not in (None, "all"):
         raise Error("with a scheduler, choose devices by the target's -model, not by device")
     from autotune.measure.cluster import ClusterPool
 
-    return ClusterPool(scheduler, target)
+    return ClusterPool(scheduler, target, on_hosts=home == HOST)
 
 
 def tune_all(

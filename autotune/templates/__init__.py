@@ -11,6 +11,7 @@ from typing import Any
 
 from autotune.errors import Error, unknown
 from autotune.extent import NeedsSize
+from autotune.ops.user.function import Function
 from autotune.ops.workload import Workload
 from autotune.target import Target
 from autotune.templates.template import REGISTRY, Template
@@ -27,8 +28,9 @@ def templates_for(
         raise Error(f"expected a workload such as ops.conv2d(...), not {workload!r}")
     if not target.kind.attribute("dialect"):
         raise Error(f"the target kind {target.kind.name} has no backend; use cuda, opencl or llvm")
+    is_kernel = not isinstance(workload, Function)
     for label, tensor in (*workload.inputs.items(), ("the output", workload.output)):
-        if not workload.is_symbolic and tensor.size > MAX_ELEMENTS:
+        if is_kernel and not workload.is_symbolic and tensor.size > MAX_ELEMENTS:
             raise Error(f"{label} has {tensor.size:,} elements; the limit is {MAX_ELEMENTS:,}")
     # Every opencl target has the key "gpu", so a CPU's must be passed over.
     keys = [key for key in (*target.keys, "any") if not (key == "gpu" and target.is_cpu)]

@@ -1,0 +1,152 @@
+"""A fingerprint changes when a function's code does, and not with its comments or layout.
+
+It is taken from bytecode, which a function typed at a prompt has too, and which stays true when
+the file is edited after its import.
+"""
+
+import dis
+import hashlib
+import os
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+_SOURCES = (".c", ".cc", ".cpp", ".cu", ".cl", ".h", ".hpp", ".cuh", ".f90", ".rs", ".ispc", ".s")
+_SCALARS = (bool, int, float, str, bytes, type(None))
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+class _Code(NamedTuple):
+    text: str
+    names: tuple[str, ...]  # of the globals that it reads
+    attributes: tuple[str, ...]
+    assigned: frozenset[str]  # These variables hold its state, such as a count of calls.
+
+
+def fingerprint(function: Any, *others: Any) -> str:
+    """Return a digest of the code and constants that these use, outside installed packages."""
+    seen: dict[int, Any] = {}
+    own = python_function(function)
+    parts = [*(_function(own, seen) if own else ()), *_parts((function, *others), seen)]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def python_function(wrapper: Any) -> FunctionType | None:
+    """Return the function that a decorator, such as Numba's or `functools.cache`, has wrapped."""
+    while inner := getattr(wrapper, "__dict__", {}).get("__wrapped__"):
+        wrapper = inner
+    wrapper = wrapper.__func__ if isinstance(wrapper, MethodType) else wrapper
+    if isinstance(wrapper, partial):
+        return python_function(wrapper.func)
+    return wrapper if isinstance(wrapper, FunctionType) else None
+
+
+def captured(function: Any) -> dict[str, Any]:
+    """Return the numbers and words that set a closure or a `partial` apart from its siblings."""
+    own = python_function(function)
+    found = _closure(own) if own else {}
+    if isinstance(function, partial):
+        found |= {f"partial[{n}]": each for n, each in enumerate(function.args)} | function.keywords
+    return {
+        name: value
+        for name, value in found.items()
+        if type(value) in (bool, int, float) or (type(value) is str and value.isidentifier())
+    }
+
+
+def is_installed(file: str) -> bool:
+    return "-packages" in file or file.startswith((_STANDARD_LIBRARY, "<frozen"))
+
+
+def _parts(value: Any, seen: dict[int, Any], attributes: tuple[str, ...] = ()) -> Iterator[Any]:
+    if isinstance(value, str | Path):
+        yield from _text(value)
+    elif type(value) in _SCALARS:
+        yield value
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from _parts(each, seen, attributes)
+    elif isinstance(value, ModuleType):
+        file = vars(value).get("__file__")
+        if file and not is_installed(file) and value.__name__.partition(".")[0] != "autotune":
+            used = [vars(value)[name] for name in attributes if name in vars(value)]
+            yield from _parts(tuple(e for e in used if not isinstance(e, ModuleType)), seen)
+    elif id(value) not in seen:
+        seen[id(value)] = value
+        if isinstance(value, type):
+            yield from _parts(tuple(filter(python_function, vars(value).values())), seen)
+        elif isinstance(value, dict | list):  # It may be a cache, so only its functions count.
+            items = value.values() if isinstance(value, dict) else value
+            yield from _parts(tuple(e for e in items if _is_defined_by_name(e)), seen)
+        elif (own := python_function(value)) and not is_installed(own.__code__.co_filename):
+            yield getattr(value, "targetoptions", {}).get("fastmath", False) is not False
+            yield from _function(own, seen)
+
+
+def _is_defined_by_name(value: Any) -> bool:
+    own = python_function(value)
+    return bool(own and "<locals>" not in own.__qualname__ and own.__globals__.get(own.__name__))
+
+
+def _function(function: FunctionType, seen: dict[int, Any]) -> Iterator[Any]:
+    code, known = _read(function.__code__), function.__globals__
+    yield code.text
+    used = [known[name] for name in code.names if name in known and not name.startswith("__")]
+    defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+    yield from _parts((*used, *_closure(function).values(), *defaults), seen, code.attributes)
+    beside = Path(function.__code__.co_filename).parent
+    for constant in function.__code__.co_consts:
+        if isinstance(constant, str) and constant.endswith(_SOURCES):
+            yield from _text(beside / constant)
+
+
+def _text(value: str | Path) -> Iterator[Any]:
+    """A source file counts by its contents. Other paths differ between machines, and do not."""
+    if str(value).endswith(_SOURCES):
+        with suppress(OSError, ValueError):
+            yield Path(value).read_bytes()
+    elif isinstance(value, str) and ("\n" in value or not value.startswith(os.sep)):
+        yield value
+
+
+def _closure(function: FunctionType) -> dict[str, Any]:
+    found, assigned = {}, _read(function.__code__).assigned
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            found[name] = cell.cell_contents
+    return {name: value for name, value in found.items() if name not in assigned}
+
+
+@lru_cache(maxsize=1024)
+def _read(code: CodeType) -> _Code:
+    steps = [e for e in dis.get_instructions(code) if e.opname not in ("NOP", "EXTENDED_ARG")]
+    words: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+    names, attributes, assigned = list[str](), list[str](), set[str]()
+    for step in steps:
+        operand = step.argval
+        if step.opcode in dis.hasjrel:  # A line's break can add a NOP, which moves every offset.
+            operand = sum(each.offset < operand for each in steps)
+        elif step.opcode in dis.hasconst and step.arg is not None:
+            operand = code.co_consts[step.arg]
+        if isinstance(operand, CodeType):
+            inner = _read(operand)
+            operand, assigned = inner.text, assigned | inner.assigned
+            names += inner.names
+            attributes += inner.attributes
+        elif isinstance(operand, frozenset):
+            operand = sorted(map(repr, operand))
+        elif step.opname == "LOAD_GLOBAL":
+            names.append(operand)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            attributes.append(operand)
+        elif step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            assigned.add(operand)
+        # Whether `a.b()` loads a method depends on whether the same cell or file imports `a`.
+        if step.opname != "PUSH_NULL":
+            words.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand))
+    read = tuple(name for name in dict.fromkeys(names) if name not in assigned)
+    return _Code(repr(words), read, tuple(dict.fromkeys(attributes)), frozenset(assigned))

@@ -1,0 +1,33 @@
+"""The template of a Python function has its knobs, and a program that only names a config."""
+
+import json
+
+from autotune.errors import InvalidConfig
+from autotune.ops.user.function import Function
+from autotune.plan import Launch, Plan, Program
+from autotune.space import Config, Space
+from autotune.templates.template import Template
+
+_CALL = (Launch("call", (), (1, 1, 1)),)
+
+
+class UserFunction(Template[Function]):
+    name = "function"
+    key = "any"
+    computes = Function
+
+    def knobs(self) -> Space:
+        return Space(**dict(self.workload.knobs))
+
+    def preferred(self) -> Config:
+        return self.workload.first or self.space.at(0)
+
+    def plan(self, config: Config) -> Plan:
+        if self.workload.restrict and not self.workload.restrict(dict(config)):
+            raise InvalidConfig("restrict= rules it out")
+        return Plan("", {}, _CALL)
+
+    def program(self, config: Config) -> Program:
+        self.checked_plan(config)
+        source = json.dumps({"code": self.workload.code, "config": config}, sort_keys=True)
+        return Program(source, _CALL, {}, (), is_verbatim=True)
