@@ -10,9 +10,11 @@ from autotune.ops import (
     movement,
     normalization,
     pooling,
+    quantization,
     scaled_attention,
     separable,
 )
+from autotune.ops.quantized_dense import quantized_dense
 from autotune.ops.reductions import REDUCERS
 from autotune.ops.scan import scan
 from autotune.templates import template_classes, templates_for
@@ -54,7 +56,7 @@ def template_names(target):
 def _templates(random, target):
     with suppress(Error):  # an impossible shape, or a dtype that the target refuses
         usual = [_conv2d] * 4 + [_product] * 2 + [_softmax, _reduce, _other]
-        workload = random.choice([*usual, *RARER])(random)
+        workload = random.choice([*usual, *RARER, quantized])(random)
         if workload.flops <= MAX_FLOPS:
             return templates_for(workload, target)
     return []
@@ -299,6 +301,16 @@ def int8(random):
     changed = {"dtype": "int8", "precision": None, "activation": None, "epilogue": links}
     changed["bias"] = random.random() < 0.2
     return catalogue.from_json(workload.to_json() | changed)
+
+
+def quantized(random):
+    pick = random.choice
+    form = pick(quantization.BITS), pick([*quantization.BLOCKS, 32]), pick(quantization.ZERO_POINTS)
+    rows, columns, depth = pick([1, 1, *MEDIUM]), pick([*MEDIUM, 129]), pick(LONG)
+    if random.random() < 0.1:
+        return movement.take((1, columns, depth), rows, dtype=_float(random), quantization=form)
+    shapes = (rows, depth), (columns, depth)
+    return quantized_dense(*shapes, form, **_factors(random), **_epilogue(random))
 
 
 def deformable(random):

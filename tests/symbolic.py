@@ -15,6 +15,7 @@ from autotune.ops import movement
 from autotune.ops.elementwise import elementwise
 from autotune.ops.normalization import layer_norm
 from autotune.ops.pooling import pool
+from autotune.ops.quantized_dense import quantized_dense
 from autotune.ops.separable import separable_conv2d
 from autotune.templates import templates_for
 from autotune.tensor import Tensor
@@ -34,6 +35,7 @@ WORKLOADS = {
     "products of any size": ops.batch_matmul((B, N, 5 * P), (B, P + N, 5 * P), epilogue=RESIDUAL),
     "one row by any size": ops.batch_matmul((3, 1, P), (3, N, P)),
     "int8 dense": ops.dense((N, 70), (21, 70), dtype="int8"),
+    "4-bit dense": quantized_dense((B * N, 70), (21, 70), (4, 32, "in_scale"), epilogue=RESIDUAL),
     "mean of each row": ops.reduce((B, N, 44), op="mean", axis=2),
     "mean over a sequence": ops.reduce((B, 20 * N, 44), op="mean", axis=1),
     "global pool": ops.reduce((B, 5, N, P), op="mean", axis=(2, 3)),

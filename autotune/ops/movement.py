@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from autotune.errors import Error
 from autotune.ops import arguments
+from autotune.ops.quantization import Quantization, checked_quantization
 from autotune.ops.workload import Workload
 from autotune.plan import FAULT as FAULT
 from autotune.tensor import Array, Shape, Tensor
@@ -18,6 +20,7 @@ class Take(Workload):
 
     With several `taps`, each result is a weighted sum of so many slices, which interpolates.
     A `checked` take also reports such an index, by writing `length` into its temporary `FAULT`.
+    With a `quantization`, `data` is one matrix, which is given packed as a quantized weight is.
     """
 
     op = "take"
@@ -27,12 +30,15 @@ class Take(Workload):
     taps: int = 1
     dtype: str = "float32"
     checked: bool = False
+    quantization: Quantization | None = None
 
     @property
     def inputs(self) -> dict[str, Tensor]:
         table = (self.count, self.taps)
         weights = {"weights": Tensor(table, "float32")} if self.taps > 1 else {}
-        return {"data": Tensor(self.data, self.dtype), "indices": Tensor(table, "int64"), **weights}
+        data = Tensor(self.data, self.dtype)
+        data = self.quantization.tensor(self.data[1:]) if self.quantization else data
+        return {"data": data, "indices": Tensor(table, "int64"), **weights}
 
     @property
     def output(self) -> Tensor:
@@ -44,6 +50,8 @@ class Take(Workload):
 
     def reference(self, *arrays: Array) -> Array:
         data, indices, *weights = arrays
+        if self.quantization:
+            data = self.quantization.widened(data, self.data[1:])[None]
         is_inside = (indices >= -self.data[1]) & (indices < self.data[1])
         taken = np.where(is_inside[..., None], data[:, indices * is_inside], data.dtype.type(0))
         if weights:
@@ -52,6 +60,8 @@ class Take(Workload):
 
     def make_inputs(self, random: np.random.Generator) -> list[Array]:
         data, indices, *weights = super().make_inputs(random)
+        if self.quantization:
+            data = self.quantization.random(self.data[1:], random)
         return [data, random.integers(-self.data[1] - 1, self.data[1] + 1, indices.shape), *weights]
 
     def canonical(self) -> Self:
@@ -127,15 +137,24 @@ def arange(count: int, *, start: int = 0, step: int = 1) -> Arange:
 
 
 def take(
-    data: Sequence[int], count: int, *, taps: int = 1, dtype: str = "float32", checked: bool = False
+    data: Sequence[int],
+    count: int,
+    *,
+    taps: int = 1,
+    dtype: str = "float32",
+    checked: bool = False,
+    quantization: Sequence[Any] | None = None,
 ) -> Take:
     taps = arguments.integer("taps", taps, minimum=1)
+    if quantization and (data[0] != 1 or dtype not in arguments.FLOATS):
+        raise Error(f"a quantized take reads one matrix of floats, not {data} of {dtype}")
     return Take(
         arguments.shape("data", data, "outer, length, inner"),
         arguments.integer("count", count, minimum=1),
         taps,
         arguments.dtype(dtype, arguments.MOVABLE if taps == 1 else arguments.FLOATS),
         arguments.flag("checked", checked),
+        checked_quantization(quantization) if quantization else None,
     )
 
 

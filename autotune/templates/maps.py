@@ -59,6 +59,8 @@ class Map(Template[Elementwise | Concat | Take | Pool | Scan | Arange]):
             case Concat():
                 strides = dict.fromkeys(workload.inputs, 1)
                 return Matrix(workload.widths, strides, {workload.dtype}, {}, workload.room)
+            case Take() if workload.quantization:
+                return Matrix(workload.data[-1:], {}, {workload.dtype, "int32"}, {})
             case Take() | Pool() | Scan():
                 return Matrix(workload.data[-1:], {"data": 1}, {workload.dtype}, {})
             case Arange():
