@@ -179,14 +179,18 @@ class _InFile:
 
 
 @cache
-def _from_file(home: str, name: str) -> dict[str, Any]:
+def defined_in(home: str) -> dict[str, Any]:
+    """Return the names that a script or a module defines."""
     _being_read.append(home)
     try:
         is_script = home.endswith(".py") or "/" in home
-        defined = runpy.run_path(home) if is_script else vars(importlib.import_module(home))
+        return runpy.run_path(home) if is_script else vars(importlib.import_module(home))
     finally:
         _being_read.pop()
-    first, *rest = name.split(".")
+
+
+def _from_file(home: str, name: str) -> dict[str, Any]:
+    defined, (first, *rest) = defined_in(home), name.split(".")
     if not isinstance(call := getattr(reduce(getattr, rest, defined.get(first)), "call", 0), Call):
         raise Error(f"it cannot be pickled, and {home} has no tunable function named {name}")
     return vars(call)

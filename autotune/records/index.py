@@ -86,10 +86,12 @@ class LogIndex:
         rows = self._rows[np.isfinite(self._rows["seconds"])]
         return self._parsed(rows[np.unique(rows[["workload", "group"]], return_index=True)[1]])
 
-    def nearest(self, workload: Workload, is_cpu: bool, count: int) -> list[tuple[float, str]]:
+    def nearest(
+        self, workload: Workload, is_cpu: bool, count: int, *, even_untimed: bool = False
+    ) -> list[tuple[float, str]]:
         """Return the distances and keys of the nearest workloads on this class of device."""
         rows = self._rows[self._rows["family"] == _number(f"{similarity.family(workload)}{is_cpu}")]
-        rows = rows[np.isfinite(rows["seconds"])]
+        rows = rows[np.isfinite(rows["seconds"]) | even_untimed]
         here = np.array(similarity.position(workload), np.float16).astype(np.float32)
         distances = np.abs(rows["position"].astype(np.float32) - here).sum(axis=1)
         distances += _TIE_BREAK * (rows["workload"] != _number(workload.key))

@@ -47,6 +47,7 @@ def encode(record: Record, space: Space, device: DeviceInfo, spent: float) -> st
             "hash": record.digest,
             "retiming": record.is_retiming,
             **({"network": True} if record.is_in_network else {}),
+            **({"among": record.chosen_among} if record.chosen_among else {}),
             "error": record.message,
         },
     }
@@ -105,6 +106,7 @@ def _decode(document: dict[str, Any], place: str, text: str) -> Record:
         place,
         text,
         bool(ours.get("network")),
+        _text(ours["among"]) if "among" in ours else None,
     )
 
 

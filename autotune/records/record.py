@@ -93,6 +93,8 @@ class Record:
     text: str = field(default="", repr=False, compare=False)
     # This marks a config that was chosen and timed inside a running network.
     is_in_network: bool = field(default=False, repr=False)
+    # This is a hash of a Triton kernel's list of configs, which tells when one has been added.
+    chosen_among: str | None = field(default=None, repr=False)
 
     @property
     def device_key(self) -> DeviceKey:
