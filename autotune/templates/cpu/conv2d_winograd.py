@@ -4,6 +4,7 @@ A task transforms a block of squares, runs a GEMM for each point of the transfor
 the results back, all in its core's cache.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -55,6 +56,16 @@ class Winograd(BlockedGemm[F]):
     @property
     def priority(self) -> int:
         return 20 if min(map(self._cost, _SIDES)) < self.conv.flops / 2 else 5
+
+    @property
+    def outruns_bfloat16(self) -> bool:
+        """Return whether it should beat a direct GEMM that multiplies twice as fast.
+
+        Its weight has eight times the bytes of that one's, so many squares must share it.
+        """
+        side = max(_SIDES)
+        is_shared = math.prod(self._squares(side)) >= 3 * _FEWEST_SQUARES
+        return is_shared and self._cost(side) < 0.4 * self.conv.flops / 2
 
     def blocking_knobs(self, blocks: Sequence[int]) -> dict[str, Sequence[int]]:
         return {"side": _SIDES, "block": blocks}

@@ -9,13 +9,14 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
-from autotune.extent import is_symbolic, magnitude
+from autotune.extent import is_symbolic, magnitude, minimum
 from autotune.ops.convolution import Conv2d, Conv3d, Convolution, Transposed
 from autotune.ops.geometry import Dimension, Geometry
 from autotune.plan import Plan
 from autotune.space import Config, Space
 from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
-from autotune.templates.cpu.sizes import evenly, pieces, spread
+from autotune.templates.cpu.microkernels import AMX_SIDE
+from autotune.templates.cpu.sizes import evenly, pieces, rounded_up, spread
 from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
@@ -62,9 +63,11 @@ class PatchAxis(NamedTuple):
     tap_step: int
 
     @staticmethod
-    def of(d: Dimension, most: int) -> "PatchAxis":
+    def of(d: Dimension, most: int, unit: int = 1) -> "PatchAxis":
         """Take the whole span that a block reads, or a run for each tap if that is less."""
         outputs = evenly(d.outputs, most)
+        if unit > 1:
+            outputs = minimum(rounded_up(outputs, unit), d.outputs)
         blocks = ceil_div(d.outputs, outputs)
         span = d._replace(outputs=outputs).reach
         typical = max(magnitude(outputs), 2) if is_symbolic(outputs) else outputs
@@ -85,7 +88,7 @@ class PatchAxis(NamedTuple):
 
 
 class PatchStrides(NamedTuple):
-    """These strides count words. Each slice of a patch keeps the image's layout."""
+    """These strides count words. A patch keeps the image's layout, but for AMX it is NHWC."""
 
     slice: int
     channel: int
@@ -114,9 +117,7 @@ class ImplicitGemm(BlockedGemm[Convolution]):
     def geometry(self) -> Geometry:
         """Return the workload's geometry, but with the pixels of a plain 1×1 in one long row."""
         g = self.workload.geometry
-        z, y, x = g.dimensions
-        is_pointwise = all(d == Dimension(d.inputs, d.inputs, dilation=d.dilation) for d in (y, x))
-        if g.is_transposed or z != Dimension() or not is_pointwise:
+        if not self._is_pointwise:
             return g
         batch = 1 if g.is_channels_last else g.batch
         pixels = g.batch * g.input_pixels // batch
@@ -124,9 +125,16 @@ class ImplicitGemm(BlockedGemm[Convolution]):
         return g._replace(batch=batch, dimensions=dimensions)
 
     @property
+    def _is_pointwise(self) -> bool:
+        g = self.workload.geometry
+        z, y, x = g.dimensions
+        is_pointwise = all(d == Dimension(d.inputs, d.inputs, dilation=d.dilation) for d in (y, x))
+        return not g.is_transposed and z == Dimension() and is_pointwise
+
+    @property
     def words(self) -> int:
         """A pixel's channels are packed into this many words."""
-        return ceil_div(self.geometry.channels, self.microkernel.k_pack)
+        return self.microkernel.words(self.geometry.channels)
 
     @property
     def phases(self) -> list[Phases]:
@@ -148,28 +156,64 @@ class ImplicitGemm(BlockedGemm[Convolution]):
     def plan(self, config: Config) -> Plan:
         """Cut the output pixels into blocks of MC, and size a task's patch and accumulators."""
         g, words, lanes, tile = self.geometry, self.words, self.lanes, self.tile(config)
-        z, (y, x) = g.dimensions[0], self.phases
-        down = PatchAxis.of(y.window, config["block"] // x.window.outputs)
-        across = PatchAxis.of(x.window, config["block"])
-        strides = PatchStrides.of(words, down.size, across.size, g.is_channels_last)
+        z, (y, x), row = g.dimensions[0], self.phases, self.microkernel
+        down, across = self.patch_axes(config["block"])
+        strides = planes = PatchStrides.of(words, down.size, across.size, g.is_channels_last)
+        line_rows, planes_size, spare, is_in_place = across.outputs, 0, 0, False
+        if row.is_amx:
+            strides = PatchStrides.of(words * row.pieces, down.size, across.size, True)
+            is_matrix = self._is_pointwise and g.is_channels_last and g.groups == 1
+            if is_in_place := is_matrix and self.reads_in_place(g.channels, tile):
+                strides = PatchStrides(across.size * words, 1, across.size * words, words)
+            line_rows = self.line_rows(down, across)
+            planes_size = 0 if g.is_channels_last else ceil_div(planes.slice, lanes) + 1
+            spare = across.output_step * strides.column  # The last tile reads 16 rows too.
         slices = ceil_div(z.taps, Phases.of(z, g.is_transposed).tap_step)
-        kc = evenly(words, config["depth"] // (y.bundle * x.bundle))
-        c_size = (down.outputs * across.outputs * x.phases + lanes) * tile.nr_vectors
+        chunk, joined = row.step(g.channels), self.joined_taps(across)
+        kc = evenly(words // chunk, config["depth"] // (y.bundle * x.bundle * chunk)) * chunk
+        c_size = (down.outputs * line_rows * x.phases + lanes) * tile.nr_vectors
         line_size = (across.outputs * x.phases + lanes) * tile.nr_vectors if g.is_transposed else 0
         heights = pieces(y.window.outputs, down.outputs)
         widths = pieces(x.window.outputs, across.outputs)
         next_reads, advance = self._next_reads(down, across)
+        patch_size = ceil_div(slices * strides.slice, lanes) + 1 + spare
         blocking = Blocking(
             blocks=self.gemm.batch * down.blocks * across.blocks,
             mc=[height * width for height in heights for width in widths],
             kc=kc,
             passes=ceil_div(words, kc) * slices * g.taps // (z.taps * y.bundle * x.bundle),
-            work=c_size + line_size + ceil_div(slices * strides.slice, lanes) + 1,
+            work=c_size + line_size + planes_size + patch_size,
             next_reads=next_reads,
         )
         patch = {"down": down, "across": across, "strides": strides, "advance": advance}
         sizes = {"g": g, "y": y, "x": x, "c_size": c_size, "line_size": line_size}
-        return self.assemble(self.gemm, config, blocking, **patch, **sizes)
+        patch |= {"planes": planes, "planes_size": planes_size, "is_in_place": is_in_place}
+        steps = {"chunk": chunk, "joined": joined, "step": chunk * joined, "low": words}
+        return self.assemble(
+            self.gemm, config, blocking, **patch, **sizes, **steps, line_rows=line_rows
+        )
+
+    def patch_axes(self, block: int) -> tuple[PatchAxis, PatchAxis]:
+        y, x = (each.window for each in self.phases)
+        unit = AMX_SIDE if self.microkernel.is_amx else 1
+        return PatchAxis.of(y, block // x.outputs), PatchAxis.of(x, block, unit)
+
+    @staticmethod
+    def line_rows(down: PatchAxis, across: PatchAxis) -> int:
+        """Count the rows of A that AMX multiplies for each line of a block.
+
+        Either each line starts a new tile, or the tiles run on through the patch's margins.
+        """
+        whole_tiles = rounded_up(across.outputs, AMX_SIDE)
+        if down.output_step % across.output_step:
+            return whole_tiles
+        return minimum(whole_tiles, down.output_step // across.output_step * across.size)
+
+    def joined_taps(self, across: PatchAxis) -> int:
+        """Count the taps in one step of AMX. With few channels, it takes a row of the window."""
+        row, taps = self.microkernel, self.phases[1].bundle
+        is_run = across.runs == across.dilation == 1 and not self.geometry.is_transposed
+        return taps if row.is_amx and is_run and taps * self.words <= AMX_SIDE else 1
 
     def _next_reads(self, down: PatchAxis, across: PatchAxis) -> tuple[Runs, int]:
         """Return what only the next block reads, and how many pixels further on that starts."""
@@ -180,7 +224,7 @@ class ImplicitGemm(BlockedGemm[Convolution]):
         else:
             fresh = (down.size if is_deep else down.outputs * y.stride) * x.inputs
         advance = y.inputs * x.inputs if is_deep else fresh + max(y.taps - y.stride, 0) * x.inputs
-        per_word = 4 // self.microkernel.factor_bytes
+        per_word = 4 // self.data_bytes
         if g.is_channels_last:
             return Runs(1, fresh * g.data_strides.pixel // per_word), advance
         return Runs(g.channels, fresh // per_word, g.input_pixels // per_word), advance

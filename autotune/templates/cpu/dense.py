@@ -1,6 +1,6 @@
 """dense and batch_matmul on a CPU. A is the data, and B is the weight.
 
-A is read in place where each factor is a word. Otherwise a task first packs its block of rows.
+A is read in place where it lies as words already. Otherwise a task first packs its block of rows.
 """
 
 from functools import cached_property
@@ -10,7 +10,7 @@ from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config
 from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
-from autotune.templates.cpu.sizes import evenly, pieces, room_for, spread
+from autotune.templates.cpu.sizes import evenly, pieces, room_for, rounded_up, spread
 from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
 
@@ -23,7 +23,7 @@ class DenseGemm(BlockedGemm[Product]):
     def gemm(self) -> GemmSpec:
         """A layer's weight is packed once. A batch's differs in each call, so the tasks pack it."""
         s = self.workload.sizes
-        k = ceil_div(s.k, self.microkernel.k_pack)
+        k = self.microkernel.words(s.k)
         constants = self.packed(k, s.n) if isinstance(self.workload, Dense) else {}
         return GemmSpec(s.batch, s.m, s.n, k, self.types, constants)
 
@@ -34,24 +34,27 @@ class DenseGemm(BlockedGemm[Product]):
         return super().preferred() | {"block": 64 if self.gemm.constants else 256}
 
     def plan(self, config: Config) -> Plan:
-        gemm, lanes = self.gemm, self.lanes
+        gemm, lanes, row, tile = self.gemm, self.lanes, self.microkernel, self.tile(config)
+        factors = self.workload.sizes.k
         mc = room_for(evenly(gemm.m, config["block"]), config["block"])
+        if row.is_amx:
+            mc = rounded_up(mc, tile.mr)
         kc = minimum(ceil_div(evenly(gemm.k, config["depth"]), lanes) * lanes, gemm.k)
         kc = room_for(kc, config["depth"])
-        a_start = (mc if gemm.constants else mc + kc) * self.tile(config).nr_vectors
-        pitch, a_size = gemm.k, 0
-        if self.microkernel.k_pack > 1:
-            pitch = spread(gemm.k)
-            a_size = ceil_div(mc * pitch, lanes) + 1
+        a_start = (mc if gemm.constants else mc + kc * row.pieces) * tile.nr_vectors
+        is_in_place = self.reads_in_place(factors, tile)
+        pitch = gemm.k if is_in_place else spread(gemm.k * row.pieces)
+        a_size = 0 if is_in_place and not row.is_amx else ceil_div(mc * pitch, lanes) + 1
         blocking = Blocking(
             blocks=gemm.batch * ceil_div(gemm.m, mc),
-            mc=pieces(gemm.m, mc),
+            mc=[mc] if row.is_amx else pieces(gemm.m, mc),
             kc=kc,
             passes=ceil_div(gemm.k, kc),
             work=a_start + a_size,
-            next_reads=Runs(1, mc * self.workload.sizes.k * self.microkernel.factor_bytes // 4),
+            next_reads=Runs(1, mc * factors * self.data_bytes // 4),
         )
-        return self.assemble(gemm, config, blocking, pitch=pitch, a_start=a_start)
+        a = {"pitch": pitch, "a_start": a_start, "is_in_place": is_in_place}
+        return self.assemble(gemm, config, blocking, **a, step=row.step(factors), low=gemm.k)
 
 
 class CpuDense(DenseGemm):

@@ -2,7 +2,7 @@
 
 B is packed into panels of NR columns. A task takes a block of MC rows of A through its share of
 the panels, KC steps of K at a time, and the micro-kernel multiplies MR of those rows at a time.
-K is counted in words of 32 bits, each of which holds one float or a few int8 factors.
+K is counted in words of 32 bits, each of which holds one float or a few narrower factors.
 
 The shared knobs mean the same on every CPU, so that a record from one serves on another:
 
@@ -19,11 +19,17 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from autotune.extent import is_positive, is_symbolic, magnitude, minimum
+from autotune.extent import is_at_least, is_positive, is_symbolic, magnitude, minimum
 from autotune.ops.epilogue import Fusable
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.microkernels import Microkernel, Tile, microkernels_for
+from autotune.templates.cpu.microkernels import (
+    AMX_SIDE,
+    Microkernel,
+    Tile,
+    microkernels_for,
+    rivals_for,
+)
 from autotune.templates.cpu.sizes import LINE, evenly, room_for, up_to
 from autotune.templates.gemm import GemmSpec, GemmTypes
 from autotune.templates.template import Template, ceil_div
@@ -32,7 +38,7 @@ from autotune.tensor import Tensor
 F = TypeVar("F", bound=Fusable)
 
 _LONGEST_BURST = 48  # A core cannot wait for more cache lines than this at once.
-_PREPARATIONS = 2  # Getting a block ready so many times costs a task as much as one panel.
+_FEW_PANELS = 8
 
 
 class Fetch(NamedTuple):
@@ -84,6 +90,8 @@ class BlockedGemm(Template[F]):
     file: ClassVar[str]
     packs_words: ClassVar[bool] = False  # It uses cpu/packing.j2, and so takes any dtype.
     block_sizes: ClassVar[Sequence[int]] = (32, 64, 128, 256, 512)
+    unit: ClassVar[str | None] = None  # of the target, if the template has been named for one
+    preparation: ClassVar[int] = 1  # Getting a block ready costs as much as so many half panels.
 
     @property
     @abstractmethod
@@ -95,23 +103,51 @@ class BlockedGemm(Template[F]):
         return GemmTypes.of(self.workload)
 
     def applies(self) -> bool:
-        rows = microkernels_for(self.types.a, self.types.b, self.target)
-        return bool(rows) and (self.packs_words or self.microkernel.k_pack == 1)
+        return bool(self.rows) and (self.packs_words or self.microkernel.k_pack == 1)
+
+    @cached_property
+    def rows(self) -> list[Microkernel]:
+        if not self.unit:
+            return microkernels_for(self.types.a, self.types.b, self.target)
+        precision = getattr(self.workload, "precision", None)
+        return rivals_for(self.unit, self.types.b, precision, self.target)
 
     @cached_property
     def microkernel(self) -> Microkernel:
-        return microkernels_for(self.types.a, self.types.b, self.target)[0]
+        return self.rows[0]
+
+    @property
+    def precision(self) -> str | None:
+        return self.microkernel.precision
 
     def facts(self) -> dict[str, Any]:
+        if self.unit:
+            return {"unit": self.unit, "micro-kernel": self.microkernel.name}
         return {"vnni": self.target.has_vnni} if self.types.a == "int8" else {}
 
     def packed(self, k: int, n: int, groups: int = 1) -> dict[str, Tensor]:
         """Return the constant operands that the micro-kernel needs for a weight as B."""
         row = self.microkernel
-        constants = {"packed": Tensor((groups, k, n), row.accumulator)}
+        constants = {"packed": Tensor((groups, k * row.pieces, n), row.accumulator)}
         if row.a_offset:
             constants["compensation"] = Tensor((groups, 1, n), row.accumulator)
         return constants
+
+    @property
+    def data_bytes(self) -> int:
+        """Return the size of one of A's factors in memory."""
+        return self.workload.main_inputs["data"].itemsize
+
+    def reads_in_place(self, factors: int, tile: Tile) -> bool:
+        """Return whether rows of A, of so many contiguous factors, are better left unpacked."""
+        row = self.microkernel
+        if row.k_pack == 1 or not self.unit or self.types.a != row.a or is_symbolic(factors):
+            return row.k_pack == 1
+        if not row.is_amx:
+            return factors % row.k_pack == 0
+        # A copy is aligned and spread over the cache's sets, which pays if many panels read it.
+        is_narrow = is_at_least(_FEW_PANELS, self.panels(tile))
+        return is_narrow and factors % (AMX_SIDE * row.k_pack) == 0
 
     @property
     def lanes(self) -> int:
@@ -192,7 +228,10 @@ class BlockedGemm(Template[F]):
             launch = Launch(name, ("workspace", *arguments), (groups, 1, 1))
 
         tiles, k = ceil_div(mc, tile.mr), blocking.gemms * gemm.k
-        fetch = blocking.next_reads.fetched_by(tiles * blocking.passes * (panels // shares))
+        turns = tiles * blocking.passes * (panels // shares)
+        if self.microkernel.is_amx:  # Its tiles are large, so they ask at each step of K.
+            turns *= ceil_div(blocking.kc, AMX_SIDE)
+        fetch = blocking.next_reads.fetched_by(turns)
         shared = {
             **{"workload": self.workload, "gemm": gemm, "microkernel": self.microkernel},
             **{"name": name, "inputs": inputs, "lanes": self.lanes, "workspace": workspace},
@@ -218,7 +257,8 @@ class BlockedGemm(Template[F]):
         cores = self.target.compute_units
 
         def duration(shares: int) -> int:
-            return ceil_div(blocks * shares, cores) * (_PREPARATIONS * ceil_div(panels, shares) + 1)
+            each = 2 * ceil_div(panels, shares) + self.preparation
+            return ceil_div(blocks * shares, cores) * each
 
         fewest = minimum(ceil_div(tasks_per_core * cores, blocks), panels)
         if is_symbolic(blocks, panels):  # A call weighs the fewest against one for each core.

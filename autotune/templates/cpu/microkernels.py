@@ -1,18 +1,25 @@
 """The table of micro-kernels. kernels/cpu/microkernel.j2 has their signature and contract.
 
 A row says how one instruction multiplies one type. The width and the number of the registers come
-from the target, so the float32 row serves SSE, AVX2, AVX-512 and NEON alike.
+from the target, so the float32 row serves SSE, AVX2, AVX-512 and NEON alike. AMX's rows
+have a micro-kernel of their own, in kernels/cpu/amx.j2.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from autotune.extent import is_symbolic
 from autotune.target import Target
+from autotune.templates.cpu.sizes import rounded_up
 from autotune.templates.template import ceil_div, require_at_most
+
+AMX_SIDE = 16  # An AMX tile has up to so many rows, of so many words.
+_AMX_TILES = 8
+# This is what each precision is given. bf16x3 is finer than tf32 and float16.
+_ROUNDINGS = {"bfloat16": "bfloat16", "bf16x3": "bf16x3", "tf32": "bf16x3", "float16": "bf16x3"}
 
 
 @dataclass(frozen=True)
@@ -26,19 +33,41 @@ class Microkernel:
     a_offset: int = 0  # An instruction that takes A unsigned has its sign bit's value added to it.
     scratch: int = 0  # The multiply-add needs so many vector registers of its own.
     # C that adds the products of `a` and `b` to `*acc`, under the preprocessor's condition for it.
-    # Where no condition holds, portable C does so for float32 and for integers.
+    # Where no condition holds, or the target is emulated, portable C does so.
     instructions: Mapping[str, str] = field(default_factory=dict)
+    unit: str | None = None  # among the target's, that has the instruction
+    precision: str | None = None  # to which packing rounds float32 factors
+    tile_instruction: str | None = None  # AMX's, which adds the product of two tiles to a third
 
     @property
     def factor_bytes(self) -> int:
-        return np.dtype(self.a).itemsize
+        return 2 if self.a == "bfloat16" else np.dtype(self.a).itemsize
+
+    @property
+    def is_amx(self) -> bool:
+        return self.unit == "amx"
+
+    @property
+    def pieces(self) -> int:
+        return 2 if self.precision == "bf16x3" else 1
+
+    def step(self, factors: int) -> int:
+        """Return the words that one instruction takes of a K of so many factors."""
+        if not self.is_amx:
+            return 1
+        is_whole = is_symbolic(factors) or self.pieces > 1
+        return AMX_SIDE if is_whole else min(ceil_div(factors, self.k_pack), AMX_SIDE)
+
+    def words(self, factors: int) -> int:
+        """Count the words of each piece that so many factors are packed into, in whole steps."""
+        return rounded_up(ceil_div(factors, self.k_pack), self.step(factors))
 
 
 FMA = Microkernel("fma", "float32", "float32", "float32")
 VNNI = Microkernel(
     "vnni",
     *("int8", "int8", "int32"),
-    runs_on=lambda target: target.has_vnni,
+    unit="vnni",
     k_pack=4,
     a_offset=128,
     instructions={
@@ -81,10 +110,53 @@ NEON_INT8 = Microkernel(
 )
 MICROKERNELS = (FMA, VNNI, NEON_INT8, VPMADDWD)  # The first row that suits is used.
 
+VDPBF16PS = Microkernel(
+    "vdpbf16ps",
+    *("bfloat16", "bfloat16", "float32"),
+    runs_on=lambda target: target.vector_width >= 8,
+    k_pack=2,
+    instructions={
+        "defined(__AVX512VL__)": '__asm__("vdpbf16ps %2, %1, %0" : "+v"(*acc) : "v"(a), "v"(b));'
+    },
+    unit="bf16",
+    precision="bfloat16",
+)
+AMX_INT8 = Microkernel(
+    "amx_int8",
+    *("int8", "int8", "int32"),
+    runs_on=lambda target: target.kind.name == "llvm" and target.vector_width == AMX_SIDE,
+    k_pack=4,
+    unit="amx",
+    tile_instruction="tdpbssd",
+)
+AMX_BFLOAT16 = Microkernel(
+    "amx_bfloat16",
+    *("bfloat16", "bfloat16", "float32"),
+    runs_on=AMX_INT8.runs_on,
+    k_pack=2,
+    unit="amx",
+    precision="bfloat16",
+    tile_instruction="tdpbf16ps",
+)
+AMX_BF16X3 = replace(AMX_BFLOAT16, name="amx_bf16x3", precision="bf16x3")
+# These rows serve templates of their own names, which compete with those of the rows above.
+RIVALS = (VDPBF16PS, AMX_BFLOAT16, AMX_BF16X3, AMX_INT8)
+
 
 def microkernels_for(a: str, b: str, target: Target) -> list[Microkernel]:
     """Return the rows that multiply these dtypes on the target, the best first."""
-    return [row for row in MICROKERNELS if (row.a, row.b) == (a, b) and row.runs_on(target)]
+    return [row for row in _running(MICROKERNELS, target) if (row.a, row.b) == (a, b)]
+
+
+def rivals_for(unit: str, dtype: str, precision: str | None, target: Target) -> list[Microkernel]:
+    """Return the unit's rows for a workload of this dtype, which permits this precision."""
+    rounding = _ROUNDINGS.get(precision or "")
+    wanted = unit, "bfloat16" if rounding else dtype, rounding
+    return [row for row in _running(RIVALS, target) if (row.unit, row.a, row.precision) == wanted]
+
+
+def _running(rows: Sequence[Microkernel], target: Target) -> list[Microkernel]:
+    return [row for row in rows if row.unit in (None, *target.units) and row.runs_on(target)]
 
 
 class Tile(NamedTuple):
@@ -97,6 +169,11 @@ class Tile(NamedTuple):
         """Rule out a tile that does not fit beside one row of B and one broadcast word of A."""
         used = (self.mr + 1) * self.nr_vectors + 1 + scratch
         require_at_most("vector registers", used, target.vector_registers)
+
+    def require_amx_tiles(self) -> None:
+        """Rule out a tile that does not fit beside its own rows of A and its columns of B."""
+        down, across = self.mr // AMX_SIDE, self.nr_vectors
+        require_at_most("tile registers", down * across + down + across, _AMX_TILES)
 
     def heights(self, *counts: int) -> list[int]:
         """Return the heights of the tiles that share each of these numbers of rows evenly.

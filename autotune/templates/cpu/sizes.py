@@ -13,6 +13,10 @@ def evenly(amount: int, most: int) -> int:
     return ceil_div(amount, ceil_div(amount, maximum(most, 1)))
 
 
+def rounded_up(amount: int, unit: int) -> int:
+    return ceil_div(amount, unit) * unit
+
+
 def room_for(size: int, most: int) -> int:
     """Return the length of an array that holds a piece of `size`, which is at most `most`."""
     return most if isinstance(size, Extent) else size

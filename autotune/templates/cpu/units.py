@@ -1,0 +1,219 @@
+"""The GEMMs on a CPU's units for narrow types. They compete with those in float32, and with VNNI.
+
+The priorities rest on these speeds, in large layers and against the direct float32 GEMM: AMX 4,
+bf16x3 on AMX 1.5, vdpbf16ps on AMD's cores up to 2, and Winograd's method about 2.
+"""
+
+import math
+from abc import abstractmethod
+
+from autotune.ops.convolution import Conv2d, Conv3d, Convolution, Transposed
+from autotune.ops.products import BatchMatmul, Dense, Product
+from autotune.space import Config, Space
+from autotune.templates.cpu.conv2d_winograd import WinogradConv2d
+from autotune.templates.cpu.convolution import ImplicitGemm
+from autotune.templates.cpu.dense import DenseGemm
+from autotune.templates.cpu.gemm import BlockedGemm, F
+from autotune.templates.cpu.microkernels import AMX_SIDE, Tile
+from autotune.templates.cpu.sizes import evenly, room_for, rounded_up, up_to
+from autotune.templates.template import ceil_div
+
+# The direct GEMM has the priority 10, and the GEMV and Winograd's method have 20 where they win.
+AHEAD_OF_ALL, AHEAD_OF_DIRECT, BEHIND_ALL = 25, 15, 4
+_FEW_ROWS = 4  # The GEMV takes so many.
+_STREAMED = 1 << 15  # A network reads a weight of so many factors from beyond a core's caches.
+_SPLIT_USES = 192  # Splitting a factor of bf16x3 pays if so many multiplications use it.
+_CACHED_WORDS = 1 << 16  # This is a small part of the second-level cache of a core with AMX.
+
+
+def _is_bound_by_weight(workload: Product) -> bool:
+    """A packed weight of bfloat16 has half the bytes, so it wins however few the rows are."""
+    return isinstance(workload, Dense) and workload.sizes.n * workload.sizes.k >= _STREAMED
+
+
+class Bfloat16Gemm(BlockedGemm[F]):
+    unit = "bf16"
+
+    @property
+    @abstractmethod
+    def lead(self) -> int:
+        """Return the priority where the instruction does twice the work of float32's."""
+
+    @property
+    def priority(self) -> int:
+        """On Intel's cores with AMX, vdpbf16ps is no faster than float32."""
+        return BEHIND_ALL - 1 if "amx" in self.target.units else self.lead
+
+
+class AmxGemm(BlockedGemm[F]):
+    """`tile_rows` is MR, in steps of a tile register's 16, and `tile_width` is NR in registers."""
+
+    unit = "amx"
+    preparation = 4
+
+    @property
+    @abstractmethod
+    def occupancy(self) -> float:
+        """Return the part of A's tiles, at their full size, that holds factors."""
+
+    @property
+    @abstractmethod
+    def uses(self) -> int:
+        """Count the multiplications that use each factor which a call has to pack."""
+
+    @property
+    def priority(self) -> int:
+        if self.precision == "bf16x3":
+            pays = self.occupancy >= 0.7 and self.uses >= _SPLIT_USES
+            return AHEAD_OF_DIRECT if pays else BEHIND_ALL
+        speed = 4 if self.precision else 3  # VNNI is a faster rival than float32.
+        return AHEAD_OF_ALL if speed * self.occupancy > 1 else BEHIND_ALL
+
+    def shared_knobs(self, longest_kc: int) -> Space:
+        return Space(
+            block=up_to(self.gemm.m, self.block_sizes),
+            tile_rows=up_to(self.gemm.m, [16, 32, 48]),
+            tile_width=up_to(ceil_div(self.gemm.n, AMX_SIDE), [1, 2, 3]),
+            depth=up_to(longest_kc, [128, 256, 1024, 4096]),
+            tasks=[1, 4, 16],
+            prefetch=[0, 1, 2],
+        )
+
+    def preferred(self) -> Config:
+        """All of K goes in one pass, since loading and storing the accumulators stalls the unit.
+
+        Each block reads all of B, so blocks are large unless B stays in the cache.
+        """
+        words = self.gemm.k * self.microkernel.pieces
+        is_cached = bool(self.gemm.constants) and words * self.gemm.n <= _CACHED_WORDS
+        block = 64 if is_cached else 256 if 256 * words <= 3 * _CACHED_WORDS else 128
+        tile = {"tile_rows": 32, "tile_width": 2}
+        return tile | {"block": block, "depth": 4096, "tasks": 1, "prefetch": 2}
+
+    def tile(self, config: Config) -> Tile:
+        widest = config["tile_width"]
+        vectors = room_for(evenly(ceil_div(self.gemm.n, AMX_SIDE), widest), widest)
+        tile = Tile(config["tile_rows"], vectors)
+        tile.require_amx_tiles()
+        return tile
+
+
+class Bfloat16Product(Bfloat16Gemm[Product], DenseGemm):
+    @property
+    def lead(self) -> int:
+        pays = self.gemm.m > _FEW_ROWS or _is_bound_by_weight(self.workload)
+        return AHEAD_OF_ALL if pays else BEHIND_ALL
+
+    def preferred(self) -> Config:
+        """It reads B twice as fast as float32 does, so more rows share each panel."""
+        return super().preferred() | {"block": 128 if self.gemm.constants else 256}
+
+
+class AmxProduct(AmxGemm[Product], DenseGemm):
+    @property
+    def occupancy(self) -> float:
+        s = self.workload.sizes
+        depth = ceil_div(s.k, self.microkernel.k_pack) / rounded_up(self.gemm.k, AMX_SIDE)
+        if self.precision == "bfloat16" and _is_bound_by_weight(self.workload):
+            return depth
+        return depth * s.m / rounded_up(s.m, AMX_SIDE)
+
+    @property
+    def uses(self) -> int:
+        return self.gemm.n if self.gemm.constants else min(self.gemm.m, self.gemm.n)
+
+
+class _UnitConvolution(ImplicitGemm):
+    def applies(self) -> bool:
+        return super().applies() and not self.workload.is_depthwise
+
+
+class Bfloat16Convolution(Bfloat16Gemm[Convolution], _UnitConvolution):
+    @property
+    def lead(self) -> int:
+        if self.geometry.channels == 1:  # Half of each word would be padding.
+            return BEHIND_ALL
+        winograd = WinogradConv2d(self.workload, self.target)
+        is_rival = winograd.takes(self.workload) and winograd.applies()
+        is_outrun = is_rival and winograd.outruns_bfloat16
+        return AHEAD_OF_DIRECT if is_outrun else AHEAD_OF_ALL
+
+
+class AmxConvolution(AmxGemm[Convolution], _UnitConvolution):
+    @property
+    def occupancy(self) -> float:
+        down, across = self.patch_axes(self.preferred()["block"])
+        rows = rounded_up((down.outputs - 1) * self.line_rows(down, across) + across.outputs, 16)
+        joined, words = self.joined_taps(across), self.words
+        real = ceil_div(self.geometry.channels, self.microkernel.k_pack)
+        return joined * real / rounded_up(words, AMX_SIDE) * down.outputs * across.outputs / rows
+
+    @property
+    def uses(self) -> int:
+        g = self.geometry
+        windows = 1 if g.is_transposed else math.prod(d.stride for d in g.dimensions)
+        return g.filters * ceil_div(g.taps, windows)
+
+    def preferred(self) -> Config:
+        """A block of few lines would gather more margin than pixels."""
+        return super().preferred() | ({"block": 256} if self.geometry.taps > 1 else {})
+
+
+class Bfloat16Dense(Bfloat16Product):
+    name = "dense_bfloat16.cpu"
+    computes = Dense
+
+
+class Bfloat16BatchMatmul(Bfloat16Product):
+    name = "batch_matmul_bfloat16.cpu"
+    computes = BatchMatmul
+
+
+class Bfloat16Conv2d(Bfloat16Convolution):
+    name = "conv2d_bfloat16.cpu"
+    computes = Conv2d
+
+
+class Bfloat16Conv3d(Bfloat16Convolution):
+    name = "conv3d_bfloat16.cpu"
+    computes = Conv3d
+
+
+class Bfloat16Transposed(Bfloat16Convolution):
+    name = "conv_transpose_bfloat16.cpu"
+    computes = Transposed
+
+
+class AmxDense(AmxProduct):
+    name = "dense_amx.cpu"
+    computes = Dense
+
+
+class AmxInt8Dense(AmxDense):
+    name = "dense_int8_amx.cpu"
+    accumulator = "int32"
+
+
+class AmxBatchMatmul(AmxProduct):
+    name = "batch_matmul_amx.cpu"
+    computes = BatchMatmul
+
+
+class AmxConv2d(AmxConvolution):
+    name = "conv2d_amx.cpu"
+    computes = Conv2d
+
+
+class AmxInt8Conv2d(AmxConv2d):
+    name = "conv2d_int8_amx.cpu"
+    accumulator = "int32"
+
+
+class AmxConv3d(AmxConvolution):
+    name = "conv3d_amx.cpu"
+    computes = Conv3d
+
+
+class AmxTransposed(AmxConvolution):
+    name = "conv_transpose_amx.cpu"
+    computes = Transposed
