@@ -150,17 +150,22 @@ class Lookup:
         return candidates
 
     def _is_adaptable(self, record: Record) -> bool:
-        """A template without tensor cores displaces one with them only if the two have competed.
+        """A template displaces one on tensor cores, or a likelier one on a unit, if they competed.
 
-        They have not if the record is of float32, of a GPU without tensor cores, or AutoTVM's.
+        They did not if the record is of float32, of a device without those, or AutoTVM's.
         """
         if record.template not in self.templates:
             return False
         if record.template == next(iter(self.templates)):
             return True
-        if adapting.is_demoted(record, self.templates[record.template]):
+        if adapting.is_demoted(record, own := self.templates[record.template]):
             return False
-        rivals = [type(t) for t in self.templates.values() if t.facts().get("tensor_cores")]
+        rivals = [
+            type(each)
+            for each in self.templates.values()
+            if each.facts().get("tensor_cores")
+            or (each.facts().get("unit") and each.priority > own.priority)
+        ]
         if not rivals:
             return True
         timed = record.workload

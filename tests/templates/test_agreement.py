@@ -6,6 +6,7 @@ from autotune import devices
 from autotune.templates import template_classes
 from tests.draws import draws, template_names
 from tests.support import CPU, GPU, fault
+from tests.units import UNIT_TEMPLATES
 
 WIDE_CPU = f"{CPU} -vector_width=16"
 NARROW_CPU = f"{CPU} -vector_width=8 -compute_units=6"
@@ -35,4 +36,5 @@ def test_more_draws(target, name):
 
 def test_the_draws_reach_every_template():
     reached = {*template_names(CPU), *template_names("cuda -arch=sm_90"), "custom"}
+    reached |= {*UNIT_TEMPLATES}  # They are drawn in test_units.py.
     assert reached == {name for name, each in template_classes().items() if not each.library}

@@ -17,7 +17,7 @@ _LINUX_NAMES = {
 _ASSEMBLY = (
     ("amx", "tdpbf16ps", "AMX_BF16"),
     ("amx", "tdpb[su][su]d", "AMX_INT8"),
-    ("bf16", "vdpbf16ps", "AVX512BF16"),
+    ("bf16", "vdpbf16ps|vcvtne2?ps2bf16", "AVX512BF16"),
     ("bf16", "bfmmla", "ARM_FEATURE_BF16"),
     ("dotprod", "sdot", "ARM_FEATURE_DOTPROD"),
 )

@@ -41,7 +41,7 @@ class Microkernel:
 
     @property
     def factor_bytes(self) -> int:
-        return 2 if self.a == "bfloat16" else np.dtype(self.a).itemsize
+        return np.dtype(self.a).itemsize
 
     @property
     def is_amx(self) -> bool:

@@ -33,6 +33,7 @@ def _is_bound_by_weight(workload: Product) -> bool:
 
 class Bfloat16Gemm(BlockedGemm[F]):
     unit = "bf16"
+    reads_bfloat16 = ("data",)
 
     @property
     @abstractmethod
@@ -49,6 +50,7 @@ class AmxGemm(BlockedGemm[F]):
     """`tile_rows` is MR, in steps of a tile register's 16, and `tile_width` is NR in registers."""
 
     unit = "amx"
+    reads_bfloat16 = ("data",)
     preparation = 4
 
     @property
