@@ -50,12 +50,18 @@ class Compiler:
         return model_tune_command(self.source.label, sizes, self.linker.target, self.numerics.flags)
 
     def network(self, shapes: Shapes, switches: Switches | None = None) -> Network:
+        network = self.unfinished(shapes, switches)
+        from autotune.graph.lowering import finish
+
+        return finish(network, self.linker.target, self.numerics)
+
+    def unfinished(self, shapes: Shapes, switches: Switches | None = None) -> Network:
         """Where the model needs two symbolic sizes to be equal, one is written as the other."""
         graph = self.source.read(shapes, switches)
-        from autotune.graph.lowering import lower
+        from autotune.graph.lowering import unfinished
 
         try:
-            network = lower(graph, self.linker.target, self.numerics, appends=self.appends)
+            network = unfinished(graph, self.linker.target, appends=self.appends)
         except Unequal as error:
             if not (solution := error.solution):
                 raise
@@ -64,7 +70,7 @@ class Compiler:
             network.example = example_sizes(network, self.preferred_sizes)
             return network
         del graph
-        return self.network(at(dict(shapes), solution), switches)
+        return self.unfinished(at(dict(shapes), solution), switches)
 
     def schedule(
         self, shapes: Shapes, switches: Switches | None = None

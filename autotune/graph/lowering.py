@@ -1,7 +1,7 @@
 """This module lowers an ONNX graph to a network of fused calls of workloads."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
@@ -39,18 +39,14 @@ class Unsupported(Error):
     """A model has nodes that cannot be compiled."""
 
 
-def lower(
-    graph: ir.Graph,
-    target: Target,
-    numerics: Numerics = FLOAT32,
-    *,
-    appends: bool = False,
-    is_part: bool = False,
-) -> Network:
+def lower(graph: ir.Graph, target: Target, numerics: Numerics = FLOAT32) -> Network:
+    return finish(unfinished(graph, target), target, numerics)
+
+
+def unfinished(graph: ir.Graph, target: Target, *, appends: bool = False) -> Network:
     """Rewrite the graph, lower each node by its function in graph/nodes, and fuse the calls.
 
-    With `appends`, a decoder's caches can grow in place. With `is_part`, the graph is part of a
-    model, whose other parts may magnify the errors of its outputs.
+    With `appends`, a decoder's caches can grow in place.
     """
     fold_constants(graph, budget := Budget.of(graph))
     recognise_dequantized(graph)
@@ -60,15 +56,21 @@ def lower(
         recognise_attention(graph)
     if appends:
         recognise_caches(graph)
-    network = _Lowering(graph, builder := Builder(target, budget)).network()
+    network = _Lowering(graph, Builder(target, budget)).network()
     for rewrite in recognise_activations, fuse_epilogues, fuse_elementwise:
         rewrite(network)
         network.prune()
-    compared = [view.buffer for view in network.outputs.values() if is_part]
+    return network
+
+
+def finish(
+    network: Network, target: Target, numerics: Numerics, compared: Collection[str] = ()
+) -> Network:
+    """Run the passes that depend on the numerics. `compared` is as for `choose_exact`."""
     choose_exact(network, target, numerics.precision, compared)
     choose_precision(network, target, numerics)
     if target.is_cpu:
-        fuse_separable(builder)
+        fuse_separable(network, target)
         network.prune()
     return network
 

@@ -52,6 +52,8 @@ def error_of(result: Any, expected: Any) -> float:
 def _error(ours: Tensor, theirs: Tensor) -> float:
     if not theirs.is_floating_point():
         return float((ours != theirs).float().mean())
+    if theirs.itemsize < 4:
+        ours, theirs = ours.float(), theirs.float()
     is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
     difference = (ours - theirs).abs().masked_fill(is_same, 0).nan_to_num(torch.inf, torch.inf)
     return float(difference.max()) / (float(theirs.nan_to_num(0, 0, 0).abs().max()) or 1)

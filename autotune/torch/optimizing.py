@@ -1,6 +1,7 @@
 """`optimize` returns a copy of a model that runs on the backend, and that can be saved."""
 
 import logging
+import math
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -124,10 +125,14 @@ def _trial(model: nn.Module, example: Example, settings: Settings, keep_slower: 
         return Report(left={_WHOLE: "Dynamo captures no graph of it"})
     report = Report(**vars(merged(noted)), error=error_of(result, expected))
     if not report.error <= _LARGEST_ERROR:
-        raise Error(
-            f"the optimized copy is off by {report.error:.1e} on example_inputs: "
-            "the model magnifies rounding, or depends on state outside itself"
-        )
+        is_lowered = settings.weights or settings.precision not in (None, "exact")
+        if not (is_lowered or report.is_autocast) or not math.isfinite(report.error):
+            raise Error(
+                f"the optimized copy is off by {report.error:.1e} on example_inputs: "
+                "the model magnifies rounding, or depends on state outside itself"
+            )
+        # The rounding was asked for, and the report tells its cost. Any other cause still raises.
+        _trial(model, example, settings._replace(precision="exact", weights=None), True)
     if report.schedules and not keep_slower:
         after, before = _seconds([ours, original], example)
         if after > before:

@@ -226,14 +226,6 @@ def test_sizes_and_numbers_that_depend_on_values():
             assert "depend on a tensor's values" in str(agrees(fast, chosen, rows(), factor))
 
 
-@pytest.mark.slow
-def test_autocast():
-    model = linear()
-    agrees(fast := compile(model), model, rows())
-    with torch.autocast("cpu"):
-        assert "bfloat16" in str(agrees(fast, model, rows()))
-
-
 def test_pytorch_runs_what_needs_gradients():
     model, x = linear(), rows().requires_grad_()
     fast = compile(model)

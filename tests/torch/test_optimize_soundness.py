@@ -227,8 +227,9 @@ def test_the_first_releases_folded_state_loads():
 def test_autocast():
     optimized = on_backend(model := Classifier().eval(), x := image())
     with torch.autocast("cpu"), torch.no_grad():
-        assert torch.equal(optimized(x), model(x)) and model(x).dtype == torch.bfloat16
-        assert "bfloat16" in on_backend(model, x).report.left["addmm in head"]
+        assert error_of(optimized(x), model(x)) < 2e-2 and model(x).dtype == torch.bfloat16
+        exact = on_backend(model, x, precision="exact")
+        assert torch.equal(exact(x), model(x)) and "bfloat16" in exact.report.left["addmm in head"]
 
 
 @pytest.mark.parametrize("wanted", ["input", "scale"])

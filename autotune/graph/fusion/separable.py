@@ -3,12 +3,13 @@
 import numpy as np
 
 from autotune.extent import at, symbols_in
-from autotune.graph.builder import Builder
-from autotune.graph.network import Call
+from autotune.graph.network import Call, Network
 from autotune.ops.convolution import Conv2d
 from autotune.ops.epilogue import PER_CHANNEL
 from autotune.ops.products import Dense
 from autotune.ops.separable import separable_conv2d
+from autotune.target import Target
+from autotune.tensor import Tensor
 
 _ROWS_PER_CORE = 3  # with fewer, the cores cannot share the rows evenly
 _LONGEST_ROW = 32 * 1024  # floats, which leaves most of a core's cache to the weights
@@ -18,13 +19,12 @@ _MOST_FILTERS = 32
 _TYPICAL_SIZE = 256  # for a symbolic batch, height or width
 
 
-def fuse_separable(builder: Builder) -> None:
-    network = builder.network
+def fuse_separable(network: Network, target: Target) -> None:
     readers = network.readers()
     for first in network.calls:
         second, *others = readers[first.output]
-        if second and not others and _is_pair(first, second) and _pays(first, second, builder):
-            _fuse(first, second, builder)
+        if second and not others and _is_pair(first, second) and _pays(first, second, target):
+            _fuse(first, second, network)
 
 
 def _is_pair(first: Call, second: Call) -> bool:
@@ -42,12 +42,12 @@ def _is_pair(first: Call, second: Call) -> bool:
     )
 
 
-def _pays(first: Call, second: Call, builder: Builder) -> bool:
+def _pays(first: Call, second: Call, target: Target) -> bool:
     product = second.workload
     assert isinstance(product, Dense)
     if product.precision and product.sizes.n > _MOST_FILTERS:
         return False
-    shape, target = first.workload.output.shape, builder.target
+    shape = first.workload.output.shape
     batch, height, width, channels = at(shape, dict.fromkeys(symbols_in(shape), _TYPICAL_SIZE))
     is_shared_evenly = batch * height >= _ROWS_PER_CORE * target.compute_units
     fits = channels * width <= _LONGEST_ROW
@@ -58,11 +58,14 @@ def _has_bias(conv: Conv2d) -> bool:
     return conv.epilogue[:1] == (("add", PER_CHANNEL),)
 
 
-def _fuse(first: Call, second: Call, builder: Builder) -> None:
+def _fuse(first: Call, second: Call, network: Network) -> None:
     conv, product = first.workload, second.workload
     assert isinstance(conv, Conv2d) and isinstance(product, Dense)
     data, taps, *bias = first.arguments
-    bias = bias or [builder.constant(np.zeros(conv.groups, np.float32)).buffer]
+    if not bias:
+        bias = [name := f"{conv.groups} zeros"]
+        network.weights[name] = np.zeros(conv.groups, np.float32)
+        network.buffers[name] = Tensor((conv.groups,), "float32")
     second.workload = separable_conv2d(
         conv.data,
         conv.weight[:2],

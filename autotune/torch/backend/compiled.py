@@ -11,13 +11,15 @@ from autotune.devices.device import Buffer
 from autotune.dispatch.advice import notify_untuned
 from autotune.extent import NeedsSize, Sizes, at, evaluator
 from autotune.forking import new_lock
-from autotune.graph.lowering import lower
+from autotune.graph.lowering import finish, unfinished
 from autotune.runtime.executor import NO_SIZES
+from autotune.torch.backend.autocast import with_autocast
 from autotune.torch.backend.explanation import Explanation
 from autotune.torch.backend.in_place import InPlaceLinker, gemvs_of_inputs
 from autotune.torch.backend.options import Options
 from autotune.torch.backend.recording import Layout, Recording, module_path
 from autotune.torch.backend.translation import Translation
+from autotune.torch.backend.writer import held_as
 from autotune.torch.tensors import as_array, beside_pytorch
 
 _HINT = (
@@ -45,12 +47,19 @@ class Partition:
         self.inputs = translation.inputs
         self._input_orders = [_permutation(recording.layouts[node]) for node in self.inputs]
         self._outputs = [recording.layouts[node] for node in outputs]
+        self._held_outputs = [each._replace(dtype=held_as(each.dtype)) for each in self._outputs]
+        dtypes = {recording.layouts[node].dtype for node in (*self.inputs, *outputs)}
+        self._converts = any(held_as(each) != each for each in dtypes)
         self._output_orders = list(map(_permutation, self._outputs))
         self._place = self._outputs[0].device
         target, info = options.device_for(self._place)
         self._device = devices.open_device(info)
+        network = unfinished(translation.finish(outputs), target)
         # Even a graph's last results may be compared next: Dynamo can split a model at any call.
-        network = lower(translation.finish(outputs), target, options.numerics, is_part=True)
+        compared = [view.buffer for view in network.outputs.values()]
+        numerics = with_autocast(options.numerics, recording, nodes)
+        finish(network, target, numerics, compared)
+        self._is_autocast = bool(numerics.layers)
         network.example = recording.example
         for extent, reason in network.conditions.items():
             if at(extent, recording.example) < 0:
@@ -77,6 +86,7 @@ class Partition:
     def explanation(self, sizes: Sizes) -> Explanation:
         """The workloads have these sizes in the place of symbols, so that they can be tuned."""
         explanation, paths = Explanation(1, target=self._target), self._paths
+        explanation.is_autocast = self._is_autocast
         for step in self._executor.schedule.steps:
             if at(step.runs, sizes):
                 explanation.workloads.append(at(step.workload, sizes))
@@ -85,10 +95,16 @@ class Partition:
         return explanation
 
     def run(self, *tensors: Tensor, sizes: Sizes = NO_SIZES) -> list[Tensor]:
+        if not self._converts:
+            return self._run(tensors, sizes)
+        results = self._run([each.to(held_as(each.dtype)) for each in tensors], sizes)
+        return [x.to(layout.dtype) for x, layout in zip(results, self._outputs, strict=True)]
+
+    def _run(self, tensors: Sequence[Tensor], sizes: Sizes) -> list[Tensor]:
         size = evaluator(sizes)
         results = [
             torch.empty_strided([*map(size, shape)], [*map(size, steps)], dtype=dtype, device=place)
-            for shape, steps, dtype, place in self._outputs
+            for shape, steps, dtype, place in self._held_outputs
         ]
         with beside_pytorch(self._device, self._place):
             inputs = self._as_buffers(tensors, self._input_orders)

@@ -24,12 +24,14 @@ class Explanation:
     target: Target | None = None
     left: dict[str, str] = field(default_factory=dict)
     modules: list[str] = field(default_factory=list)  # These hold the steps' first operators.
+    is_autocast: bool = False  # A schedule stands in for operators on bfloat16.
 
     def add(self, other: "Explanation") -> None:
         self.schedules += other.schedules
         self.workloads += other.workloads
         self.origins += other.origins
         self.modules += other.modules
+        self.is_autocast |= other.is_autocast
         self.target = self.target or other.target
         for name, reason in other.left.items():
             self.leave(name, reason)

@@ -10,6 +10,7 @@ from torch import fx
 from autotune.errors import Error
 from autotune.extent import NeedsSize, Unequal, is_symbolic
 from autotune.graph.lowering import lower
+from autotune.torch.backend import autocast
 from autotune.torch.backend.aten import TRANSLATIONS
 from autotune.torch.backend.options import Options
 from autotune.torch.backend.recording import Layout, Recording, is_pure, kind_of, name_of
@@ -27,6 +28,7 @@ def refusals(recording: Recording, options: Options) -> dict[fx.Node, str]:
     known = {*recording.constants, *recording.extents, *recording.numbers}
     left: dict[fx.Node, str] = {}
     verdicts: dict[str, str] = {}  # A network repeats its layers, so each is judged once.
+    takes_bfloat16 = options.numerics.precision != "exact" and autocast.is_autocast(recording)
 
     def described(node: fx.Node) -> object:
         return recording.layouts.get(node), recording.extents.get(node), node in recording.constants
@@ -43,8 +45,8 @@ def refusals(recording: Recording, options: Options) -> dict[fx.Node, str]:
             key = f"{node.target} {given} {[described(each) for each in _results(node)]}"
             key += str([each.args[1:] for each in _results(node) if each is not node])
             if key not in verdicts:
-                verdicts[key] = _verdict(recording, node, options)
-            reason = verdicts[key]
+                verdicts[key] = _verdict(recording, node, options, takes_bfloat16)
+            reason = verdicts[key] or autocast.refusal(recording, node, _results(node))
         if reason:
             left[node] = reason
     return left
@@ -55,21 +57,21 @@ def _results(node: fx.Node) -> list[fx.Node]:
     return [each for each in node.users if each.target is operator.getitem] or [node]
 
 
-def _verdict(recording: Recording, node: fx.Node, options: Options) -> str:
+def _verdict(recording: Recording, node: fx.Node, options: Options, takes_bfloat16: bool) -> str:
     try:
-        return _refusal(recording, node, options)
+        return _refusal(recording, node, options, takes_bfloat16)
     except NeedsSize as error:
         assert isinstance(recording, SymbolicRecording)
         if (twin := recording.twins[node]) in recording.fixed.constants:
             return str(error)  # It follows from the sizes alone, and is not worth a compile.
-        if reason := _refusal(recording.fixed, twin, options):
+        if reason := _refusal(recording.fixed, twin, options, takes_bfloat16):
             return reason
         if isinstance(error, Unequal) and error.solution:
             raise
         raise NeedsSize(f"{name_of(node)}: {error}") from None
 
 
-def _refusal(recording: Recording, node: fx.Node, options: Options) -> str:
+def _refusal(recording: Recording, node: fx.Node, options: Options, takes_bfloat16: bool) -> str:
     """Try to lower the node alone. Return the reason if that fails, and else an empty string."""
     if kind_of(node) not in TRANSLATIONS:
         return "there is no kernel for it"
@@ -84,7 +86,7 @@ def _refusal(recording: Recording, node: fx.Node, options: Options) -> str:
     layouts = results + [recording.layouts[each] for each in tensors]
     if not all(isinstance(each, Layout) for each in layouts):
         return "it has a tensor that is not a plain array"
-    if reason := _unfit(layouts):
+    if reason := _unfit(layouts, takes_bfloat16):
         return reason
     if not all(math.prod(each.shape) for each in results):
         return "its result is empty"
@@ -108,14 +110,15 @@ def _refusal(recording: Recording, node: fx.Node, options: Options) -> str:
     return "" if is_alike else "PyTorch gives it another shape or type than ONNX does"
 
 
-def _unfit(layouts: list[Layout]) -> str:
+def _unfit(layouts: list[Layout], takes_bfloat16: bool) -> str:
     device = layouts[0].device
     if any(each.device != device for each in layouts):
         return "its tensors are on several devices"
     if device.type not in _DTYPES:
         return f"there are no kernels for tensors on {device.type}"
+    of_autocast = [torch.bfloat16] if takes_bfloat16 and device.type == "cpu" else []
     for each in layouts:
-        if each.dtype not in (*_DTYPES[device.type], *_OF_MASKS):
+        if each.dtype not in (*_DTYPES[device.type], *_OF_MASKS, *of_autocast):
             name = str(each.dtype).removeprefix("torch.")
             return f"there are no kernels for {name} on {device.type}"
     return ""

@@ -15,7 +15,7 @@ from autotune.errors import Error
 from autotune.extent import Extent
 from autotune.torch.backend.aten import TRANSLATIONS, UNREAD
 from autotune.torch.backend.recording import Layout, Recording, arguments, kind_of
-from autotune.torch.backend.writer import Writer
+from autotune.torch.backend.writer import Writer, held_as
 
 # For tensors of float16, PyTorch computes these in float32, with Python's numbers unrounded.
 _WIDENED = {"add", "sub", "rsub", "mul", "div", "pow", "leaky_relu", "addmm", "baddbmm"}
@@ -59,7 +59,7 @@ class Translation:
             layout: Layout = self._recording.layouts[node]
             tensor = self._recording.constants.get(node)
             if tensor is not None and not (self._is_trial and tensor.is_floating_point()):
-                value = self._writer.constant(tensor.numpy(force=True))
+                value = self._writer.constant(tensor.to(held_as(tensor.dtype)).numpy(force=True))
                 self._recording.held.add(node)
             elif node in self._inside:
                 value = self._translated(node)

@@ -19,8 +19,13 @@ from autotune.torch.backend.recording import Layout
 _OPSET = 23
 
 
+def held_as(dtype: torch.dtype) -> torch.dtype:
+    """Return the dtype that stands for this one in a schedule. See `autocast`."""
+    return torch.float32 if dtype == torch.bfloat16 else dtype
+
+
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
-    return np.dtype(str(dtype).removeprefix("torch."))
+    return np.dtype(str(held_as(dtype)).removeprefix("torch."))
 
 
 def shape_of(value: ir.Value) -> tuple[int, ...]:
