@@ -15,11 +15,12 @@ from autotune.graph.fusion.epilogues import fuse_epilogues
 from autotune.graph.fusion.exact import choose_exact
 from autotune.graph.fusion.precision import choose_precision
 from autotune.graph.fusion.separable import fuse_separable
+from autotune.graph.fusion.weights import quantize_weights
 from autotune.graph.network import Network
 from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes import LAYERS, LOWERINGS, lowered
 from autotune.graph.nodes.elementwise import cast
-from autotune.graph.numerics import FLOAT32, Numerics
+from autotune.graph.numerics import FLOAT32, WEIGHTS, Numerics
 from autotune.graph.reading import MissingWeights, constant
 from autotune.graph.rewrites.attention import recognise_attention
 from autotune.graph.rewrites.batch_norms import fold_batch_norms
@@ -72,6 +73,9 @@ def finish(
     if target.is_cpu:
         fuse_separable(network, target)
         network.prune()
+    for kind in WEIGHTS:
+        if calls := [call for call in network.calls if numerics.weights_of(call) == kind]:
+            quantize_weights(network, kind, target, calls)
     return network
 
 

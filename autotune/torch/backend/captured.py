@@ -67,7 +67,7 @@ class CapturedGraph:
     def __init__(self, module: fx.GraphModule, weights: list[int], options: Options) -> None:
         self._module, self._options = module, options
         self._input_count = len(inputs := module.graph.find_nodes(op="placeholder"))
-        if not options.freeze and not options.require:
+        if not (options.freeze or options.require or options.numerics.weights):
             weights = [n for n in weights if not is_read_in_place(inputs[n], options)]
         self._packed: dict[tuple[int, ...], _Packed] = {}  # by the weights' ids
         self._choose_weights(weights)
