@@ -1,16 +1,30 @@
 """Attention on a CPU. Vectors lie along the queries, so the softmax never crosses lanes, and keys
 and values are read in place. The keys go by in blocks, whose scores stay in the first-level cache.
+
+A row of the table that rounds its factors packs the keys and values instead, a block at a time.
 """
+
+from itertools import accumulate
+from typing import NamedTuple
 
 from autotune.extent import maximum, minimum
 from autotune.ops.scaled_attention import StridedAttention
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
-from autotune.templates.cpu.microkernels import FMA, Tile
-from autotune.templates.cpu.sizes import evenly, pieces, room_for, up_to
+from autotune.templates.cpu.microkernels import FMA, Microkernel, Tile
+from autotune.templates.cpu.sizes import evenly, pieces, room_for, rounded_up, up_to
 from autotune.templates.template import Template, ceil_div
 
 _TASKS_PER_CORE = 4  # at least, so that the cores finish together
+
+
+class Room(NamedTuple):
+    """A block's packed operands start so many vectors after its scores."""
+
+    weights: int
+    keys: int
+    values: int
+    end: int
 
 
 class CpuAttention(Template[StridedAttention]):
@@ -22,7 +36,11 @@ class CpuAttention(Template[StridedAttention]):
         return self.workload.dtype == "float32"
 
     def applies_to_symbols(self) -> bool:
-        return self.workload.dtype == "float32" and self.workload.has_fixed_heads
+        return self.applies() and self.workload.has_fixed_heads
+
+    @property
+    def microkernel(self) -> Microkernel:
+        return FMA
 
     def knobs(self) -> Space:
         s = self.workload.sizes
@@ -43,9 +61,13 @@ class CpuAttention(Template[StridedAttention]):
 
     def plan(self, config: Config) -> Plan:
         workload, s, lanes = self.workload, self.workload.sizes, self.target.vector_width
-        tile = Tile(config["tile_rows"], config["tile_vectors"])
+        row, tile = self.microkernel, Tile(config["tile_rows"], config["tile_vectors"])
         block = evenly(s.keys, config["keys"])
-        tile.require_registers(self.target)
+        if row.is_amx:
+            block = minimum(rounded_up(block, 2 * lanes), s.keys)
+            tile.require_amx_tiles()
+        else:
+            tile.require_registers(self.target)
         panel = tile.nr_vectors * lanes
         heads, panels = s.batch * s.heads, ceil_div(s.queries, panel)
         cores = self.target.compute_units
@@ -56,12 +78,21 @@ class CpuAttention(Template[StridedAttention]):
         held = room_for(ceil_div(panels, shares), config["panels"])
         # Each is rounded up to whole squares, for transposing.
         lengths = [ceil_div(n, lanes) * lanes for n in (s.size, longest, s.value_size)]
-        work = 4 * panel * (held * (lengths[0] + lengths[2] + 2) + lengths[1])
+        scores, packing = lengths[1] * tile.nr_vectors, {}
+        if row.precision:
+            words, pairs = (rounded_up(ceil_div(n, 2), lanes) for n in (s.size, longest))
+            lengths[0] = row.pieces * words
+            parts = pairs * panel, lengths[1] * words, lengths[2] * pairs
+            room = Room(*accumulate([row.pieces * n // lanes for n in parts], initial=scores))
+            step = lanes if row.is_amx else 1
+            scores, packing = room.end, {"words": words, "pairs": pairs, "step": step, "room": room}
+        work = 4 * (panel * held * (lengths[0] + lengths[2] + 2) + lanes * scores)
         variables = {
-            **{"workload": workload, "microkernel": FMA, "lanes": lanes, "tile": tile},
+            **{"workload": workload, "microkernel": row, "lanes": lanes, "tile": tile},
             **{"block": block, "lengths": lengths, "shares": shares, "held": held},
             "heights": tile.heights(*pieces(s.keys, longest), s.value_size),
             "prefetch": config["prefetch"],
+            **packing,
         }
         return Plan(
             "cpu/attention.cl.j2",

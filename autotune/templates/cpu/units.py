@@ -6,15 +6,20 @@ bf16x3 on AMX 1.5, vdpbf16ps on AMD's cores up to 2, and Winograd's method about
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar
 
 from autotune.ops.convolution import Conv2d, Conv3d, Convolution, Transposed
 from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.space import Config, Space
+from autotune.target import Target
+from autotune.templates.cpu.attention import CpuAttention
 from autotune.templates.cpu.conv2d_winograd import WinogradConv2d
 from autotune.templates.cpu.convolution import ImplicitGemm
 from autotune.templates.cpu.dense import DenseGemm
 from autotune.templates.cpu.gemm import BlockedGemm, F
-from autotune.templates.cpu.microkernels import AMX_SIDE, Tile
+from autotune.templates.cpu.microkernels import AMX_SIDE, Microkernel, Tile, rivals_for
 from autotune.templates.cpu.sizes import evenly, room_for, rounded_up, up_to
 from autotune.templates.template import ceil_div
 
@@ -31,6 +36,11 @@ def _is_bound_by_weight(workload: Product) -> bool:
     return isinstance(workload, Dense) and workload.sizes.n * workload.sizes.k >= _STREAMED
 
 
+def _beside_amx(priority: int, unit: str, target: Target) -> int:
+    """On Intel's cores with AMX, vdpbf16ps is no faster than float32, so it comes last."""
+    return BEHIND_ALL - 1 if unit == "bf16" and "amx" in target.units else priority
+
+
 class Bfloat16Gemm(BlockedGemm[F]):
     unit = "bf16"
     reads_bfloat16 = ("data",)
@@ -42,8 +52,7 @@ class Bfloat16Gemm(BlockedGemm[F]):
 
     @property
     def priority(self) -> int:
-        """On Intel's cores with AMX, vdpbf16ps is no faster than float32."""
-        return BEHIND_ALL - 1 if "amx" in self.target.units else self.lead
+        return _beside_amx(self.lead, "bf16", self.target)
 
 
 class AmxGemm(BlockedGemm[F]):
@@ -159,6 +168,64 @@ class AmxConvolution(AmxGemm[Convolution], _UnitConvolution):
     def preferred(self) -> Config:
         """A block of few lines would gather more margin than pixels."""
         return super().preferred() | ({"block": 256} if self.geometry.taps > 1 else {})
+
+
+class _UnitAttention(CpuAttention):
+    unit: ClassVar[str]
+    reads_bfloat16 = ("query", "key", "value")
+    tile_rows: ClassVar[Sequence[int]]
+
+    @cached_property
+    def rows(self) -> list[Microkernel]:
+        return rivals_for(self.unit, self.workload.dtype, self.workload.precision, self.target)
+
+    def applies(self) -> bool:
+        return bool(self.rows)
+
+    @property
+    def microkernel(self) -> Microkernel:
+        return self.rows[0]
+
+    @property
+    def precision(self) -> str | None:
+        return self.microkernel.precision
+
+    def facts(self) -> dict[str, Any]:
+        return {"unit": self.unit, "micro-kernel": self.microkernel.name}
+
+    @property
+    def priority(self) -> int:
+        """Packing the keys and values pays if enough queries share them."""
+        s = self.workload.sizes
+        if self.precision == "bf16x3":
+            pays = s.queries >= 4 * AMX_SIDE and min(s.keys, s.size, s.value_size) >= 2 * AMX_SIDE
+            return AHEAD_OF_DIRECT if pays else BEHIND_ALL
+        lead = AHEAD_OF_ALL if s.queries >= self.target.vector_width else BEHIND_ALL
+        return _beside_amx(lead, self.unit, self.target)
+
+    def knobs(self) -> Space:
+        shared = {name: knob.values for name, knob in super().knobs().knobs.items()}
+        keys = up_to(self.workload.sizes.keys, [32, 64, 96, 128, 256])
+        return Space(**shared | {"tile_rows": self.tile_rows, "keys": keys})
+
+
+class Bfloat16Attention(_UnitAttention):
+    name = "attention_bfloat16.cpu"
+    unit = "bf16"
+    tile_rows = (3, 4, 5, 6, 8, 12)
+
+    def preferred(self) -> Config:
+        return super().preferred() | {"keys": 64}
+
+
+class AmxAttention(_UnitAttention):
+    name = "attention_amx.cpu"
+    unit = "amx"
+    tile_rows = (16, 32, 48)
+
+    def preferred(self) -> Config:
+        """A long block has more steps for each load and store of the results."""
+        return super().preferred() | {"tile_rows": 32, "keys": 128}
 
 
 class Bfloat16Dense(Bfloat16Product):
