@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -110,6 +111,8 @@ def function_comparison(
     result.config, result.source_hash = json.loads(json.dumps(selection.config)), workload.code
     try:
         session = FunctionSession(FunctionCase.of(workload), device)
+        with suppress(Exception):  # With a reference, the first values need not work.
+            session.clear_outputs()
         session.expect()
         fault = session.check(selection.config)
     except Exception as error:

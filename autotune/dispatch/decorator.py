@@ -3,12 +3,15 @@
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from autotune.dispatch.advice import notify_untuned
+import numpy as np
+
+from autotune.dispatch.advice import notify_untuned, tune_command
 from autotune.dispatch.functions import select
 from autotune.dispatch.lookup import UNTUNED
 from autotune.dispatch.sources import Logs, log_sources
@@ -91,8 +94,11 @@ class Tunable:
         self._restrict, self._flops, self._logs = restrict, flops, logs
         self._knob_names = frozenset(dict(knobs))
         named = getattr(function, "func", function)
-        self._name = getattr(named, "__qualname__", type(named).__name__).rpartition("<locals>.")[2]
+        self._name: str = getattr(named, "__qualname__", type(named).__name__).rpartition(
+            "<locals>."
+        )[2]
         self._signature = _without_knobs(self._name, function, self._knob_names)
+        self._defaults = {name: each.default for name, each in self._signature.parameters.items()}
         self._key = key if key is None or callable(key) else self._picker(key)
         self._restricted_by = list(inspect.signature(restrict).parameters)[1:] if restrict else []
         self._restricted_by = [n for n in self._restricted_by if n in self._signature.parameters]
@@ -147,9 +153,14 @@ class Tunable:
         method.workload = functools.partial(self.workload, instance)
         return method
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Another process has other logs, and a call's functions must travel with this object."""
-        return {**vars(self), "call": vars(self.call), "_known": {}}
+    def __reduce__(self) -> Any:
+        """It is pickled by name, as the function would be."""
+        module = sys.modules.get(self.__module__)
+        return self._name if getattr(module, self._name, None) is self else self.by_value()
+
+    def by_value(self) -> Any:
+        """Return how to pickle it for a process that lacks its module, and has other logs."""
+        return object.__new__, (Tunable,), {**vars(self), "call": vars(self.call), "_known": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, call=Call(**state["call"]))
@@ -176,7 +187,10 @@ class Tunable:
         assert self._key
         keyed = self._key(*args, **kwargs)
         seen = [token(tuple(keyed) if isinstance(keyed, list) else keyed)]
-        seen += [getattr(each, "device", None) for each in (*args, *kwargs.values())]
+        for each in *args, *kwargs.values():
+            if type(each) is not np.ndarray and values.is_array(each):
+                seen.append(values.device_token(each))
+                break
         if self._restricted_by:
             seen += map(token, self._pick(self._restricted_by, *args, **kwargs).values())
         return tuple(seen)
@@ -184,7 +198,7 @@ class Tunable:
     def _looked_up(self, workload: Function) -> Chosen:
         selection = select(workload, log_sources(self._logs))
         if selection.origin in UNTUNED:
-            command = f"autotune.tune({self._name}.workload(...))"
+            command = tune_command(workload, selection.template.target)
             notify_untuned(f"{workload} is untuned, and so may be others", command)
         chosen = Chosen(self.call.values(selection.config))
         chosen.origin, chosen.is_stale = selection.origin, selection.is_stale
@@ -217,10 +231,9 @@ class Tunable:
         return functools.partial(self._pick, names)
 
     def _pick(self, names: list[str], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """Return the named arguments. This takes a fifth of the time of `Signature.bind`."""
-        parameters = self._signature.parameters
-        given = dict(zip(parameters, args, strict=False), **kwargs)
-        return {name: given.get(name, parameters[name].default) for name in names}
+        """Return the named arguments, in far less time than `Signature.bind` takes."""
+        given = dict(zip(self._defaults, args, strict=False), **kwargs)
+        return {name: given[name] if name in given else self._defaults[name] for name in names}
 
     def _allows(self, arguments: dict[str, Any], config: Config) -> bool:
         assert self._restrict

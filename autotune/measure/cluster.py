@@ -31,7 +31,7 @@ class ClusterPool:
     def __init__(self, scheduler: str, target: TargetLike | None, on_hosts: bool = False) -> None:
         """With `on_hosts`, the pool holds the workers' processors, which run Python functions."""
         self._on_hosts = on_hosts
-        self._wanted = None if on_hosts and target is None else devices.wanted_target(target)
+        self._wanted = devices.wanted_target(target)
         self._backend = self._wanted and devices.backend_name(self._wanted)
         self._connection = _Connection(scheduler)
         self._chosen: DeviceInfo | None = None

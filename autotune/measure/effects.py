@@ -28,10 +28,17 @@ class Effects:
     @staticmethod
     def of(result: Any, arguments: Mapping[str, Any], before: Leaves) -> "Effects":
         results, after = dict(_walk("result", result, ())), dict(walk(arguments))
-        returned = [n for n, e in after.items() if any(e is each for each in results.values())]
+        given_back = {id(each) for each in results.values() if is_array(each)}
+        returned = [name for name, each in after.items() if id(each) in given_back]
         now = copied(after)
         changed = [name for name in now if name not in before or not _same(now[name], before[name])]
         return Effects(copied(results), now, changed, returned)
+
+    @property
+    def shows_work(self) -> bool:
+        """If not, an argument that is an output may have held the answer already."""
+        arrays = [e for e in self.result.values() if isinstance(e, np.ndarray) and e.ndim]
+        return bool(self.changed) or len(arrays) > len(self.returned)
 
     @property
     def is_void(self) -> bool:
@@ -48,15 +55,16 @@ class Effects:
                 theirs = dict(zip(ours, theirs.values(), strict=True)) if exempt else ours
         if is_reference and not self.is_void and right.is_void and self.returned:
             ours = theirs = {}  # It returns the argument that the reference only fills.
-        for kind in (ours, theirs), (self.arguments, right.arguments):
-            if odd := kind[0].keys() ^ kind[1].keys():
-                name = max(odd, key=len)
-                return f"{name} is {'not expected' if name in kind[0] else 'missing'}"
+        # An object may keep a cache of its own, which differs from config to config.
+        gained = {name for name in self.arguments.keys() ^ right.arguments if "." not in name}
+        if odd := ours.keys() ^ theirs or gained:
+            name = max(sorted(odd), key=len)
+            return f"{name} is {'not expected' if name in ours | self.arguments else 'missing'}"
         pairs = [(name, ours[name], theirs[name]) for name in ours]
         pairs += [
             (name, self.arguments[name], right.arguments[name])
             for name in dict.fromkeys([*right.changed, *self.changed])
-            if name not in exempt
+            if name not in exempt and name in self.arguments and name in right.arguments
         ]
         faults = (_difference(*pair, tolerance, is_reference) for pair in pairs)
         return next(filter(None, faults), None)

@@ -16,21 +16,22 @@ class FunctionCase:
 
     code: Snapshot
     arguments: Snapshot
-    first: Config | None  # Without a reference, this config gives the right answer.
+    first: Config  # Without a reference, this config gives the right answer.
+    has_reference: bool
     is_on_host: bool
     nbytes: int
 
     @staticmethod
     def of(workload: Function) -> "FunctionCase":
         call = workload.call
-        first = None if call.reference else UserFunction(workload, Target("llvm")).default
-        code, arguments = snapshot.of_code(call), snapshot.of_arguments(call)
-        nbytes = max(workload.bytes, len(arguments.pickled))
-        return FunctionCase(code, arguments, first, workload.device == HOST, nbytes)
+        first = UserFunction(workload, Target("llvm")).default
+        code, arguments = snapshot.of_call(call)
+        nbytes, is_on_host = max(workload.bytes, len(arguments.pickled)), workload.device == HOST
+        return FunctionCase(code, arguments, first, bool(call.reference), is_on_host, nbytes)
 
     def without_answer(self, cause: str) -> str:
         """Say why no config can be checked."""
-        if self.first is None:
+        if self.has_reference:
             return f"reference= failed: {cause}"
-        cure = "put values that work first, or give reference="
-        return f"the first values, {self.first}, give the right answer, but failed: {cause}; {cure}"
+        failed = f"those failed ({cause}); put values that work first, or give reference="
+        return f"trials are checked against the first values, {self.first}, but {failed}"

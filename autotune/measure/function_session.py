@@ -24,6 +24,7 @@ from autotune.measure.effects import Effects, copied, walk
 from autotune.measure.function_case import FunctionCase
 from autotune.measure.timing import restoring, timed
 from autotune.ops.user.function import Call, as_config
+from autotune.ops.user.values import is_array
 from autotune.plan import Program
 from autotune.records import ErrorNumber
 from autotune.space import Config
@@ -44,41 +45,62 @@ class FunctionSession:
             device = devices.open_device(devices.require_device(None, device_id)[1])
             assert isinstance(device, ModuleDevice)
             self._time, self._current = device.time, device.current
-        with self._current():
-            self._call = Call(**case.code.copy(device_id))
-            self._renew()
-            self._before = copied(dict(walk(self._named())))
         self._right: Effects | None = None
-        self._in_place: dict[str, bool] = {}  # The key is a config's text.
+        self._changed: dict[str, list[str]] = {}  # Each config changes these arguments.
+        with self._current():
+            fields, self._definitions = case.code.copy(device_id)
+        self._call = Call(**fields)
+        self._start_from([])
+
+    def clear_outputs(self) -> None:
+        """An output that holds an earlier call's answer would let a config that skips it pass.
+
+        An array is known for such an output if the first values write it once it is zeroed.
+        """
+        first, outputs = self._with(self._case.first), []
+        if self._effects(first).shows_work:
+            return
+        arrays = [name for name, each in walk(self._named()) if is_array(each)]
+        for name in arrays:
+            with suppress(Exception):  # It is read-only, or an input that must not be zero.
+                self._start_from([name])
+                outputs += [name] if name in self._effects(first).changed else []
+        self._start_from(outputs)
 
     def expect(self) -> None:
         """Find the right answer, from the reference or from the first values."""
-        self._right = self._effects(self._call.reference or self._with(self._case.first or {}))
+        self._right = self._effects(self._call.reference or self._with(self._case.first))
 
     def check(self, config: Config) -> str | None:
         """Call the function, which also lets it compile, and describe any wrong effect."""
         assert self._right
         effects = self._effects(self._with(config))
-        self._in_place[str(config)] = bool(effects.changed)
-        return effects.fault(self._right, self._call.tolerance, bool(self._call.reference))
+        self._changed[str(config)] = effects.changed
+        return effects.fault(self._right, self._call.tolerance, self._case.has_reference)
 
     def median(self, config: Config, calls: int) -> float:
         """Return the median time of a config that has been checked."""
-        function = self._with(config)
+        function, changed = self._with(config), self._changed[str(config)]
+        is_in_place = any(name in self._before for name in changed)
 
         def call() -> Any:
             return function(*self._args, **self._kwargs)
 
         with self._current():
-            if self._call.timer:
-                return self._by_timer(call, config)
-            if self._in_place[str(config)]:
-                seconds = restoring(partial(self._time, call), self._renew)(calls)
-                self._is_spoiled = True
-                return seconds
             if self._is_spoiled:
                 self._renew()
-            return self._time(call, calls)
+            if (
+                changed and not is_in_place
+            ):  # It fills a cache in an argument, perhaps by compiling.
+                call()
+            if self._call.timer:  # It makes as many calls as it likes, so it is asked only once.
+                seconds = _positive(self._call.timer(call, self._call.values(config)))
+            elif is_in_place:
+                seconds = restoring(partial(self._time, call), self._renew)(calls)
+            else:
+                seconds = self._time(call, calls)
+        self._is_spoiled = is_in_place
+        return seconds
 
     def seconds(self, config: Config, duration: float, best: float) -> float:
         if not self._call.timer:
@@ -88,22 +110,23 @@ class FunctionSession:
             times.append(self.median(config, 1))
         return statistics.median(times)
 
-    def _by_timer(self, call: Callable[[], Any], config: Config) -> float:
-        """A timer makes as many calls as it likes, so it is asked only once."""
-        assert self._call.timer
-        self._renew()
-        self._is_spoiled = True
-        seconds: Any = self._call.timer(call, self._call.values(config))
-        if not (isinstance(seconds, Real) and 0 < float(seconds) < math.inf):
-            raise Error(f"timer= must return seconds above 0, not {seconds!r}")
-        return float(seconds)
-
     def _with(self, config: Config) -> Callable[..., Any]:
         return partial(self._call.function, **self._call.values(config))
 
+    def _start_from(self, cleared: list[str]) -> None:
+        self._cleared = cleared
+        with self._current():
+            self._renew()
+            self._before = copied(dict(walk(self._named())))
+
     def _renew(self) -> None:
-        self._args, self._kwargs = self._case.arguments.copy(self._device_id)
+        self._args, self._kwargs = self._case.arguments.copy(self._device_id, self._definitions)
         self._is_spoiled = False
+        for name, array in walk(self._named()) if self._cleared else ():
+            if name in self._cleared and hasattr(array, "set"):  # as in pycuda
+                array.set(np.zeros(array.shape, array.dtype))
+            elif name in self._cleared:
+                array[...] = 0
 
     def _named(self) -> dict[str, Any]:
         names: list[str] = []
@@ -143,6 +166,12 @@ class FunctionSession:
                 mallopt(_M_PERTURB, 0)
 
 
+def _positive(seconds: Any) -> float:
+    if not (isinstance(seconds, Real) and 0 < float(seconds) < math.inf):
+        raise Error(f"timer= must return seconds above 0, not {seconds!r}")
+    return float(seconds)
+
+
 class _Requests:
     """Each method is a request that the parent can make. Configs are held in numbered slots."""
 
@@ -151,6 +180,10 @@ class _Requests:
 
     def load(self, case: FunctionCase) -> Outcome:
         self._session = FunctionSession(case, self._device_id)
+        return Outcome()
+
+    def clear_outputs(self) -> Outcome:
+        self._session.clear_outputs()
         return Outcome()
 
     def expect(self) -> Outcome:

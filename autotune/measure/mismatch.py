@@ -32,7 +32,10 @@ def mismatch(
         # On a CPU, a sum keeps the exact bits of a NaN that is added to it.
         adds = ", or was added to without being an input" if np.isnan(actual[first]) else ""
         return f"{count}: {name}{list(first)} was never written{adds}"
-    return f"{count}: {name}{list(first)} is {actual[first]:.7g}, not {expected[first]:.7g}"
+    found, wanted = (
+        f"{a[first]:{'' if a.dtype.kind in 'iu' else '.7g'}}" for a in (actual, expected)
+    )
+    return f"{count}: {name}{list(first)} is {found}, not {wanted}"
 
 
 def disagreement(expected: dict[str, Array], outputs: Any) -> str | None:

@@ -16,7 +16,7 @@ def placed(
         if len(homes) > 1:
             raise Error("a function with no GPU array is timed on the host, so tune it separately")
         model = "unknown" if target is None else Target(target).model
-        return None if model == "unknown" else Target({"kind": "llvm", "model": model}), HOST
+        return "llvm" if model == "unknown" else Target({"kind": "llvm", "model": model}), HOST
     if not (gpu := min(filter(None, homes), default=None)):
         return target, device
     backend = gpu.partition(":")[0]

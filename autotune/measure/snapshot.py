@@ -1,14 +1,17 @@
 """A snapshot carries a function or its arguments to another process, and makes fresh copies."""
 
 import copyreg
+import ctypes
 import functools
 import importlib
 import io
 import pickle
 import runpy
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -22,6 +25,8 @@ from autotune.ops.user.values import gpu_of, is_torch
 from autotune.tensor import Array
 
 _CACHED_FUNCTION = type(functools.cache(len))
+_DEFINITIONS = type, FunctionType, _CACHED_FUNCTION
+_SCRIPTS = "__main__", "<run_path>"
 _being_read: list[str] = []
 
 
@@ -32,23 +37,23 @@ class Snapshot:
     gpu: str | None  # They came from here.
 
     @staticmethod
-    def of(value: Any) -> "Snapshot":
-        pickler = _Pickler(file := io.BytesIO(), protocol=5)
+    def of(value: Any, definitions: list[Any] | None = None) -> "Snapshot":
+        """Classes and functions are added to any `definitions`, rather than pickled."""
+        pickler = _Pickler(file := io.BytesIO(), definitions)
         pickler.dump(value)
-        arrays = [(type(each).__module__.partition(".")[0], each) for each in pickler.arrays]
-        return Snapshot(
-            file.getvalue(),
-            [("torch", e.detach().cpu()) if is_torch(e) else (n, to_host(e)) for n, e in arrays],
-            next(map(gpu_of, pickler.arrays), None),
-        )
+        arrays = [
+            ("torch", each.detach().cpu()) if is_torch(each) else (_package(each), to_host(each))
+            for each in pickler.arrays
+        ]
+        return Snapshot(file.getvalue(), arrays, next(map(gpu_of, pickler.arrays), None))
 
-    def copy(self, device: str) -> Any:
+    def copy(self, device: str, definitions: Sequence[Any] = ()) -> Any:
         """Return a new copy, with its GPU arrays on this device."""
-        arrays = [_to_gpu(*each, device) for each in self.arrays]
+        held = {"array": [_to_gpu(*each, device) for each in self.arrays], "code": definitions}
 
         class Unpickler(pickle.Unpickler):
-            def persistent_load(self, place: int) -> Any:
-                return arrays[place]
+            def persistent_load(self, place: tuple[str, int]) -> Any:
+                return held[place[0]][place[1]]
 
         return Unpickler(io.BytesIO(self.pickled)).load()
 
@@ -59,37 +64,46 @@ class Snapshot:
         return _to_gpu(library, given, device)
 
 
-def of_code(call: Call) -> Snapshot:
-    """Return a snapshot of a call's functions, without its arguments.
+def of_call(call: Call) -> tuple[Snapshot, Snapshot]:
+    """Return a snapshot of a call's functions, and one of its arguments.
 
     The code itself travels, since a notebook has no file and a cluster's worker may lack it. If it
     uses what cannot be pickled, such as a loaded library, the other process reads its file.
     """
-    call, own = replace(call, args=(), kwargs={}), python_function(call.function)
+    own = python_function(call.function)
     file = own.__globals__.get("__file__") if own else None
-    module = sys.modules.get(own.__module__) if own else None
-    is_new = module and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
-    by_value = [module] if file and is_new and not is_installed(file) else []
+    # Copies of the arguments share these with the function, and so share its caches.
+    definitions: list[Any] = []
+    arguments = _of_arguments(call, definitions)
     try:
-        for each in by_value:
-            cloudpickle.register_pickle_by_value(each)
-        return Snapshot.of(vars(call))
+        with _by_value(own.__module__ if own and file and not is_installed(file) else ""):
+            return Snapshot.of(({**vars(call), "args": (), "kwargs": {}}, definitions)), arguments
     except Exception as error:
         if not (own and file) or "<" in own.__qualname__:
-            cure = "make that inside the function, under functools.cache"
+            cure = "make that in a function under functools.cache"
             raise Error(f"a worker cannot be sent the function: {error}; {cure}") from error
-        is_script = own.__module__ in ("__main__", "<run_path>")
-        return Snapshot.of(_InFile(file if is_script else own.__module__, own.__qualname__))
-    finally:
-        for each in by_value:
-            cloudpickle.unregister_pickle_by_value(each)
+    is_script = own.__module__ in _SCRIPTS
+    place = _InFile(file if is_script else own.__module__, own.__qualname__, is_script)
+    return Snapshot.of((place, [])), _of_arguments(call, None)
 
 
-def of_arguments(call: Call) -> Snapshot:
+def _of_arguments(call: Call, definitions: list[Any] | None) -> Snapshot:
     try:
-        return Snapshot.of((call.args, dict(call.kwargs)))
+        return Snapshot.of((call.args, dict(call.kwargs)), definitions)
     except Exception as error:
         raise Error(f"trials need copies of the arguments, but: {error}") from error
+
+
+@contextmanager
+def _by_value(module: str) -> Iterator[None]:
+    if module not in sys.modules or module in cloudpickle.list_registry_pickle_by_value():
+        yield
+        return
+    cloudpickle.register_pickle_by_value(sys.modules[module])
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(sys.modules[module])
 
 
 def require_not_reading() -> None:
@@ -136,23 +150,43 @@ def _opened(device: str) -> devices.Device:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, protocol: int) -> None:
-        super().__init__(file, protocol)
+    def __init__(self, file: io.BytesIO, definitions: list[Any] | None) -> None:
+        super().__init__(file, protocol=5)
         self.arrays: list[Any] = []
+        self._definitions = definitions
 
-    def persistent_id(self, value: Any) -> int | None:
-        if type(value).__module__ == "builtins" or not gpu_of(value):
-            return None
-        if not any(each is value for each in self.arrays):
-            self.arrays.append(value)
-        return next(place for place, each in enumerate(self.arrays) if each is value)
+    def persistent_id(self, value: Any) -> tuple[str, int] | None:
+        if self._definitions is not None and isinstance(value, _DEFINITIONS):
+            return "code", _place(self._definitions, value)
+        if type(value).__module__ != "builtins" and gpu_of(value):
+            return "array", _place(self.arrays, value)
+        return None
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is _CACHED_FUNCTION:  # It would be pickled by its name alone.
+        if isinstance(value, ctypes.CDLL):  # It would be pickled with this process's addresses.
+            raise pickle.PicklingError("it uses a library that ctypes has loaded")
+        if _package(value) == "autotune" and hasattr(value, "by_value"):
+            return value.by_value()
+        if type(value) is _CACHED_FUNCTION and not _is_library(value):  # Its name is not enough.
             return _cached, (value.__wrapped__, value.cache_parameters())
         if type(value) is np.ndarray and not (value.flags.forc or value.dtype.hasobject):
             return _strided, (np.array(value), value.strides, value.flags.writeable)
         return super().reducer_override(value)
+
+
+def _place(held: list[Any], value: Any) -> int:
+    if not any(each is value for each in held):
+        held.append(value)
+    return next(place for place, each in enumerate(held) if each is value)
+
+
+def _package(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _is_library(function: Any) -> bool:
+    own = python_function(function)
+    return not own or is_installed(own.__code__.co_filename)
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
@@ -173,37 +207,35 @@ def _strided(values: Array, strides: tuple[int, ...], is_writeable: bool) -> Arr
 class _InFile:
     home: str  # This is a script's path or a module's name.
     name: str
+    is_script: bool
 
     def __reduce__(self) -> Any:
-        return _from_file, (self.home, self.name)
+        return _from_file, (self.home, self.name, self.is_script)
 
 
-@cache
-def defined_in(home: str) -> dict[str, Any]:
-    """Return the names that a script or a module defines."""
+def _from_file(home: str, name: str, is_script: bool) -> dict[str, Any]:
     _being_read.append(home)
     try:
-        is_script = home.endswith(".py") or "/" in home
-        return runpy.run_path(home) if is_script else vars(importlib.import_module(home))
+        defined = runpy.run_path(home) if is_script else vars(importlib.import_module(home))
     finally:
         _being_read.pop()
-
-
-def _from_file(home: str, name: str) -> dict[str, Any]:
-    defined, (first, *rest) = defined_in(home), name.split(".")
-    if not isinstance(call := getattr(reduce(getattr, rest, defined.get(first)), "call", 0), Call):
-        raise Error(f"it cannot be pickled, and {home} has no tunable function named {name}")
-    return vars(call)
+    owner = name.rpartition(".")[0]
+    for each in list((vars(defined[owner]) if owner in defined else defined).values()):
+        call = getattr(each, "__dict__", {}).get("call")
+        if isinstance(call, Call) and getattr(python_function(each), "__qualname__", "") == name:
+            return vars(call)
+    raise Error(f"{name} cannot be pickled, and reading {home} does not define it")
 
 
 def restored(code: Snapshot, arguments: Snapshot, device: str) -> Call:
-    args, kwargs = arguments.copy(device)
-    return replace(Call(**code.copy(device)), args=args, kwargs=kwargs)
+    fields, definitions = code.copy(device)
+    args, kwargs = arguments.copy(device, definitions)
+    return replace(Call(**fields), args=args, kwargs=kwargs)
 
 
 def _reduced(call: Call) -> Any:
-    arguments = of_arguments(call)
-    return restored, (of_code(call), arguments, arguments.gpu or HOST)
+    code, arguments = of_call(call)
+    return restored, (code, arguments, arguments.gpu or HOST)
 
 
 copyreg.pickle(Call, _reduced)

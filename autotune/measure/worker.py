@@ -142,15 +142,13 @@ class FunctionWorker(Worker):
     """A function compiles, if at all, within its first call, which therefore has longer."""
 
     _answer = staticmethod(function_session.answer)
+    _unclearable: FunctionCase | None = None
 
     def _prepare(self, batch: Batch, case: AnyCase, slot: int) -> Outcome:
         assert isinstance(case, FunctionCase)
         limit = batch.timeout + _COMPILE_GRACE + case.nbytes / _CHECKED_BYTES_PER_SECOND
-        self._start()
-        if self._case is not case:
-            if (outcome := self._load(case)).error:
-                return outcome
-            self._expect(case, limit if case.first else max(limit, _LOAD_TIMEOUT))
+        if (outcome := self._set_up(case, limit)).error:
+            return outcome
         if self._slots.get(slot) is batch:
             return Outcome()
         start = time.monotonic()
@@ -160,10 +158,26 @@ class FunctionWorker(Worker):
         self._spent[slot] = time.monotonic() - start
         return outcome
 
-    def _expect(self, case: FunctionCase, limit: float) -> None:
+    def _set_up(self, case: FunctionCase, limit: float) -> Outcome:
+        self._start()
+        if self._case is case:
+            return Outcome()
+        if (outcome := self._load(case)).error:
+            return outcome
+        self._case = None
+        if case is not self._unclearable and self._ask("clear_outputs", timeout=2 * limit).error:
+            self._unclearable = case  # The first values fail, or cannot bear an array of zeros.
+            return self._set_up(case, limit)
+        limit = max(limit, _LOAD_TIMEOUT) if case.has_reference else limit
         if (outcome := self._ask("expect", timeout=limit)).error:
-            self._case = None
             raise Error(case.without_answer(outcome.message))
+        self._case = case
+        return outcome
+
+    def _new_process(self) -> Subprocess | session.InThisProcess:
+        """It must run as the user's process does, with the same logs, caches and variables."""
+        is_reserved = devices.is_reserved_here(self._info)
+        return session.InThisProcess() if is_reserved else Subprocess(quiet=True)
 
     def _is_fatal(self, outcome: Outcome) -> bool:
         """On the host an exception leaves the process sound, and what it compiled is kept."""

@@ -1,6 +1,7 @@
 """A real scheduler and real workers, each a process, all on 127.0.0.1."""
 
 import http.client
+import importlib
 import json
 import socket
 import ssl
@@ -275,3 +276,18 @@ def test_only_the_users_key_opens_the_scheduler_and_its_worker(
         assert answers(server, showing(home / "cluster.pem"))
     cluster.scheduler.terminate()
     assert cluster.scheduler.wait(30) == worker.wait(60) == 0
+
+
+@pytest.mark.slow
+def test_a_function_is_tuned_on_a_worker_that_lacks_its_file(start_cluster, tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text(
+        "import autotune\n"
+        "def cost(call, config): return 1 / config['k']\n"
+        "@autotune.tunable(knobs={'k': [1, 2]}, timer=cost)\n"
+        "def f(n, k): return n\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    f, cluster = importlib.import_module("only_here").f, start_cluster()
+    cluster.add_worker()
+    autotune.tune(f.workload(5), scheduler=cluster.address, tuner="grid")
+    assert (f.config(5), f.config(5).origin) == ({"k": 2}, "tuned")

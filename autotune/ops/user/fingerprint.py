@@ -28,17 +28,18 @@ class _Code(NamedTuple):
 
 
 def fingerprint(function: Any, *others: Any) -> str:
-    """Return a digest of the code and constants that these use, outside installed packages."""
-    seen: dict[int, Any] = {}
+    """Return a digest of the code and constants that these use, except for other packages'."""
     own = python_function(function)
-    parts = [*(_function(own, seen) if own else ()), *_parts((function, *others), seen)]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    reader = _Reader(str(own and own.__module__).partition(".")[0])
+    return hashlib.sha256(repr([*reader.parts((function, *others))]).encode()).hexdigest()[:16]
 
 
 def python_function(wrapper: Any) -> FunctionType | None:
     """Return the function that a decorator, such as Numba's or `functools.cache`, has wrapped."""
-    while inner := getattr(wrapper, "__dict__", {}).get("__wrapped__"):
-        wrapper = inner
+    held = getattr(wrapper, "__dict__", {})
+    for name in "__wrapped__", "fn":  # The second is Triton's.
+        if callable(inner := held.get(name)) and not isinstance(wrapper, type | ModuleType):
+            return python_function(inner)
     wrapper = wrapper.__func__ if isinstance(wrapper, MethodType) else wrapper
     if isinstance(wrapper, partial):
         return python_function(wrapper.func)
@@ -62,46 +63,64 @@ def is_installed(file: str) -> bool:
     return "-packages" in file or file.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
-def _parts(value: Any, seen: dict[int, Any], attributes: tuple[str, ...] = ()) -> Iterator[Any]:
-    if isinstance(value, str | Path):
-        yield from _text(value)
-    elif type(value) in _SCALARS:
-        yield value
-    elif isinstance(value, tuple):
-        for each in value:
-            yield from _parts(each, seen, attributes)
-    elif isinstance(value, ModuleType):
-        file = vars(value).get("__file__")
-        if file and not is_installed(file) and value.__name__.partition(".")[0] != "autotune":
-            used = [vars(value)[name] for name in attributes if name in vars(value)]
-            yield from _parts(tuple(e for e in used if not isinstance(e, ModuleType)), seen)
-    elif id(value) not in seen:
-        seen[id(value)] = value
+class _Reader:
+    def __init__(self, package: str) -> None:
+        self._package = package  # Its code counts, even once it is installed.
+        self._seen: dict[int, Any] = {}
+
+    def parts(self, value: Any, attributes: tuple[str, ...] = ()) -> Iterator[Any]:
+        """Yield what counts of a value. Of a module, only the `attributes` that are read do."""
+        if isinstance(value, str | Path):
+            yield from _text(value)
+        elif type(value) in _SCALARS:
+            yield value
+        elif isinstance(value, tuple):
+            for each in value:
+                yield from self.parts(each, attributes)
+        elif isinstance(value, ModuleType):
+            if self._counts(value.__name__, vars(value).get("__file__")):
+                used = [vars(value)[name] for name in attributes if name in vars(value)]
+                yield from self.parts(tuple(e for e in used if not isinstance(e, ModuleType)))
+        elif id(value) not in self._seen:
+            self._seen[id(value)] = value
+            yield from self._object(value)
+
+    def _object(self, value: Any) -> Iterator[Any]:
         if isinstance(value, type):
-            yield from _parts(tuple(filter(python_function, vars(value).values())), seen)
-        elif isinstance(value, dict | list):  # It may be a cache, so only its functions count.
+            yield from self.parts(tuple(filter(python_function, vars(value).values())))
+        elif isinstance(value, dict | list):  # It may be a cache, so only named functions count.
             items = value.values() if isinstance(value, dict) else value
-            yield from _parts(tuple(e for e in items if _is_defined_by_name(e)), seen)
-        elif (own := python_function(value)) and not is_installed(own.__code__.co_filename):
-            yield getattr(value, "targetoptions", {}).get("fastmath", False) is not False
-            yield from _function(own, seen)
+            yield from self.parts(tuple(filter(_is_defined_by_name, filter(callable, items))))
+        elif type(value).__module__.startswith("cupy") and hasattr(value, "code"):
+            yield value.code
+        elif not (own := python_function(value)):
+            yield from self.parts(type(value))
+        elif self._counts(str(own.__module__), own.__code__.co_filename):
+            options = getattr(value, "targetoptions", {})  # Numba's, such as fastmath
+            yield sorted(name for name in options if options[name])
+            yield from self._function(own)
+
+    def _function(self, function: FunctionType) -> Iterator[Any]:
+        code, known = _read(function.__code__), function.__globals__
+        yield code.text
+        used = [known[name] for name in code.names if name in known and not name.startswith("__")]
+        defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+        yield from self.parts((*used, *_closure(function).values(), *defaults), code.attributes)
+        beside = Path(function.__code__.co_filename).parent
+        for constant in function.__code__.co_consts:
+            if isinstance(constant, str) and constant.endswith(_SOURCES):
+                yield from _text(beside / constant)
+
+    def _counts(self, module: str, file: str | None) -> bool:
+        package = module.partition(".")[0]
+        if package == self._package:
+            return True
+        return bool(file and package != "autotune" and not is_installed(file))
 
 
 def _is_defined_by_name(value: Any) -> bool:
     own = python_function(value)
-    return bool(own and "<locals>" not in own.__qualname__ and own.__globals__.get(own.__name__))
-
-
-def _function(function: FunctionType, seen: dict[int, Any]) -> Iterator[Any]:
-    code, known = _read(function.__code__), function.__globals__
-    yield code.text
-    used = [known[name] for name in code.names if name in known and not name.startswith("__")]
-    defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
-    yield from _parts((*used, *_closure(function).values(), *defaults), seen, code.attributes)
-    beside = Path(function.__code__.co_filename).parent
-    for constant in function.__code__.co_consts:
-        if isinstance(constant, str) and constant.endswith(_SOURCES):
-            yield from _text(beside / constant)
+    return bool(own and own.__qualname__ in own.__globals__)
 
 
 def _text(value: str | Path) -> Iterator[Any]:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from enum import Enum
 from pathlib import PurePath
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,17 @@ from autotune.tensor import Tensor
 
 _MOST_ITEMS = 16  # A longer tuple or list is data, which only its length describes.
 _LONGEST_TEXT = 64
+_NO_ARRAYS = np.generic, np.dtype, type, ModuleType
+_SMALL = tuple, list, dict
+_SIZED = *_SMALL, set, frozenset, bytes, bytearray, range
+_NAMED = Enum, PurePath, np.dtype, complex
 _EXACT = frozenset({bool, int, str, type(None)})
 
 
 def is_array(value: Any) -> bool:
-    kind = type(value)
-    if issubclass(kind, np.generic | type):
+    if not hasattr(value, "shape") or isinstance(value, _NO_ARRAYS):
         return False
-    return hasattr(value, "shape") and (hasattr(value, "dtype") or hasattr(kind, "__array__"))
+    return hasattr(value, "dtype") or hasattr(value, "__array__")
 
 
 def is_torch(value: Any) -> bool:
@@ -51,13 +55,20 @@ def token(value: Any) -> object:
         return kind, value
     if kind is float:
         return value if value == value else "nan"
-    if _has_parts(value):
-        if isinstance(value, dict):
-            return tuple(value), tuple(map(token, value.values()))
-        return kind, tuple(map(token, value))
     if is_array(value):
-        return kind, value.shape, getattr(value, "dtype", None), getattr(value, "device", None)
+        return kind, value.shape, getattr(value, "dtype", None), device_token(value)
+    if isinstance(value, dict) and _has_parts(value):
+        return tuple(value), tuple(map(token, value.values()))
+    if _has_parts(value):
+        return kind, tuple(map(token, value))
+    if isinstance(value, np.generic):
+        return token(value.item())
     return kind, _whole(value)
+
+
+def device_token(value: Any) -> object:
+    device = getattr(value, "device", None)
+    return getattr(device, "id", device)  # CuPy's devices cannot be hashed.
 
 
 def parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -88,7 +99,7 @@ def knob_value(value: Any) -> Any:
 
 def _has_parts(value: Any) -> bool:
     """A tuple holds settings or arrays. A list of anything but arrays is data."""
-    if not isinstance(value, tuple | list | dict) or not 0 < len(value) <= _MOST_ITEMS:
+    if not isinstance(value, _SMALL) or not 0 < len(value) <= _MOST_ITEMS:
         return False
     if isinstance(value, dict):
         return all(type(name) is str for name in value)
@@ -96,7 +107,7 @@ def _has_parts(value: Any) -> bool:
 
 
 def _whole(value: Any) -> Tensor | Plain:
-    if isinstance(value, tuple | list | dict | set | frozenset | bytes | bytearray | range):
+    if isinstance(value, _SIZED):
         return Tensor((len(value),), type(value).__name__)
     name = getattr(value, "__name__", None)  # of a function or a class, such as np.float32
     return _plain(value, otherwise=name if isinstance(name, str) else type(value).__name__)
@@ -104,7 +115,7 @@ def _whole(value: Any) -> Tensor | Plain:
 
 def _plain(value: Any, otherwise: str) -> Plain:
     value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, Enum | PurePath | np.dtype | complex) or _is_torch_setting(value):
+    if isinstance(value, _NAMED) or _is_torch_setting(value):
         value = str(value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)

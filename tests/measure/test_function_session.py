@@ -1,0 +1,160 @@
+"""A function's trials, in this process."""
+
+import enum
+import functools
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from autotune import Error, tunable
+from autotune.measure.function_case import FunctionCase
+from autotune.measure.function_session import FunctionSession
+from tests.support import require
+
+X = np.arange(1.0, 9.0)
+
+
+def session_of(function, *arguments, **options):
+    workload = tunable(knobs={"k": [0, 1]}, **options)(function).workload(*arguments)
+    session = FunctionSession(FunctionCase.of(workload), "python:0")
+    session.clear_outputs()
+    session.expect()
+    return session
+
+
+def fault(function, *arguments, **options):
+    """`k=0` is right. Return what is wrong with `k=1`."""
+    session = session_of(function, *arguments, **options)
+    assert session.check({"k": 0}) is None
+    return session.check({"k": 1})
+
+
+@dataclass
+class Pair:
+    first: object
+    second: object
+
+
+class Mode(enum.Enum):
+    UP = 1
+
+
+@pytest.mark.parametrize(
+    ("function", "wrong"),
+    [
+        (lambda x, k: (x, None, "a", x.sum() + k * 1e-9), None),
+        (lambda x, k: (x, x.sum() + k), "result[1] is 37, not 36"),
+        (lambda x, k: {"a": [x, x + k]}, "result['a'][1][0] is 2, not 1"),
+        (lambda x, k: Pair(1, "ab"[k]), "result.second is 'b', not 'a'"),
+        (lambda x, k: 10**9 + k, "result is 1000000001, not 1000000000"),
+        (lambda x, k: 10**30 + k, "result is"),
+        (lambda x, k: x[k:], "has the shape (7,), not (8,)"),
+        (lambda x, k: (x, x)[k:], "result[1] is missing"),
+        (lambda x, k: None if k else x, "result is None"),
+        (lambda x, k: x * (1 + 1j * k), "result[0, 1] is 1, not 0"),
+        (lambda x, k: x * (1j + 1e-9 * k), None),
+        (lambda x, k: x * np.nan + k, None),
+        (lambda x, k: x * [1, np.nan][k], "is nan"),
+        (lambda x, k: x.fill(k), "x[0] is 1, not 0"),
+        (lambda x, k: (k and x.fill(0)) or 0, "x[0] is 0, not 1"),
+    ],
+)
+def test_results_and_changed_arguments_are_compared(function, wrong):
+    found = fault(function, X)
+    assert wrong in found if wrong else found is None
+
+
+def into(x, out, k):
+    out[k:] = 2 * x[k:]
+
+
+def into_and_back(x, out, k):
+    into(x, out, k)
+    return out
+
+
+@pytest.mark.parametrize("function", [into, into_and_back])
+@pytest.mark.parametrize("out", [np.zeros(8), 2 * X], ids=["empty", "holds the answer"])
+@pytest.mark.parametrize("reference", [None, lambda x, out: 2 * x, lambda x, out: into(x, out, 0)])
+def test_a_config_that_skips_part_of_an_output_is_wrong(function, out, reference):
+    assert "[0] is 0, not 2" in fault(function, X, out, reference=reference)
+
+
+@pytest.mark.parametrize("size", [8, 4096])
+def test_the_last_answer_does_not_linger_in_an_empty_array(size):
+    def f(x, k):
+        out = np.empty_like(x)
+        np.multiply(x[: size - k], 2, out=out[: size - k])
+        return out
+
+    assert f"1 of {size} values" in fault(f, np.ones(size))
+
+
+def test_the_tolerance_follows_the_results_dtype():
+    def f(x, k, dtype):
+        return (x * (1 + 0.004 * k)).astype(dtype)
+
+    assert fault(lambda x, k: f(x, k, "float32"), X, reference=lambda x: x)
+    assert not fault(lambda x, k: f(x, k, "float16"), X, reference=lambda x: x)
+    assert not fault(lambda x, k: f(x, k, "float32"), X, tolerance=0.01)
+
+
+def test_each_timed_call_starts_from_the_arguments_as_given():
+    def f(view, items, mode, k):
+        assert (view.strides, view[0], items, mode) == ((-16,), 8, [2, 1], Mode.UP)
+        view += 1
+        items.sort()
+
+    session = session_of(f, X[::-2], [2, 1], Mode.UP)
+    assert session.check({"k": 1}) is None
+    assert session.median({"k": 1}, 5) > 0 and session.median({"k": 1}, 5) > 0
+
+
+def test_a_cache_in_an_argument_is_no_fault_and_is_filled_before_timing():
+    def f(owner, k):
+        was_cached = k in owner.first
+        owner.first[k] = "compiled"
+        return was_cached
+
+    session = session_of(f, Pair({}, 0), timer=lambda call, config: 2 - call())
+    assert session.check({"k": 1}) is None
+    assert session.median({"k": 1}, 1) == 1
+
+
+def test_copies_of_an_argument_share_the_caches_of_its_class():
+    @functools.cache
+    def compiled():
+        return []
+
+    class Owner:
+        def count(self):
+            compiled().append(1)
+            return len(compiled())
+
+    assert (
+        fault(lambda owner, k: owner.count() > 0 if k == 0 else owner.count() > 1, Owner()) is None
+    )
+
+
+def test_what_cannot_be_timed_is_refused():
+    with pytest.raises(Error, match="iterator"):
+        session_of(lambda x, k: (each for each in x), X)
+    session = session_of(lambda x, k: x, X, timer=lambda call, config: None)
+    session.check({"k": 0})
+    with pytest.raises(Error, match="timer= must return seconds"):
+        session.median({"k": 0}, 1)
+
+
+@pytest.mark.slow
+def test_torch_tensors():
+    require(find_spec("torch"), "PyTorch")
+    import torch
+
+    x = torch.arange(1.0, 9.0, dtype=torch.bfloat16)
+    assert "out[0] is 0, not 2" in fault(into, x, 2 * x)
+    weight = torch.ones(4, requires_grad=True)
+    assert fault(lambda w, k: w * (1 + k * 1e-6), weight, reference=lambda w: np.ones(4)) is None
+    workload = tunable(knobs={"k": [0]})(into).workload(x, weight)
+    assert str(workload) == "into(x=bfloat16[8], out=float32[4])"
