@@ -78,6 +78,10 @@ class DecoderLoop:
         prompt = random.integers(decoding.vocabulary, size=(1, decoding.context))
         self._first = self._feed(fixed, prompt, 0)
 
+    def prompt(self, ids: Array) -> Feed:
+        """Return the inputs of a first call on these tokens."""
+        return self._feed(self._first, ids, 0)
+
     def prefill(self, session: Session) -> tuple[Array, Feed]:
         """Return the prompt's last logits, and the inputs of the call after it."""
         outputs = session(self._first)

@@ -19,6 +19,8 @@ _SMALL = 1024  # elements; only a tensor this small is taken to hold shapes or a
 
 def infer(node: ir.Node) -> None:
     """Give the node's results their types and shapes, or raise an `Error` that says its fault."""
+    if node.domain:
+        return _infer_contributed(node)
     if not all(map(tensor_of, inputs_of(node))):
         check_node(node)
         return  # the shapes that the file stores are all there is to go by
@@ -47,6 +49,16 @@ def infer(node: ir.Node) -> None:
             output.shape = as_onnx(shape)
             for size in filter(is_symbolic, shape):
                 ours.assume_at_least(size, 0)
+
+
+def _infer_contributed(node: ir.Node) -> None:
+    """These are ONNX Runtime's nodes for quantized weights. A result has its scales' type."""
+    if len(node.inputs) < 3 or None in node.inputs[:3] or len(node.outputs) != 1:
+        raise Error("it needs at least three inputs, and one output")
+    if all(map(tensor_of, inputs_of(node))):
+        [output], scales = node.outputs, node.inputs[2]
+        assert scales is not None
+        output.type, output.shape = scales.type, as_onnx(SHAPES[Node(node).kind](Node(node)) or ())
 
 
 def alone(node: ir.Node) -> onnx.ModelProto:

@@ -39,6 +39,7 @@ _BYTES = {
     **dict.fromkeys(["MatMulInteger", "ConvInteger"], ((0, 2), (1, 3))),
     **dict.fromkeys(["QLinearMatMul", "QLinearConv"], ((0, 2), (3, 5), (7, 7))),
 }
+_WIDENING = ("MatMulNBits", "GatherBlockQuantized")  # ONNX's inference does not know these.
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _IR_VERSION = 10  # ONNX Runtime refuses a number newer than its own, whatever the file holds
 
@@ -95,10 +96,11 @@ class _Graph:
         del graph.value_info[:]
         for value in (*graph.input, *graph.output):
             value.type.tensor_type.ClearField("shape")
-        inferred = onnx.shape_inference.infer_shapes(self._proto).graph
-        described = (*inferred.input, *inferred.value_info, *inferred.output)
-        self._types = {each.name: each.type.tensor_type.elem_type for each in described}
-        self._types |= {each.name: each.data_type for each in graph.initializer}
+        self._types = _inferred_types(self._proto)
+        if widening := [node for node in graph.node if node.op_type in _WIDENING]:
+            for node in widening:
+                self._describe_widening(node)
+            self._types = _inferred_types(self._proto)
 
         self._cuts = [name for node in graph.node for name in node.output if name in stored]
         self._results = {name: name for name in self._cuts}  # the graph's name for each
@@ -169,6 +171,23 @@ class _Graph:
         del self._graph.node[:]
         self._graph.node.extend(nodes)
 
+    def _describe_widening(self, node: onnx.NodeProto) -> None:
+        """Give its result a type. Its data is not to be rounded, even where the file permits it."""
+        dtype = self._types.get(node.input[2], TensorProto.UNDEFINED)  # that of its scales
+        self._graph.value_info.append(helper.make_tensor_value_info(node.output[0], dtype, None))
+        for attribute in node.attribute:
+            if attribute.name == "accuracy_level":
+                attribute.i = 1
+        # Beside a g_idx, ONNX Runtime 1.32 ignores zero points that are packed, but not floats.
+        zeros, groups, *_ = *list(node.input)[3:], "", ""
+        held = [each for each in self._graph.initializer if each.name == zeros]
+        if groups and held and held[0].data_type == TensorProto.UINT8:
+            n, k, block = (helper.get_node_attr_value(node, a) for a in ("N", "K", "block_size"))
+            pairs = numpy_helper.to_array(held[0], str(self._folder))
+            wide = np.stack([pairs & 15, pairs >> 4], -1).reshape(n, -1)[:, : -(-k // block)]
+            wide = wide.astype(helper.tensor_dtype_to_np_dtype(dtype))
+            node.input[3] = self._constant(f"{node.output[0]} zero points", wide)
+
     def _unsigned(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
         """Without VNNI, ONNX Runtime's sums saturate on int8. On uint8 they are always exact."""
         label, restored = node.output[0] if node.output else "", []
@@ -232,9 +251,16 @@ class _Graph:
     def _add_input(self, name: str, dtype: int) -> None:
         self._graph.input.append(helper.make_tensor_value_info(name, dtype, None))
 
-    def _constant(self, name: str, value: np.generic) -> str:
+    def _constant(self, name: str, value: np.generic | Array) -> str:
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name
+
+
+def _inferred_types(proto: onnx.ModelProto) -> dict[str, Any]:
+    inferred = onnx.shape_inference.infer_shapes(proto).graph
+    described = (*inferred.input, *inferred.value_info, *inferred.output)
+    types = {each.name: each.type.tensor_type.elem_type for each in described}
+    return types | {each.name: each.data_type for each in proto.graph.initializer}
 
 
 def _may_move(node: onnx.NodeProto, operand: Array) -> Array:

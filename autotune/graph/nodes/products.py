@@ -9,6 +9,7 @@ from autotune.graph.node import Node, tensor_of
 from autotune.graph.nodes import describes, lowers, symbolic_shapes
 from autotune.ops.matmul import matmul
 from autotune.ops.products import Product
+from autotune.ops.workload import Workload
 from autotune.templates.cpu.matmul import MOST_ROWS
 from autotune.tensor import Shape
 from autotune.view import View, broadcast, same_size
@@ -18,7 +19,12 @@ _LEAST_STREAMED = 2**16  # elements; a smaller weight stays in the cache
 
 @lowers("MatMul", "Gemm")
 def _gemm(b: Builder, node: Node, left: View, right: View, addend: View | None = None) -> View:
-    result = b.reshape(product(b, *_factors(node, left, right)), node.result().shape)
+    return gemm_result(b, node, product(b, *_factors(node, left, right)), addend)
+
+
+def gemm_result(b: Builder, node: Node, result: View, addend: View | None) -> View:
+    """Give a product the node's shape, its factor alpha and its addend."""
+    result = b.reshape(result, node.result().shape)
     alpha, beta = node.attribute("alpha", 1), node.attribute("beta", 1)
     result = result if alpha == 1 else b.apply("mul", result, alpha)
     if addend and beta:
@@ -71,14 +77,20 @@ def is_streamed(rows: int, weight_size: int) -> bool:
 def product(b: Builder, data: View, weight: View) -> View:
     """Multiply (..., M, K) by (..., N, K)."""
     (m, k), n, workload = data.shape[-2:], weight.shape[-2], _workload(data, weight, data.dtype)
-    if workload.op == "dense":  # The rows are independent, so they are taken as they lie.
-        order = [*(axis for axis in data.order if axis != data.rank - 1), data.rank - 1]
-        laid, rows = data.permuted(order), workload.sizes.m
+    if workload.op == "dense":
+        rows = workload.sizes.m
         is_given = b.known(weight) is None and weight.transposed().is_dense and not weight.is_dense
         if is_given and b.target.is_cpu and data.dtype == "float32" and is_streamed(rows, n * k):
-            result = b.call(matmul((rows, k), (k, n)), laid, weight.transposed())
-            return b.reshape(result, (*laid.shape[:-1], n)).unpermuted(order)
-        return b.reshape(b.call(workload, laid, weight), (*laid.shape[:-1], n)).unpermuted(order)
+            return by_rows(b, matmul((rows, k), (k, n)), data, weight.transposed())
+        return by_rows(b, workload, data, weight)
     batch = broadcast(data.shape[:-2], weight.shape[:-2])
     result = b.call(workload, data.expanded((*batch, m, k)), weight.expanded((*batch, n, k)))
     return b.reshape(result, (*batch, m, n))
+
+
+def by_rows(b: Builder, workload: Workload, data: View, weight: View) -> View:
+    """Call a product with one weight. The rows are independent, so they are taken as they lie."""
+    order = [*(axis for axis in data.order if axis != data.rank - 1), data.rank - 1]
+    laid = data.permuted(order)
+    result = b.call(workload, laid, weight)
+    return b.reshape(result, (*laid.shape[:-1], result.shape[-1])).unpermuted(order)

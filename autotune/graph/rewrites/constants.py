@@ -11,6 +11,7 @@ from autotune.graph.budget import Budget, OverBudget
 from autotune.graph.evaluation import Known, evaluate, has_known_inputs, known
 from autotune.graph.inference import infer
 from autotune.graph.node import Node, inputs_of, scalar, subgraphs
+from autotune.graph.nodes import SHAPES
 from autotune.graph.old_opsets import align_operand, is_old
 from autotune.graph.reading import MissingWeights, constant
 from autotune.graph.rewrites.dequantized import is_quantized_weight
@@ -37,7 +38,7 @@ class _Folding:
         for node in graph:
             aligning = align_operand(node, graph)
             for each in [node] if aligning is None else [aligning, node]:
-                if not each.domain and self._folds(each, graph):
+                if (not each.domain or Node(each).kind in SHAPES) and self._folds(each, graph):
                     self._remove(each, graph)
 
     def _folds(self, node: ir.Node, graph: ir.Graph) -> bool:
@@ -50,7 +51,7 @@ class _Folding:
                 return self._hold_sizes(node.outputs[0], sizes)
             if Node(node).is_symbolic and node.op_type != "CastLike":
                 return False
-            if not _is_computable(node) or is_quantized_weight(node):
+            if node.domain or not _is_computable(node) or is_quantized_weight(node):
                 return False
             stage = "unfolded"
             self._compute(node)

@@ -1,20 +1,26 @@
-"""This pass recognises a GEMM of dequantized data and weights, which can be done in int8."""
+"""This pass recognises a GEMM of dequantized weights, so that they can stay narrow.
+
+If its data is dequantized too, it can be done in int8. Otherwise its kernel widens the weights.
+"""
 
 import onnx_ir as ir
 
 from autotune.graph.node import Node, producer, rewrite, tensor_of
+from autotune.graph.nodes.quantized_weights import DTYPE_BITS
+from autotune.ops.quantization import BLOCKS
 
 PRODUCTS = {"Conv": "Conv", "MatMul": "MatMul", "Gemm": "MatMul"}
 
 
 def is_quantized_weight(node: ir.Node) -> bool:
     """Return whether a node dequantizes weights for such a GEMM, and so must not be folded."""
-    return _dequantizes_bytes(node) and any(
+    is_for_int8 = _dequantizes_bytes(node) and any(
         position == 1
         and Node(reader).kind in PRODUCTS
         and producer(reader.inputs[0], "DequantizeLinear") is not None
         for reader, position in node.outputs[0].uses()
     )
+    return is_for_int8 or _is_widened(node)
 
 
 def recognise_dequantized(graph: ir.Graph) -> None:
@@ -27,6 +33,35 @@ def recognise_dequantized(graph: ir.Graph) -> None:
             inputs = [Node(each).input(n) for each in (data, weight) for n in range(3)]
             kind = f"autotune.Dequantized{PRODUCTS[node.kind]}"
             rewrite(given, kind, [*inputs, node.input(2)], [data, weight], **given.attributes)
+    for weight in filter(_is_widened, graph):
+        for given, _ in list(weight.outputs[0].uses()):
+            node, block = Node(given), Node(weight).attribute("block_size", 0)
+            inputs = [node.input(0), *map(Node(weight).input, range(3)), node.input(2)]
+            kind = "autotune.WidenedMatMul"
+            rewrite(given, kind, inputs, [weight], block_size=block, **given.attributes)
+
+
+def _is_widened(given: ir.Node) -> bool:
+    """Return whether a node dequantizes a constant matrix, only for kernels that can widen it."""
+    node = Node(given)
+    if node.kind != "DequantizeLinear" or "fault" in given.meta:
+        return False
+    if any(value is not None and value.const_value is None for value in node.inputs):
+        return False
+    (shape, dtype), result = node.tensor(0), node.outputs[0]
+    if len(shape) != 2 or 0 in shape or dtype not in DTYPE_BITS or result.is_graph_output():
+        return False
+    block, axis = node.attribute("block_size", 0), node.attribute("axis", 1) % 2
+
+    def takes_it(reader: ir.Node, position: int) -> bool:
+        if position != 1 or PRODUCTS.get(Node(reader).kind) != "MatMul":
+            return False
+        along_k = 1 if Node(reader).attribute("transB") else 0
+        if block:
+            return bool(axis == along_k and (block % BLOCKS[0] == 0 or block >= shape[axis]))
+        return axis != along_k or node.tensor(1).size == 1
+
+    return all(takes_it(*use) for use in result.uses())
 
 
 def _dequantizes_bytes(given: ir.Node) -> bool:
