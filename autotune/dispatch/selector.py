@@ -16,7 +16,7 @@ from autotune.ops.workload import Workload
 from autotune.plan import Program
 from autotune.target import Target
 from autotune.target.target import as_written
-from autotune.templates.template import check_launch
+from autotune.templates.template import Template, check_launch
 
 _ACCEPTED = {"tuned": ("given", "tuned"), "reference": ("given", "tuned", "reference")}
 
@@ -114,5 +114,10 @@ def _given(lookup: Lookup, config: Mapping[str, Any]) -> Selection:
     values = {name: list(v) if isinstance(v, tuple) else v for name, v in config.items()}
     if Function.op in lookup.templates:
         values = {name: knob_value(value) for name, value in config.items()}
-    template = min(lookup.templates.values(), key=lambda t: len(t.space.knobs.keys() ^ values))
+
+    def misfit(each: Template[Any]) -> tuple[int, bool]:
+        """Templates may have the same knobs with other values, as those of AMX and VNNI do."""
+        return len(each.space.knobs.keys() ^ values), not each.is_valid(each.translated(values))
+
+    template = min(lookup.templates.values(), key=misfit)
     return Selection("given", template, template.translated(values))

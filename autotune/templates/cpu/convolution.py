@@ -210,10 +210,11 @@ class ImplicitGemm(BlockedGemm[Convolution]):
         return minimum(whole_tiles, down.output_step // across.output_step * across.size)
 
     def joined_taps(self, across: PatchAxis) -> int:
-        """Count the taps in one step of AMX. With few channels, it takes a row of the window."""
-        row, taps = self.microkernel, self.phases[1].bundle
+        """Count the taps in one step of AMX. With few channels, it takes neighbours across."""
+        taps, most = self.phases[1].bundle, AMX_SIDE // self.words
         is_run = across.runs == across.dilation == 1 and not self.geometry.is_transposed
-        return taps if row.is_amx and is_run and taps * self.words <= AMX_SIDE else 1
+        fitting = [n for n in range(1, most + 1) if taps % n == 0]
+        return max(fitting, default=1) if self.microkernel.is_amx and is_run else 1
 
     def _next_reads(self, down: PatchAxis, across: PatchAxis) -> tuple[Runs, int]:
         """Return what only the next block reads, and how many pixels further on that starts."""

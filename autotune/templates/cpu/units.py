@@ -1,7 +1,7 @@
 """The GEMMs on a CPU's units for narrow types. They compete with those in float32, and with VNNI.
 
 The priorities rest on these speeds, in large layers and against the direct float32 GEMM: AMX 4,
-bf16x3 on AMX 1.5, vdpbf16ps on AMD's cores up to 2, and Winograd's method about 2.
+bf16x3 on AMX 1.5, vdpbf16ps on AMD's cores up to 2, and Winograd's method up to 2.7.
 """
 
 import math
