@@ -7,22 +7,26 @@ from autotune.errors import Error
 
 if TYPE_CHECKING:
     from autotune import ops
+    from autotune.catalogue.t1 import read_t1
     from autotune.dispatch import build
     from autotune.dispatch.decorator import tunable
     from autotune.graph.compiling import compile
     from autotune.records import read_log
     from autotune.runtime.saved.loading import load
     from autotune.search.tuning import tune
+    from autotune.space import Split
     from autotune.target import Target, register_kind
 
 __all__ = [
     "Error",
+    "Split",
     "Target",
     "build",
     "compile",
     "load",
     "ops",
     "read_log",
+    "read_t1",
     "register_kind",
     "tunable",
     "tune",
@@ -30,11 +34,13 @@ __all__ = [
 
 # Each name is imported when it is first used, so that `load` does not wait for the compiler.
 _HOMES = {
+    "Split": "space",
     "Target": "target",
     "build": "dispatch",
     "compile": "graph.compiling",
     "load": "runtime.saved.loading",
     "read_log": "records",
+    "read_t1": "catalogue.t1",
     "register_kind": "target",
     "tunable": "dispatch.decorator",
     "tune": "search.tuning",

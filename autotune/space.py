@@ -2,12 +2,22 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from autotune.errors import InvalidConfig, unknown
 
 Config = dict[str, Any]
+
+
+class Listing(Protocol):
+    """A listing gives configs by number, as a `Space` does."""
+
+    @property
+    def size(self) -> int: ...
+
+    def at(self, index: int) -> Config: ...
 
 
 class Choice:
@@ -30,11 +40,23 @@ class Choice:
         return float(value != wanted)
 
 
+@dataclass(frozen=True)
 class Split:
     """This knob cuts an axis into `parts` whole factors, outermost first."""
 
-    def __init__(self, length: int, parts: int) -> None:
-        self.length, self.parts = length, parts
+    length: int
+    parts: int
+
+    @property
+    def size(self) -> int:
+        """Count the splits without listing them: each prime's power is shared among the parts."""
+        size, rest = 1, self.length
+        for divisor in divisors(self.length)[1:]:
+            power = 0
+            while rest % divisor == 0:
+                rest, power = rest // divisor, power + 1
+            size *= math.comb(power + self.parts - 1, power)
+        return size
 
     @cached_property
     def values(self) -> list[list[int]]:
@@ -61,7 +83,9 @@ class Split:
                         moved.append(factors)
         return moved
 
-    def distance(self, value: list[int], wanted: Sequence[int]) -> float:
+    def distance(self, value: list[int], wanted: Any) -> float:
+        if not isinstance(wanted, list | tuple) or len(wanted) != self.parts:
+            return 0.0  # A user's knob of this name was of another kind when it was logged.
         # The outermost factor only takes up what is left of the axis.
         pairs = zip(value[1:], wanted[1:], strict=True)
         return sum(abs(math.log(factor / wish)) for factor, wish in pairs)
@@ -78,6 +102,15 @@ class Space:
     @property
     def size(self) -> int:
         return math.prod(len(knob.values) for knob in self.knobs.values())
+
+    def count(self) -> tuple[int, bool]:
+        """Return how many configs are allowed, and whether that is exact."""
+        return self.size, True
+
+    @property
+    def listing(self) -> Listing:
+        """Return the configs that a search samples from."""
+        return self
 
     def check(self, config: Mapping[str, Any]) -> None:
         """Raise unless `config` gives every knob, and no other, one of its values."""

@@ -30,7 +30,9 @@ def space(
         return
     show(f"target {placed}")
     for each in templates:
-        show(f"\n{each.name}: {each.space.size:,} configs")
+        (count, is_exact), size = each.space.count(), each.space.size
+        of_all = f" that the restriction allows, of {size:,}" if count != size else ""
+        show(f"\n{each.name}: {'' if is_exact else 'about '}{count:,} configs{of_all}")
         for fact, value in each.facts().items():
             show(f"{fact}: {value}")
         rows = [
@@ -46,7 +48,9 @@ def _space_of(template: Template[Any]) -> dict[str, Any]:
         name: len(knob.values) if isinstance(knob, Split) else knob.values
         for name, knob in template.space.knobs.items()
     }
-    described = {"name": template.name, "size": template.space.size, "knobs": knobs}
+    count, is_exact = template.space.count()
+    sizes = {"size": count, "is_size_exact": is_exact, "combinations": template.space.size}
+    described = {"name": template.name, **sizes, "knobs": knobs}
     return {**described, "default": template.default, "facts": template.facts()}
 
 

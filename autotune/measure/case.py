@@ -1,12 +1,15 @@
 """A test case holds a workload's inputs and the outputs that NumPy computes from them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from autotune.measure.default_answer import default_answer
 from autotune.measure.function_case import FunctionCase
 from autotune.ops.user.function import Function
+from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
 
@@ -54,8 +57,12 @@ class Case:
     @staticmethod
     def with_inputs(workload: Workload, arrays: list[Array]) -> "Case":
         inputs = dict(zip(workload.inputs, arrays, strict=True))
-        answer, tolerances = workload.reference(*arrays), workload.tolerances
-        answers = answer if len(tolerances) > 1 else [answer]
+        tolerances = workload.tolerances
+        if isinstance(workload, Custom) and workload.expected is None:
+            answers: Iterable[Array] = default_answer(workload, inputs)
+        else:
+            answer = workload.reference(*arrays)
+            answers = answer if len(tolerances) > 1 else [answer]
         outputs = {
             name: Expected(values, tensor, tolerances[name])
             for (name, tensor), values in zip(workload.outputs.items(), answers, strict=True)

@@ -14,7 +14,7 @@ from autotune.search.features import (
     plan_features,
     task_features,
 )
-from autotune.space import Config, Space
+from autotune.space import Config, Listing, Space
 from autotune.templates import Template
 
 
@@ -34,15 +34,6 @@ class Candidate:
         object.__setattr__(self, "_values", frozenset(values))
 
 
-class Listing(Protocol):
-    """A listing gives configs by number, as a `Space` does."""
-
-    @property
-    def size(self) -> int: ...
-
-    def at(self, index: int) -> Config: ...
-
-
 class SearchSpace(Protocol):
     spaces: Mapping[str, Space]  # The key is a template's name. The most promising comes first.
 
@@ -51,7 +42,7 @@ class SearchSpace(Protocol):
 
     def listing(self, template: str) -> Listing:
         """Return the configs to sample from. They include every valid one, and maybe others."""
-        return self.spaces[template]
+        return self.spaces[template].listing
 
 
 class TemplateSearchSpace(SearchSpace):

@@ -1,14 +1,18 @@
 """The template of a user's own kernel: their knobs, their source, their launches."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from autotune.errors import Error, InvalidConfig, unknown
 from autotune.ops.arguments import integer, integers
-from autotune.ops.user.arguments import identifier, tensors
+from autotune.ops.user.arguments import defines, identifier, tensors
 from autotune.ops.user.kernel import Custom
+from autotune.ops.workload import Workload
 from autotune.plan import OPTIONS_MARK, Dim3, Launch, Plan, Program
+from autotune.restricted_space import RestrictedSpace
 from autotune.space import Config, Space
+from autotune.target import Target
 from autotune.templates.render import render
 from autotune.templates.template import Template
 from autotune.tensor import Tensor
@@ -21,25 +25,49 @@ class UserKernel(Template[Custom]):
     key = "any"
     computes = Custom
 
+    def __init__(self, workload: Workload, target: Target) -> None:
+        super().__init__(workload, target)
+        self._kernel = self.workload.on(target.kind.attribute("backend") or "this target")
+
     def knobs(self) -> Space:
-        return Space(**dict(self.workload.knobs))
+        kernel = self.workload
+        if not kernel.restrict:
+            return Space(**dict(kernel.knobs))
+        allows = partial(kernel.ask, "restrict", kernel.restrict)
+        return RestrictedSpace(allows, **dict(kernel.knobs))
 
     def preferred(self) -> Config:
         return self.space.at(0)
 
+    def project(self, wanted: Mapping[str, Any]) -> Config:
+        """A restriction may leave no path from `wanted` to the configs that fit the target."""
+        try:
+            return super().project(wanted)
+        except InvalidConfig:
+            if not isinstance(self.space, RestrictedSpace):
+                raise
+            if next(self.space.samples(), None) is None:
+                message = f"no config of {self.workload} was found that restrict= allows"
+                raise InvalidConfig(message) from None
+            for config in filter(self.is_valid, self.space.samples()):
+                return config
+            raise
+
     def plan(self, config: Config) -> Plan:
-        kernel = self.workload
+        kernel = self._kernel
         if kernel.restrict and not kernel.ask("restrict", kernel.restrict, dict(config)):
             raise InvalidConfig("restrict= rules it out")
         temporaries = self._temporaries(config)
         described = _listed(kernel.ask("launch", kernel.launch, dict(config)))
         launches = tuple(self._launch(each, temporaries) for each in described)
         macros = [flag[2:].partition("=") for flag in kernel.options if flag.startswith("-D")]
-        defines = {name: value if equals else 1 for name, equals, value in macros}
+        defined = {name: value if equals else 1 for name, equals, value in macros}
+        for name in self.space.knobs:
+            defined |= defines(name, config[name])
         variables = {
             "options": [flag for flag in kernel.options if not flag.startswith("-D")],
             "options_mark": OPTIONS_MARK,
-            "defines": defines | {name: config[name] for name in self.space.knobs},
+            "defines": defined,
             "source": kernel.text,
         }
         return Plan("custom.c.j2", variables, launches, temporaries)
@@ -47,6 +75,8 @@ class UserKernel(Template[Custom]):
     def program(self, config: Config) -> Program:
         plan = self.checked_plan(config)
         source = render(plan, self.target)
+        if rewrite := self.workload.rewrite:
+            source = rewrite(source, config)
         return Program(source, plan.launches, plan.temporaries, (), is_verbatim=True)
 
     def _temporaries(self, config: Config) -> dict[str, Tensor]:

@@ -1,14 +1,16 @@
 """`ops.custom` checks what the user says of their kernel, and makes a workload of it."""
 
+import json
 import math
 import os
 import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,8 +19,8 @@ from autotune.ops import arguments
 from autotune.ops.user.includes import Includer, line_directive, read_source
 from autotune.ops.user.kernel import Custom
 from autotune.paths import PathLike
-from autotune.space import Config
-from autotune.tensor import Tensor
+from autotune.space import Config, Split
+from autotune.tensor import MAX_ELEMENTS, Tensor
 
 _DTYPES = (
     *("float16", "bfloat16", "float32", "float64"),
@@ -27,7 +29,12 @@ _DTYPES = (
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _KNOB_TEXT = re.compile(r"[A-Za-z0-9_.+\- ]+")  # cannot end a #define or open a comment
 _OPTION = re.compile(r"-[\w=+,.:/-]+|-D\w+=[\w.+\- ()]*", re.ASCII)  # nor can these
+_MOST_SPLITS = 200_000
+_BACKENDS = ("cuda", "hip", "opencl", "llvm")
+_SAME_LANGUAGE = {"hip": "cuda", "llvm": "opencl"}  # The first can take the second's source.
 
+T = TypeVar("T")
+ByTarget = T | Mapping[str, T]
 TensorLike = tuple[Sequence[int], str]
 Tensors = Mapping[str, TensorLike]
 
@@ -35,19 +42,20 @@ Tensors = Mapping[str, TensorLike]
 def custom(
     *,
     name: str,
-    source: str | os.PathLike[str],
+    source: ByTarget[str | os.PathLike[str]],
     inputs: Mapping[str, TensorLike | str | np.generic],
     output: TensorLike | None = None,
     outputs: Tensors | None = None,
-    knobs: Mapping[str, Iterable[Any]],
-    reference: Callable[..., Any],
-    launch: Callable[[Config], Any],
+    knobs: Mapping[str, Iterable[Any] | Split],
+    reference: Callable[..., Any] | None,
+    launch: ByTarget[Callable[[Config], Any]],
     temporaries: Tensors | Callable[[Config], Tensors] | None = None,
     restrict: Callable[[Config], bool] | None = None,
     make_inputs: Callable[[np.random.Generator], Any] | None = None,
     tolerance: float | Mapping[str, float] | None = None,
+    flops: float | None = None,
     include_dirs: PathLike | Iterable[PathLike] = (),
-    options: str | Iterable[str] = (),
+    options: ByTarget[str | Iterable[str]] = (),
 ) -> Custom:
     """Describe the kernel `name` in `source`, which is a text or a `Path`.
 
@@ -57,6 +65,7 @@ def custom(
     Knobs reach the source as `#define`. Given a config, `restrict` returns whether it is allowed,
     and `launch` the blocks, the threads per block and any bytes of dynamic shared memory; or a
     list of dicts with `kernel`, `arguments`, `blocks`, `threads` and `shared_bytes`.
+    `source`, `launch` and `options` may each be a dict, keyed by the kind of target.
     `make_inputs` is given a NumPy generator and returns the inputs to check on.
     """
     if (output is None) == (outputs is None):
@@ -79,22 +88,69 @@ def custom(
         if label in scalars or results[label] != parameters[label]:
             raise Error(f"{label} is changed in place, so it must be the same array in inputs")
     beside = Path(sys._getframe(1).f_code.co_filename).parent  # the caller's file
-    flags, folders = _options_and_folders(options, include_dirs, beside)
-    return Custom(
-        name,
-        *_texts(source, folders, beside),
-        flags,
-        tuple(parameters.items()),
-        tuple((label, value) for label, (_, value) in scalars.items()),
-        tuple(results.items()),
-        tuple((knob, _knob_values(knob, values)) for knob, values in knobs.items()),
-        _tolerances(tolerance, results),
-        reference,
-        launch,
-        temporaries or {},
-        restrict,
-        make_inputs,
-    )
+    values = tuple((knob, _knob_values(knob, given)) for knob, given in knobs.items())
+    for knob, split in values:
+        if taken := knobs.keys() & defines(knob, [0] * getattr(split, "parts", 0)):
+            raise Error(f"{min(taken)} is a factor of the split {knob}; call that knob otherwise")
+    include_dirs = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else [*include_dirs]
+
+    def made(source: Any, launch: Any, options: Any) -> Custom:
+        flags, folders = _options_and_folders(options, include_dirs, beside)
+        return Custom(
+            name,
+            *_texts(source, folders, beside),
+            flags,
+            tuple(parameters.items()),
+            tuple((label, value) for label, (_, value) in scalars.items()),
+            tuple(results.items()),
+            values,
+            _tolerances(tolerance, results),
+            reference,
+            launch,
+            temporaries or {},
+            restrict,
+            make_inputs,
+            operations=_flops(flops),
+        )
+
+    if not any(isinstance(each, Mapping) for each in (source, launch, options)):
+        return made(source, launch, options)
+    sources, launches = _by_backend(source), _by_backend(launch)
+    for backend, lender in _SAME_LANGUAGE.items():
+        for table in (each for each in (sources, launches) if lender in each):
+            table.setdefault(backend, table[lender])
+    flags = _by_backend(options)
+    variants = {
+        backend: made(sources[backend], launches[backend], flags.get(backend, ()))
+        for backend in _BACKENDS
+        if backend in sources and backend in launches
+    }
+    if not variants:
+        raise Error("source and launch must have some kind of target in common")
+    keys = json.dumps({backend: each.key for backend, each in variants.items()})
+    first = next(iter(variants.values()))
+    return replace(first, source=keys, headers=(), options=(), variants=tuple(variants.items()))
+
+
+def defines(knob: str, value: Any) -> dict[str, Any]:
+    """Return the macros by which a knob reaches the source. A split has one for each factor."""
+    if isinstance(value, list):
+        return {f"{knob}_{place}": factor for place, factor in enumerate(value)}
+    return {knob: value}
+
+
+def _by_backend(given: Any) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(_BACKENDS, given)
+    for kind in given.keys() - {*_BACKENDS, "rocm"}:
+        raise unknown("kind of target", kind, [*_BACKENDS, "rocm"])
+    return {"hip" if kind == "rocm" else kind: each for kind, each in given.items()}
+
+
+def _flops(given: Any) -> int:
+    if given is not None and not (isinstance(given, Real) and 0 <= float(given) < math.inf):
+        raise Error(f"flops takes the number of operations in one call, not {given!r}")
+    return int(float(given or 0))
 
 
 def identifier(given: Any) -> str:
@@ -152,7 +208,7 @@ def _options_and_folders(
     options: Any, include_dirs: Any, beside: Path
 ) -> tuple[tuple[str, ...], list[Path]]:
     """`-I` names a folder, so that its headers are hashed too."""
-    named = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else list(include_dirs)
+    named = list(include_dirs)
     words, flags = iter(shlex.split(options) if isinstance(options, str) else options), []
     for word in words:
         flag = f"{word}{next(words, '')}" if word in ("-I", "-D") else str(word)
@@ -179,7 +235,12 @@ def _tolerances(given: Any, outputs: Mapping[str, Tensor]) -> tuple[tuple[str, f
     return tuple((name, float(value)) for name, value in given.items())
 
 
-def _knob_values(name: str, given: Iterable[Any]) -> tuple[Any, ...]:
+def _knob_values(name: str, given: Any) -> tuple[Any, ...] | Split:
+    if isinstance(given, Split):
+        length, parts = arguments.integers(f"the split {name}", (given.length, given.parts), 1)
+        if length > MAX_ELEMENTS or parts > 16 or Split(length, parts).size > _MOST_SPLITS:
+            raise Error(f"the knob {name} has too many splits; use fewer parts or a shorter axis")
+        return Split(length, parts)
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else ()
     values = tuple(value.item() if isinstance(value, np.generic) else value for value in listed)
     if not values:

@@ -12,7 +12,7 @@ import numpy as np
 from autotune.errors import Error, unknown
 from autotune.ops.user.outline import Outline
 from autotune.ops.workload import Workload, default_tolerance, random_array
-from autotune.space import Config
+from autotune.space import Config, Split
 from autotune.tensor import Array, Tensor, as_scalar, is_float
 
 
@@ -28,14 +28,29 @@ class Custom(Workload):
     parameters: tuple[tuple[str, Tensor], ...]
     scalar_values: tuple[tuple[str, Any], ...]  # to tune with; None where any will do
     results: tuple[tuple[str, Tensor], ...]
-    knobs: tuple[tuple[str, tuple[Any, ...]], ...]
+    knobs: tuple[tuple[str, tuple[Any, ...] | Split], ...]
     allowed_errors: tuple[tuple[str, float], ...]
-    expected: Callable[..., Any] = field(compare=False)
+    expected: Callable[..., Any] | None = field(compare=False)  # None for the default config
     launch: Callable[[Config], Any] = field(compare=False)
     temporaries: Any = field(compare=False)  # a dict, or a function of the config that gives one
     restrict: Callable[[Config], bool] | None = field(compare=False)
     input_maker: Callable[[np.random.Generator], Any] | None = field(compare=False)
     loaded_from: str | None = field(default=None, compare=False)  # FILE.py:NAME
+    operations: int = field(default=0, compare=False)  # 0 if unknown
+    # Where backends differ, each has a whole kernel here, and `source` only stands for them all.
+    variants: tuple[tuple[str, "Custom"], ...] = ()
+    # This edits the text for one config, as a T1 file's conventions need.
+    rewrite: Callable[[str, Config], str] | None = field(default=None, compare=False)
+
+    def runs_on(self, backend: str) -> bool:
+        return not self.variants or backend in dict(self.variants)
+
+    def on(self, backend: str) -> "Custom":
+        """Return the kernel with that backend's source, launch and options."""
+        if not self.runs_on(backend):
+            given = " and ".join(dict(self.variants))
+            raise Error(f"{self.name} has a source for {given}, but none for {backend}")
+        return dict(self.variants).get(backend, self)
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -55,7 +70,7 @@ class Custom(Workload):
 
     @property
     def flops(self) -> int:
-        return 0  # unknown
+        return self.operations
 
     @property
     def tolerance(self) -> float:
@@ -78,6 +93,8 @@ class Custom(Workload):
 
     def reference(self, *arrays: Array) -> Any:
         """Return an array if there is one output, and otherwise a tuple."""
+        if self.expected is None:
+            raise Error(f"{self.name} has no reference; its default config stands in for one")
         widened = [a.astype(np.float64) if is_float(a.dtype) else a.copy() for a in arrays]
         given, names = self.ask("reference", self.expected, *widened), list(self.outputs)
         if isinstance(given, Mapping):
