@@ -24,9 +24,7 @@ _SAMPLES, _DENSE = 1000, 0.05  # If this share is allowed, it is enough to sampl
 class RestrictedSpace(Space):
     """`size`, `at` and `index` still cover every combination, since logs hold those numbers."""
 
-    def __init__(
-        self, restrict: Callable[[Any], Any], /, **knobs: Split | Sequence[Any]
-    ) -> None:
+    def __init__(self, restrict: Callable[[Any], Any], /, **knobs: Split | Sequence[Any]) -> None:
         super().__init__(**knobs)
         self._restrict = restrict
 

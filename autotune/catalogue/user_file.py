@@ -16,10 +16,19 @@ from autotune.ops.workload import Workload
 
 
 def load(flag: str) -> list[Workload]:
-    """NAME holds a workload or a list of them, and NAME[1] is one of the list."""
+    """NAME holds a workload or a list of them, and NAME[1] is one of the list.
+
+    A T1 file needs no name.
+    """
+    if flag.lower().endswith(".json"):
+        from autotune.catalogue.t1 import read_t1  # Pydantic is slow to import.
+
+        return [replace(read_t1(flag), loaded_from=flag)]
     file, _, name = flag.rpartition(":")
     if not file or not Path(file).is_file():
-        raise Error(f"--custom takes FILE.py:NAME, and there is no file {file or flag}")
+        raise Error(
+            f"--custom takes FILE.py:NAME or FILE.json, and there is no file {file or flag}"
+        )
     sys.path.insert(0, str(Path(file).parent.resolve()))  # as when the file is run as a script
     try:
         with redirect_stdout(sys.stderr):  # which is for the command's result

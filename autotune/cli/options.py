@@ -30,7 +30,7 @@ OnlyLogsOption = Annotated[
     bool, typer.Option("--only-logs", help="Read no log but those of --logs.")
 ]
 CustomOption = Annotated[
-    str | None, typer.Option("--custom", help="Your own workload: FILE.py:NAME.")
+    str | None, typer.Option("--custom", help="Your own workload: FILE.py:NAME, or a T1 file.")
 ]
 SchedulerOption = Annotated[
     str | None, typer.Option("--scheduler", help="Use the devices of this Dask cluster.")

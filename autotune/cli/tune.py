@@ -175,6 +175,8 @@ def _python_line(
     if isinstance(workload, Function):
         return f"{workload.name}(...)" + (f", with AUTOTUNE_LOGS={log.absolute()}" if log else "")
     expression = custom.rpartition(":")[2] if custom else f"autotune.{workload}"
+    if custom and custom.lower().endswith(".json"):
+        expression = f"autotune.read_t1({custom!r})"
     more = f", device={device!r}" if device not in (None, "all") else ""
     more += f", logs=[{str(log.absolute())!r}]" if log else ""
     return f"autotune.build({expression}, target={target or tuning.pool.target.kind.name!r}{more})"

@@ -1,5 +1,7 @@
 """A user's kernel that has no reference is judged by what its default config computes."""
 
+import warnings
+
 import numpy as np
 
 from autotune import devices
@@ -31,6 +33,10 @@ def default_answer(kernel: Custom, inputs: dict[str, Array]) -> list[Array]:
         raise Error(f"the default config of {kernel.name} is its reference, but: {error}") from None
     finally:
         process.kill()
+    before = (inputs.get(name, 0) for name in kernel.outputs)
+    if all((now == then).all() for now, then in zip(outputs, before, strict=True)):
+        message = f"the default config of {kernel.name} changes no value, so little is checked"
+        warnings.warn(message, stacklevel=1)
     return [each.astype(np.float64) if is_float(each.dtype) else each for each in outputs]
 
 

@@ -1,5 +1,6 @@
 """This module runs inside a worker's process, where it compiles, checks and times programs."""
 
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,6 +29,9 @@ from autotune.records import ErrorNumber
 from autotune.target import Target
 
 T = TypeVar("T")
+
+# With these words ptxas and AMD's compiler refuse a config for its size, which costs no trial.
+_BEYOND_THE_DEVICE = re.compile(r"uses too much (shared|local) data|\(\d+\) exceeds limit \(\d+\)")
 
 
 class Session:
@@ -102,7 +106,9 @@ def answer(device_id: str, request: str, *arguments: Any) -> Outcome | MachineEr
     except RunTimeout as error:
         return Outcome(error=ErrorNumber.RUN_TIMEOUT, message=str(error))
     except CompileError as error:
-        return Outcome(error=ErrorNumber.DEVICE_COMPILE, message=str(error))
+        is_too_big = _BEYOND_THE_DEVICE.search(str(error))
+        number = ErrorNumber.INVALID_CONFIG if is_too_big else ErrorNumber.DEVICE_COMPILE
+        return Outcome(error=number, message=str(error))
     except Error as error:
         return Outcome(error=ErrorNumber.RUNTIME, message=str(error))
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from autotune.errors import Error
 from autotune.search.features import Features, knob_features
-from autotune.search.search_space import Candidate, History, Listing, SearchSpace
-from autotune.space import Config, Space
+from autotune.search.search_space import Candidate, History, SearchSpace
+from autotune.space import Config, Listing, Space
 
 MAX_BYTES = 2**30  # This limits the unpacked size.
 _MAX_NESTING = 32

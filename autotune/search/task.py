@@ -12,7 +12,7 @@ from autotune.dispatch import Selection, adapting
 from autotune.measure.batch import Outcome
 from autotune.ops.workload import Workload
 from autotune.plan import Program
-from autotune.records import Record
+from autotune.records import ErrorNumber, Record
 from autotune.records.ranking import standings
 from autotune.search.history import histories
 from autotune.search.search_space import Candidate, TemplateSearchSpace
@@ -64,7 +64,10 @@ class Task(TaskLog):
         """Return whether nothing has worked and this run's first trials all failed alike."""
         fresh = self.records[self.resumed :]
         causes = {(r.error, re.sub(r"\S*\d\S*|nan|inf", "", r.message)) for r in fresh}
-        return len(fresh) >= _HOPELESS_AFTER and len(causes) == 1 and not self.best
+        # A device may refuse much of a sound kernel's space, so that takes longer to count.
+        is_refused = any(error == ErrorNumber.INVALID_CONFIG for error, _ in causes)
+        enough = _HOPELESS_AFTER * (8 if is_refused else 1)
+        return len(fresh) >= enough and len(causes) == 1 and not self.best
 
     @property
     def wants_trials(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune import Error, devices, ops, read_log
+from autotune import Error, Split, devices, ops, read_log
 from autotune.catalogue import user_file
 from autotune.export import export
 from autotune.measure.case import Case
@@ -29,6 +29,8 @@ SMALL = """
 from axpy import axpy_of
 from moments import moments_of
 from stencil import stencil_of
+from row_sums import row_sums_of
+row_sums = row_sums_of(12)
 examples = [axpy_of(300), moments_of(300), stencil_of(16)]
 """
 
@@ -38,7 +40,7 @@ def examples(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (write_examples("own-kernels.md", tmp_path) / "small.py").write_text(SMALL)
     yield f"{tmp_path}/small.py:examples"
-    for name in "axpy", "moments", "stencil":
+    for name in "axpy", "moments", "stencil", "row_sums":
         sys.modules.pop(name, None)
 
 
@@ -78,6 +80,61 @@ def test_the_manuals_examples_tune(examples, cli, target):
     records = read_log(json.loads(out or pytest.fail(err))["log"])
     assert {record.operator_names[1] for record in records} == {"axpy", "moments", "stencil"}
     assert [record.message for record in records if record.error] == []
+
+
+@pytest.mark.parametrize("target", [CPU, pytest.param("llvm", marks=SLOW)])
+def test_a_split_reaches_the_source_and_lends_its_inner_factors(examples, tmp_path, target):
+    twelve = user_file.load_one(examples.replace(":examples", ":row_sums"))
+    assert twelve.flops == 384 and fault(twelve, target, config={"ROWS": [2, 2, 3]}) is None
+    placed = devices.require_device(target)[0]
+    log = write_log(tmp_path / "a.log", log_line(1.0, {"ROWS": [2, 2, 3]}, twelve, placed))
+    longer = sys.modules["row_sums"].row_sums_of(30)
+    assert autotune.build(longer, target, logs=log).config == {"ROWS": [5, 2, 3]}
+
+
+def test_each_kind_of_target_gets_its_own_source_launch_and_options():
+    def program(workload, target):
+        return templates_for(workload, autotune.Target(target))[0].program({"V": 1})
+
+    by_kind = {
+        "source": {"cuda": "for_cuda", "opencl": "for_opencl"},
+        "launch": {
+            "cuda": lambda k: (2, 32),
+            "opencl": lambda k: (4, 16),
+            "llvm": lambda k: (64, 1),
+        },
+        "options": {"cuda": "--use_fast_math"},
+    }
+    for target, text, threads in ("cuda", "cuda", 32), ("rocm", "cuda", 32), ("llvm", "opencl", 1):
+        made = program(scale(**by_kind), target)
+        assert f"for_{text}" in made.source and made.launches[0].threads == threads
+        assert ("fast_math" in made.source) == (target == "cuda")
+    edited = by_kind | {"source": {"cuda": "for_cuda", "opencl": "edited"}}
+    assert scale(**by_kind).key == scale(**by_kind, flops=5).key != scale(**edited).key
+
+
+TOO_BIG = """
+from autotune import ops
+source = '''extern "C" __global__ void twice(const float *x, float *out) {
+    __shared__ volatile float staged[WORDS];
+    staged[threadIdx.x * (WORDS / 4)] = x[threadIdx.x];
+    out[threadIdx.x] = 2 * staged[threadIdx.x * (WORDS / 4)];
+}'''
+twice = ops.custom(
+    name="twice", source=source, inputs={"x": ((4,), "float32")}, output=((4,), "float32"),
+    knobs={"WORDS": [*range(20_000, 20_009), 8]}, launch=lambda k: (1, 4),
+    reference=lambda x: 2 * x,
+)
+"""
+
+
+@SLOW
+def test_a_config_that_the_compiler_finds_too_big_costs_no_trial(tmp_path):
+    (tmp_path / "big.py").write_text(TOO_BIG)
+    flags = ["--custom", f"{tmp_path}/big.py:twice", "--trials", 1, "--tuner", "grid", "--json"]
+    done = cuda_standin.python("-m", "autotune", "tune", "--target", "cuda", *flags)
+    [result] = json.loads(done.stdout or pytest.fail(done.stderr))["results"]
+    assert (result["config"], result["trials"]) == ({"WORDS": 8}, 1)
 
 
 @SLOW
@@ -311,6 +368,13 @@ def test_bench(examples, cli):
         ({"launch": lambda k: [{"blocks": 1, "threads": 1, "arguments": ["z"]}]}, "argument"),
         ({"launch": lambda k: (1, 1, 1 << 40)}, "no config"),
         ({"make_inputs": lambda random: {"xx": 0}}, "did you mean 'x'"),
+        ({"restrict": lambda k: False}, "no config .* that restrict= allows"),
+        ({"source": {"cuda": SCALE}}, "a source for cuda and hip, but none for opencl"),
+        ({"source": {"opncl": SCALE}}, "did you mean 'opencl'"),
+        ({"knobs": {"V": Split(8, 0)}}, "at least 1"),
+        ({"knobs": {"V": Split(2**30, 16)}}, "too many splits"),
+        ({"knobs": {"V": Split(8, 2), "V_1": [1]}}, "V_1 is a factor of the split V"),
+        ({"flops": "many"}, "flops takes"),
         ({"reference": lambda x: None}, "reference"),
     ],
 )

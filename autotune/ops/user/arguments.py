@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -34,7 +34,7 @@ _BACKENDS = ("cuda", "hip", "opencl", "llvm")
 _SAME_LANGUAGE = {"hip": "cuda", "llvm": "opencl"}  # The first can take the second's source.
 
 T = TypeVar("T")
-ByTarget = T | Mapping[str, T]
+ByTarget: TypeAlias = T | Mapping[str, T]
 TensorLike = tuple[Sequence[int], str]
 Tensors = Mapping[str, TensorLike]
 
@@ -92,7 +92,9 @@ def custom(
     for knob, split in values:
         if taken := knobs.keys() & defines(knob, [0] * getattr(split, "parts", 0)):
             raise Error(f"{min(taken)} is a factor of the split {knob}; call that knob otherwise")
-    include_dirs = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else [*include_dirs]
+    include_dirs = (
+        [include_dirs] if isinstance(include_dirs, str | os.PathLike) else [*include_dirs]
+    )
 
     def made(source: Any, launch: Any, options: Any) -> Custom:
         flags, folders = _options_and_folders(options, include_dirs, beside)
