@@ -65,6 +65,9 @@ WORKLOADS = {
     "depthwise": ops.conv2d(
         (B, N, P, 20), (3, 3, 1, 20), stride=2, padding=1, groups=20, layout="NHWC"
     ),
+    "int8 depthwise": ops.conv2d(
+        (B, N, P, 20), (3, 3, 1, 20), padding=1, groups=20, layout="NHWC", dtype="int8"
+    ),
     "depthwise planes": ops.conv2d((B, 3, 9, 11), (3, 1, 3, 3), padding=1, groups=3),
     "small groups": ops.conv2d((B, N, P, 16), (3, 3, 2, 16), padding=1, groups=8, layout="NHWC"),
     "separable": separable_conv2d((B, N, P, 20), (3, 3), 40, padding=1, epilogue=RESIDUAL),

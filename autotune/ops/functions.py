@@ -96,7 +96,7 @@ RESCALING = {
     # To an int8 whose zero point is y. A tie goes to the even number, and NaN to the lowest.
     "quantize": Function(
         lambda x, y: np.clip(np.rint(np.fmax(x, -512)) + y, -128, 127),
-        "clipped(rounded(x) + y, -128.0f, 127.0f)",
+        "saturated(rint(x) + y)",
     ),
 }
 

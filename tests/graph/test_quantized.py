@@ -84,7 +84,8 @@ def test_a_network_keeps_its_values_and_multiplies_in_int8(tmp_path, options):
     rest = [
         c.workload for c in calls if c.workload.op == "conv2d" and c.workload.accumulator != "int32"
     ]
-    assert [each.is_depthwise for each in rest] == [True]
+    # A depthwise weight's zero point would take a second pass in int8.
+    assert [each.is_depthwise for each in rest] == [True] * (options[2:] == ("QUInt8", False))
 
 
 @pytest.mark.parametrize("target", [ANY_CPU, ANY_GPU])

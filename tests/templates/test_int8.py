@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from autotune import Error, devices, ops
+from autotune import Error, Target, devices, ops
 from autotune.ops.elementwise import elementwise
+from autotune.templates import templates_for
 from tests.draws import draws
 from tests.support import GPU, fault
 
@@ -28,6 +29,20 @@ def test_extremes_do_not_saturate_and_sums_past_24_bits_are_exact(target, rows):
 def test_the_layout_for_vnni(name):
     for template, config in draws(devices.require_device(PLAIN_VNNI)[0], 0, 4, [name]):
         assert fault(template.workload, PLAIN_VNNI, name, config) is None, template.workload
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(("taps", "name"), [(1024, "depthwise_conv2d_int8"), (1025, "conv2d_int8")])
+def test_a_depthwise_layer_sums_in_floats_only_where_that_is_exact(layout, taps, name):
+    data, weight = (1, 1, taps + 1, 2), (1, taps, 1, 2)
+    if layout == "NCHW":
+        data, weight = (1, 2, 1, taps + 1), (2, 1, 1, taps)
+    workload = ops.conv2d(data, weight, groups=2, layout=layout, dtype="int8")
+    assert templates_for(workload, Target("llvm"))[0].name == f"{name}.cpu"
+    if taps == 1024:
+        arrays = [np.full(data, -128, np.int8), np.full(weight, -128, np.int8)]
+        arrays[0].flat[0] = arrays[1].flat[0] = -127  # The first sum is odd, and just below 2²⁴.
+        assert fault(workload, "llvm", arrays=arrays) is None
 
 
 def test_a_long_quantizing_step_passes_the_tuners_check():

@@ -27,8 +27,8 @@ from autotune.graph.nodes.windows import window_steps
 from autotune.ops.elementwise import Elementwise
 from autotune.view import View
 
-# Depthwise layers have no channels to pack into words. They go to the float32 kernels, where sums
-# of so many products are exact.
+# Depthwise layers have no channels to pack into words. On a GPU, or where a weight's zero point
+# would take a second pass, they go to the float32 kernels, whose sums of so many taps are exact.
 _EXACT_TAPS = 2**24 // 255**2
 
 
@@ -202,7 +202,8 @@ def _convolution(b: Builder, node: Node, x: Signed, w: Signed) -> View:
         conv = ops.conv2d(data.shape, weight.shape, padding=padding, dtype=data.dtype, **steps)
         return b.call(conv, data, weight).unpermuted(CHANNELS_LAST)
 
-    if groups > 1 and window[0] == 1 and math.prod(window) <= _EXACT_TAPS:
+    is_depthwise = groups > 1 and window[0] == 1
+    if is_depthwise and (w_zero or not b.target.is_cpu) and math.prod(window) <= _EXACT_TAPS:
         data = _difference(b, data, x.zero)
         weight = _difference(b, weight, w_zero and b.reshape(w_zero, (*w_zero.shape, 1)))
         return cast(b, multiply(weight), "int32")

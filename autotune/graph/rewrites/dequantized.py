@@ -78,8 +78,7 @@ def _gains(node: Node, data: Node, weight: Node) -> bool:
     """Return whether the scales factor out of the sums, and int8 speeds up this kind of GEMM."""
     shape = weight.tensor(0).shape
     if node.kind == "Conv":
-        is_depthwise = shape[1:2] == (1,) and node.attribute("group", 1) > 1
-        outputs, is_plain = 0, len(shape) in (3, 4) and not is_depthwise
+        outputs, is_plain = 0, len(shape) in (3, 4)
     else:
         factors = node.attribute("alpha", 1), node.attribute("beta", 1)
         outputs = 0 if node.attribute("transB") else 1

@@ -6,14 +6,16 @@ from functools import cached_property
 
 from autotune.extent import is_symbolic
 from autotune.ops.convolution import Conv2d
-from autotune.plan import Plan
+from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
 from autotune.target import Target
 from autotune.templates.cpu.prelude import PREFETCH_DISTANCES, lanes_within, launch_tasks
 from autotune.templates.cpu.sizes import evenly
 from autotune.templates.template import Template, ceil_div
+from autotune.tensor import Tensor
 
 _MOST_UNROLLED_TAPS = 32
+_EXACT_TAPS = 2**24 // 128**2  # A float holds any sum of so many products of int8.
 
 
 def row_tiles(length: int, target: Target) -> list[int]:
@@ -108,6 +110,31 @@ class CpuDepthwise(Template[Conv2d]):
             registers=tile * lanes,
             traffic=workload.bytes,
             flops=2 * computed * workload.group_channels * s.kernel_height * s.kernel_width,
+        )
+
+
+class Int8Depthwise(CpuDepthwise):
+    """A group has no channels to pack into a word, so each lane multiplies in float32."""
+
+    name = "depthwise_conv2d_int8.cpu"
+    accumulator = "int32"
+
+    def applies(self) -> bool:
+        return self.workload.is_depthwise and self.workload.geometry.taps <= _EXACT_TAPS
+
+    def preferred(self) -> Config:
+        """Bytes do not wait for memory, and a long tile converts fewer of them twice."""
+        return {"tile": evenly(self._axes[1], 8), "prefetch": 0}
+
+    def plan(self, config: Config) -> Plan:
+        """The weight is packed as floats, which the kernel takes in its place."""
+        plan = super().plan(config)
+        [launch] = plan.launches
+        return replace(
+            plan,
+            launches=(replace(launch, arguments=("data", "packed", *launch.arguments[2:])),),
+            packing=(Launch("pack", ("weight", "packed"), (1, 1, 1)),),
+            constants={"packed": Tensor(self.workload.weight, "float32")},
         )
 
 
