@@ -26,11 +26,14 @@ class Narrowable(Workload):
     def stored_as(self, name: str, dtype: str) -> str:
         return "bfloat16" if name in self.narrow else dtype
 
+    def can_narrow(self, *names: str) -> bool:
+        tensors, wide = self.inputs | self.outputs, set(names).difference(self.narrow)
+        return all(name in self.narrowable and tensors[name].dtype == "float32" for name in wide)
+
     def narrowed(self, *names: str) -> Self:
         """Return the workload with these float32 tensors in bfloat16 too."""
-        tensors = self.inputs | self.outputs
-        for name in set(names).difference(self.narrow):
-            if name not in self.narrowable or tensors[name].dtype != "float32":
+        for name in names:
+            if not self.can_narrow(name):
                 raise Error(f"{self.op} cannot store {name!r} in bfloat16")
         return replace(self, narrow=tuple(sorted({*self.narrow, *names})))
 

@@ -138,6 +138,8 @@ class Executor:
                 name = step.buffers["out"]
                 buffer, stored[name] = self._buffers[name], np.empty(*tensors[name])
                 self.device.read(ends[buffer] if isinstance(buffer, int) else buffer, stored[name])
+                if tensors[name].dtype == "bfloat16" and name not in self.schedule.parameters:
+                    stored[name] = stored[name].astype(np.float32)  # That is the model's own type.
             self._after_waiting()
         unsigned = {
             name: np.array(view.read(stored[view.buffer]).view(np.uint8) ^ 128)

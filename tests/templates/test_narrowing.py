@@ -22,9 +22,8 @@ LAYER = ops.dense((9, 40), (20, 40), bias=True, epilogue=[("add", "per_element")
 def narrowest(template):
     """Return the template's workload with all that the template can take in bfloat16."""
     workload = template.workload
-    tensors = workload.inputs | workload.outputs
     for name in workload.narrowable if isinstance(workload, Narrowable) else ():
-        if tensors[name].dtype == "float32":
+        if workload.can_narrow(name):
             wanted = workload.narrowed(name)
             if template.takes(wanted) and type(template)(wanted, template.target).applies():
                 workload = wanted

@@ -14,7 +14,7 @@ from autotune.space import Config
 from autotune.templates.cpu.depthwise import row_tiles, unrolled
 from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
 from autotune.templates.cpu.sizes import evenly, spread
-from autotune.templates.gemm import GemmSpec
+from autotune.templates.gemm import GemmSpec, GemmTypes
 from autotune.templates.template import ceil_div
 
 
@@ -23,6 +23,11 @@ class CpuSeparable(BlockedGemm[SeparableConv2d]):
     computes = SeparableConv2d
     file = "cpu/separable.cl.j2"
     block_sizes = (16, 32, 64, 128, 256)
+    reads_bfloat16 = ("data",)
+
+    @cached_property
+    def types(self) -> GemmTypes:
+        return super().types._replace(a="float32")
 
     def applies(self) -> bool:
         return self.workload.data[-1] >= self.lanes
@@ -56,6 +61,7 @@ class CpuSeparable(BlockedGemm[SeparableConv2d]):
             blocks = minimum(ceil_div(blocks, cores) * cores, s.out_height)
         heights = [ceil_div(s.out_height, blocks), s.out_height // blocks]
         pixels, pitch = heights[0] * s.out_width, spread(s.channels)
+        new_pixels = heights[0] * depthwise.stride[0] * s.width
         kc = evenly(s.channels, config["depth"])
         blocking = Blocking(
             blocks=s.batch * blocks,
@@ -63,7 +69,9 @@ class CpuSeparable(BlockedGemm[SeparableConv2d]):
             kc=kc,
             passes=ceil_div(s.channels, kc),
             work=pixels * tile.nr_vectors + ceil_div(pixels * pitch, lanes),
-            next_reads=Runs(1, heights[0] * depthwise.stride[0] * s.width * s.channels),
+            next_reads=Runs(
+                1, new_pixels * s.channels * self.workload.inputs["data"].itemsize // 4
+            ),
         )
         row = {"row_tile": config["depthwise_tile"], "unrolled_taps": unrolled(s.kernel_width)}
         return self.assemble(self.gemm, config, blocking, pitch=pitch, **row)
