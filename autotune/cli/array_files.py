@@ -1,16 +1,37 @@
-"""This module writes arrays as NumPy's files. It replaces only earlier files of the same kind."""
+"""This module reads and writes NumPy's files. It replaces only earlier files of the same kind."""
 
 import urllib.parse
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from autotune import overwriting
+from autotune.errors import Error
 from autotune.tensor import Array
 
 _LONGEST_NAME = 200  # This leaves room in a file's name for a number and the suffix.
+
+
+def load(path: Path) -> Array | dict[str, Array]:
+    """Return the array of an .npy file, or those of an .npz file by name."""
+
+    def native(array: Array) -> Array:
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+    try:
+        if _is_npy(path):
+            return native(np.load(path))
+        if not _is_npz(path):
+            raise Error(f"{path} is not a file that numpy.save or numpy.savez wrote")
+        with np.load(path) as archive:
+            return {name: native(archive[name]) for name in archive}
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise Error(f"cannot read the arrays of {path}: {error}") from None
 
 
 def require_npz_place(path: Path, inputs: Sequence[Path]) -> None:

@@ -1,5 +1,6 @@
 """`autotune check` compares a compiled model with ONNX Runtime."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption
 from autotune.cli.model_inputs import InputOption, ModelArgument, compile_with_inputs, selected
-from autotune.cli.numerics import numerics_flags
+from autotune.cli.numerics import choice_json, numerics_flags, show_choice
 from autotune.cli.output import AsJson, show, show_json, tell
 from autotune.dispatch import log_sources
 from autotune.extent import NeedsSize, Sizes
@@ -52,15 +53,20 @@ def check(
     compiled, inputs = compile_with_inputs(
         model, files, input_shape, target, device, sources, numerics
     )
+    if choice := compiled.choice:
+        numerics = replace(numerics, layers=choice.layers, choice=choice)
     executor, is_dynamic = selected(compiled, inputs), bool(compiled._signature.dynamic_inputs)
-    switches, verdict = executor.schedule.switches, _judged(path, inputs, executor, NO_SIZES)
+    switches = executor.schedule.switches
+    verdict = _judged(path, inputs, numerics, executor, NO_SIZES)
     verdicts, note = [verdict], None
     del compiled, executor  # Their weights are freed before the next are loaded.
     if is_dynamic and not verdict.difference:
         linker = Linker(*devices.require_device(target, device), sources)
         compiler = Compiler(Source(model), linker, numerics)
         try:
-            verdicts.append(_judged(path, inputs, *_for_any_size(compiler, inputs, switches)))
+            verdicts.append(
+                _judged(path, inputs, numerics, *_for_any_size(compiler, inputs, switches))
+            )
         except NeedsSize as error:
             note = f"It has no code for any size that takes these inputs, because of {error}."
     last = verdicts[-1]
@@ -68,7 +74,7 @@ def check(
         found = last.difference and _json(last.difference) | {"sizes": last.sizes}
         counted = last if found else verdict
         counts = {"steps": counted.steps, "tensors": counted.tensors}
-        show_json({"agrees": not found, "first_difference": found} | counts)
+        show_json({"agrees": not found, "first_difference": found} | counts | choice_json(choice))
     elif last.difference:
         _show_difference(last.difference, last)
     else:
@@ -76,6 +82,7 @@ def check(
             subject = f"The code for any size, at {_spelled(each.sizes)}," if each.sizes else "It"
             counts_text = f"Steps: {each.steps}; tensors compared: {each.tensors}."
             show(f"{subject} agrees with ONNX Runtime. {counts_text}")
+        show_choice(choice, 10)
     if note:
         tell(note)
     if last.difference:
@@ -98,9 +105,11 @@ def _for_any_size(
     return executor, dict(sorted(sizes.items()))
 
 
-def _judged(path: Path, inputs: dict[str, Array], executor: Executor, sizes: Sizes) -> _Verdict:
+def _judged(
+    path: Path, inputs: dict[str, Array], numerics: Numerics, executor: Executor, sizes: Sizes
+) -> _Verdict:
     schedule = executor.schedule.at(sizes) if sizes else executor.schedule
-    judge = ModelCheck(path, schedule, inputs)
+    judge = ModelCheck(path, schedule, inputs, numerics)
     difference = judge.first_difference(executor, sizes)
     return _Verdict(difference, len(schedule.steps), len(judge.tensors), sizes)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from autotune import devices
 from autotune.cli.model import Shapes
+from autotune.cli.numerics import choice_json, show_choice
 from autotune.cli.output import show, show_json, show_table
 from autotune.dispatch import Sources
 from autotune.dispatch.lookup import UNTUNED
@@ -11,7 +12,7 @@ from autotune.extent import Atom, Extent, at, is_positive, is_symbolic
 from autotune.graph.branches import Branches, branches_of
 from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
-from autotune.graph.numerics import Numerics
+from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
 from autotune.runtime.schedule import Schedule, Step
 
@@ -30,33 +31,49 @@ def explain_model(
     steps = [(step, _when(step, each)) for each in schedules for step in each.steps]
     memory = max(at(each.arena_bytes, branches.sizes_of(each)) for each in schedules)
     limits = list(dict.fromkeys(text for each in schedules for text in _limits(each, branches)))
+    numerics = compiler.numerics
     if as_json:
         document = {"target": str(placed.target), "memory": memory, "symbols": example}
+        document |= choice_json(numerics.choice)
         show_json(document | {"limits": limits, "steps": [_json(*each) for each in steps]})
         return
     has_choices = any(when for _, when in steps)
+    is_lowered = numerics != FLOAT32
     rows = [
         [
             step.template,
             step.origin,
             *[when or "always"] * has_choices,
+            *[_precision(step)] * is_lowered,
             str(step.workload.without_epilogue()).removeprefix("ops."),
             ", ".join(step.nodes),
         ]
         for step, when in steps
     ]
-    show_table(["template", "origin", *["runs"] * has_choices, "workload", "nodes"], rows)
+    optional = ["runs"] * has_choices + ["precision"] * is_lowered
+    show_table(["template", "origin", *optional, "workload", "nodes"], rows)
     show(f"\ntarget   {placed.target}")
     sizes = ", ".join(f"{name}={size}" for name, size in example.items())
     show(f"arena    {memory / 2**20:.1f} MiB{sizes and f' at {sizes}'}, for {len(steps)} steps")
+    show_choice(numerics.choice, 9)
     for text in limits:
         show(f"limit    {text}")
     if any(step.origin in UNTUNED for step, _ in steps):
         show(f"to tune  {compiler.hint(*schedules)}")
 
 
+def _precision(step: Step) -> str:
+    """Say what a step's factors are rounded to, or else the dtype that it computes in."""
+    workload = step.workload
+    if quantization := getattr(workload, "quantization", None):
+        return f"int{quantization.bits} weights"
+    dtype = getattr(workload, "dtype", workload.output.dtype)
+    return str(getattr(workload, "precision", None) or dtype)
+
+
 def _json(step: Step, when: str) -> dict[str, Any]:
     chosen = {"nodes": step.nodes, "template": step.template, "origin": step.origin}
+    chosen["precision"] = _precision(step)
     return chosen | {"workload": step.workload.to_json(), "config": step.config, "runs": when}
 
 

@@ -13,7 +13,7 @@ from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.model import InputShapeOption, ModelOption, one_shape_set, shape_sets
 from autotune.cli.model_inputs import ModelArgument
-from autotune.cli.numerics import numerics_flags, require_float32
+from autotune.cli.numerics import numerics_flags, require_float32, show_choice
 from autotune.cli.output import AsJson, show, show_json, show_table, tell
 from autotune.dispatch import log_sources
 from autotune.dispatch.lookup import UNTUNED
@@ -21,6 +21,7 @@ from autotune.errors import Error
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.workloads import layers_of
 from autotune.ops.workload import Workload
+from autotune.runtime.choice import Choice
 
 OutOption = Annotated[Path | None, typer.Option(help="The folder to write.")]
 NameOption = Annotated[str, typer.Option(help="What every C name starts with.")]
@@ -118,7 +119,9 @@ def compile_(
         raise Error("name the folder to write with --out")
     shapes, sources = one_shape_set(input_shape), log_sources(logs, only_logs=only_logs)
     manifest = export_model(model, out, target, device, sources, shapes, name, require, numerics)
-    _tell_untuned(manifest["steps"], " ".join(["autotune tune", *numerics.flags, "--model"]), logs)
+    _tell_untuned(
+        manifest["steps"], shlex.join(["autotune", "tune", *numerics.flags, "--model"]), logs
+    )
     if as_json:
         show_json(manifest)
         return
@@ -128,6 +131,7 @@ def compile_(
         for each in manifest[f"{role}s"]
     ]
     show_table(["", "name", "dtype", "shape", "the sample's file"], rows)
+    show_choice(Choice(**manifest["choice"]) if "choice" in manifest else None, 10)
     _show_how_to_build(manifest, out)
 
 

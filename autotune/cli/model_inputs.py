@@ -7,12 +7,16 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from autotune import devices
 from autotune.cli.model import Shapes, one_shape_set
 from autotune.cli.progress import ProgressBar
 from autotune.dispatch import Sources
 from autotune.errors import Error
 from autotune.extent import at, is_symbolic
+from autotune.graph import samples
+from autotune.graph.compiler import Compiler
 from autotune.graph.compiling import compile_from
+from autotune.graph.linking import Linker
 from autotune.graph.numerics import Numerics
 from autotune.graph.source import Source
 from autotune.runtime import arrays
@@ -39,8 +43,16 @@ def compile_with_inputs(
     sources: Sources,
     numerics: Numerics,
 ) -> tuple[Model, dict[str, Array]]:
-    """Return the model and all its inputs. Those that no file gives are random."""
+    """Return the model and all its inputs. Those that no file gives are random.
+
+    A tolerance holds only for real inputs, so with neither files nor shapes a sample is taken.
+    """
     given, shapes = _arrays_and_shapes(files, input_shape)
+    if numerics.tolerance and not shapes:
+        linker = Linker(*devices.require_device(target, device), sources)
+        signature = Compiler(Source(model), linker).signature
+        *_, given = samples.distinct(numerics.samples, signature).values()
+        shapes = {name: array.shape for name, array in given.items()}
     with ProgressBar() as bar:
         compiled = compile_from(
             model, target, device, sources, shapes, progress=bar.compiled, numerics=numerics

@@ -16,7 +16,7 @@ from autotune.cli.model_inputs import (
     load_with_inputs,
     selected,
 )
-from autotune.cli.numerics import numerics_flags
+from autotune.cli.numerics import choice_json, numerics_flags, show_choice
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.devices.device import wall_time
 from autotune.dispatch import log_sources
@@ -56,7 +56,7 @@ def run(
     if is_saved and (flag := next((name for name, given in flags.items() if given), None)):
         raise Error(f"{model} is compiled already; {flag} needs the ONNX file")
     sources = log_sources(logs, only_logs=only_logs)
-    read = files_read(model, files) if out or trace else []
+    read = [*files_read(model, files), *map(Path, numerics.samples)] if out or trace else []
     if out:
         array_files.require_npz_place(out, read)
     if is_saved:
@@ -87,7 +87,7 @@ def run(
         figures = {"seconds": seconds, "launches": launches, "memory": memory}
         if not is_saved:  # A saved model has only each workload's text.
             steps = [step | {"workload": step["workload"].to_json()} for step in steps]
-        show_json(figures | ({"steps": steps} if profile else {}))
+        show_json(figures | choice_json(compiled.choice) | ({"steps": steps} if profile else {}))
         return
     if profile:
         _show_profile(steps, is_saved)
@@ -96,6 +96,7 @@ def run(
     show(f"time      {duration(seconds)} on {compiled.device.info.id}")
     show(f"launches  {launches}")
     show(f"arena     {memory / 2**20:.1f} MiB")
+    show_choice(compiled.choice, 10)
 
 
 def _seconds(model: "Model", inputs: dict[str, Array]) -> float:

@@ -15,7 +15,7 @@ from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.comparison import ComparisonReport, compare_best
 from autotune.cli.model import shape_sets
-from autotune.cli.numerics import numerics_flags, require_float32
+from autotune.cli.numerics import choice_json, numerics_flags, require_float32, show_choice
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.cli.progress import ProgressBar, speed
 from autotune.errors import Error
@@ -117,6 +117,7 @@ def tune(
             for shapes, switches, before, after in whole.seconds
         ]
         of_model = {"model": totals} if model else {}
+        of_model |= choice_json(whole.choice if whole else None)
         show_json({"results": results, **of_model, "log": str(tuning.settings.log)})
     elif whole:
         _show_model(whole)
@@ -200,6 +201,7 @@ def _show_model(whole: ModelTuning) -> None:
         gain = "nothing faster was found" if before == after else f"{before / after:.2f}× the speed"
         times = f"{duration(before)} before, {duration(after)} after"
         show(f"model  {named}{named and ': '}{times}, {gain}")
+    show_choice(whole.choice, 9)
 
 
 def _show_rows(times: dict[Task, tuple[float | None, float | None]], *more: list[object]) -> None:

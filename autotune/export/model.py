@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from autotune.dispatch import Sources
@@ -75,6 +76,8 @@ def export_model(
     ]
     memory = max(at(each[-1].arena_bytes, branches.sizes_of(each[0])) for each in cuts)
     described = {"weights": weights.name, "symbols": branches.example, "memory": memory}
+    if choice := compiler.numerics.choice:
+        described["choice"] = choice._asdict()
     return project.write(
         folder,
         {**described, **tensors, "steps": steps},
@@ -96,7 +99,7 @@ def export_model(
             "tensors": tensors,
         },
         {weights.name: weights},
-        source.files,
+        [*source.files, *map(Path, numerics.samples)],
     )
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from autotune.errors import Error
 from autotune.extent import NeedsSize, Sizes, at, is_symbolic
 from autotune.graph.compiler import Compiler, Shapes
+from autotune.graph.tolerance import resolved
 from autotune.runtime.schedule import Schedule, Weights
 from autotune.runtime.signature import Signature, by_shape, sizes_matching, spelled
 
@@ -44,6 +45,7 @@ def branches_of(compiler: Compiler, given: Shapes) -> Branches:
     shapes = {name: shape for name, shape in signature.shapes.items() if shape is not None}
     if unranked := signature.shapes.keys() - shapes.keys():
         raise Error(f"the rank of the input {min(unranked)!r} is not declared. {advice}")
+    compiler.numerics = resolved(compiler, given)
     is_open, outcomes, weights = is_symbolic(shapes), list[Schedule | Error](), Weights()
     for switches in signature.switch_values:
         try:

@@ -7,6 +7,7 @@ drift apart.
 """
 
 import importlib.util
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -16,13 +17,16 @@ import numpy as np
 
 from autotune.errors import Error
 from autotune.extent import Sizes
-from autotune.measure.mismatch import misfit, tensor_fault
+from autotune.graph.numerics import FLOAT32, Numerics
+from autotune.measure.mismatch import HALF_MODEL_TOLERANCE, MODEL_TOLERANCE, misfit, tensor_fault
 from autotune.runtime.executor import NO_SIZES, Executor
 from autotune.runtime.schedule import Schedule, Step
 from autotune.tensor import Array
 
-# It takes a tensor's name, its values and whether 16-bit floats made it, and returns its fault.
-_Judge = Callable[[str, Array, bool], str | None]
+# It takes a tensor's name, its values and the error that its step may make, and returns its fault.
+_Judge = Callable[[str, Array, float], str | None]
+# ONNX Runtime has the file's weights. These are about three times what ours cost in one step.
+_QUANTIZED_ERRORS = {"int8": 3e-2, "int4": 0.35}
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,13 @@ class Difference:
 class ModelCheck:
     """One check serves every schedule that stores the same tensors, whatever its configs."""
 
-    def __init__(self, model: Path, schedule: Schedule, inputs: Mapping[str, Array]) -> None:
+    def __init__(
+        self,
+        model: Path,
+        schedule: Schedule,
+        inputs: Mapping[str, Array],
+        numerics: Numerics = FLOAT32,
+    ) -> None:
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
             raise Error("checking a model needs ONNX Runtime: in the clone, pip install '.[onnx]'")
         from autotune.graph.reference import Reference
@@ -53,7 +63,7 @@ class ModelCheck:
         functions = (
             each for step in schedule.steps for each in getattr(step.workload, "steps", ())
         )
-        self._is_rounded = any(map(_is_rounded, schedule.steps))
+        self._numerics, self._drifts = numerics, allowed_drift(schedule, numerics)
         self.is_quantized = any(each.function == "quantize" for each in functions)
 
     def first_difference(self, executor: Executor, sizes: Sizes = NO_SIZES) -> Difference | None:
@@ -68,7 +78,7 @@ class ModelCheck:
         def first(judge: _Judge, names: Sequence[str] = self.tensors) -> Difference | None:
             for name in filter(writers.__contains__, names):
                 step = schedule.steps[writers[name]]
-                if fault := judge(name, ours[name], _reads_halves(step)):
+                if fault := judge(name, ours[name], _allowed(step, self._numerics)):
                     return Difference(writers[name] + 1, step, name, fault)
             return None
 
@@ -87,14 +97,16 @@ class ModelCheck:
             return f"there are {len(arrays)} outputs, not {len(self._outputs)}"
         return next(filter(None, map(self._drift, self._outputs, arrays)), None)
 
-    def _drift(self, name: str, actual: Array, is_half: bool = False) -> str | None:
+    def _drift(self, name: str, actual: Array, allowed: float = 0) -> str | None:
         """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""
         if (fault := misfit(name, actual, self._whole[name])) or self.is_quantized:
             return fault
-        is_half = is_half or self._is_rounded
-        if not tensor_fault(name, actual, self._whole[name], is_half):
+        if self._drifts == math.inf:
+            return None
+        allowed = max(allowed, self._drifts)
+        if not tensor_fault(name, actual, self._whole[name], allowed):
             return None  # The bounds cost three more runs, so only a difference pays for them.
-        return _between(*self._bounds)(name, actual, is_half)
+        return _between(*self._bounds)(name, actual, allowed)
 
     @cached_property
     def _bounds(self) -> list[dict[str, Array]]:
@@ -110,19 +122,37 @@ def _writers(schedule: Schedule) -> dict[str, int]:
     return dict(sorted(stored.items(), key=lambda item: item[1]))
 
 
-def _is_rounded(step: Step) -> bool:
-    return getattr(step.workload, "precision", None) in ("tf32", "float16", "bfloat16")
+def _rounding(step: Step, numerics: Numerics) -> float:
+    """Return the error that the numerics may cause in a step."""
+    rounds = getattr(step.workload, "precision", None) in ("tf32", "float16", "bfloat16")
+    errors = [HALF_MODEL_TOLERANCE * rounds]
+    if getattr(step.workload, "quantization", None):  # A table may share a layer's weight.
+        errors += [_QUANTIZED_ERRORS[kind] for kind in _weights_in(numerics)]
+    return max(errors)
 
 
-def _reads_halves(step: Step) -> bool:
-    if _is_rounded(step):
-        return True
-    return any(each.dtype in ("float16", "bfloat16") for each in step.workload.inputs.values())
+def _weights_in(numerics: Numerics) -> set[str]:
+    return _QUANTIZED_ERRORS.keys() & {numerics.weights, *numerics.layers.values()}
+
+
+def _allowed(step: Step, numerics: Numerics) -> float:
+    tensors = *step.workload.inputs.values(), step.workload.output
+    has_halves = any(each.dtype in ("float16", "bfloat16") for each in tensors)
+    return max(HALF_MODEL_TOLERANCE * has_halves, _rounding(step, numerics))
+
+
+def allowed_drift(schedule: Schedule, numerics: Numerics) -> float:
+    """Return the error that the numerics may cause in the outputs. Quantized weights bound none."""
+    if numerics.choice:
+        return numerics.choice.tolerance + MODEL_TOLERANCE
+    if _weights_in(numerics):
+        return math.inf
+    return max((_rounding(step, numerics) for step in schedule.steps), default=0)
 
 
 def _between(*bounds: Mapping[str, Array]) -> _Judge:
-    return lambda name, actual, is_half: tensor_fault(
-        name, actual, _nearest(actual, [each[name] for each in bounds]), is_half
+    return lambda name, actual, allowed: tensor_fault(
+        name, actual, _nearest(actual, [each[name] for each in bounds]), allowed
     )
 
 

@@ -39,7 +39,7 @@ class Compiler:
 
     @cached_property
     def signature(self) -> Signature:
-        found = self._cached("signature", self.source.signature)
+        found = self.cached("signature", self.source.signature)
         assert isinstance(found, Signature)
         return found
 
@@ -98,7 +98,7 @@ class Compiler:
         logs = [(each.origin, stamp(each.files)) for each in linker.sources]
         options = linker.target, linker.require, self.numerics, switches or {}
         preferred = (self.preferred_sizes, self.appends) if is_symbolic(dict(shapes)) else {}
-        found = self._cached(f"{sorted(shapes.items())} {preferred} {options} {logs}", compiled)
+        found = self.cached(f"{sorted(shapes.items())} {preferred} {options} {logs}", compiled)
         if not isinstance(found, Schedule):
             raise NeedsSize(found)
         self._alive.add(executor := made[0] if made else linker.started(found, {}))
@@ -112,7 +112,8 @@ class Compiler:
             del self.linker.constants[name]
         return self.executor(shapes, switches)
 
-    def _cached(self, key: str, make: Callable[[], Schedule | Signature | str]) -> object:
+    def cached(self, key: str, make: Callable[[], Schedule | Signature | str]) -> object:
+        """Return what `make` gives for this model and key, from the disk if it is there."""
         source, device, constants = self.source, self.linker.info, self.linker.constants
         if not source.is_file or not device:  # The weights of a model in memory stay off the disk.
             return make()

@@ -1,7 +1,7 @@
 """`compile` turns a whole network into a model that is ready to run."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from autotune import devices
@@ -15,6 +15,7 @@ from autotune.graph.compiler import Compiler, typical_sizes
 from autotune.graph.linking import Linker
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
+from autotune.graph.tolerance import resolved
 from autotune.ops import arguments
 from autotune.runtime.executor import Executor, Progress
 from autotune.runtime.model import Model
@@ -35,6 +36,8 @@ def compile(
     require: str | None = None,
     precision: str | None = None,
     weights: str | None = None,
+    tolerance: float | None = None,
+    samples: Iterable[Any] | None = None,
 ) -> Model:
     """Compile an ONNX file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
 
@@ -44,9 +47,11 @@ def compile(
 
     `precision` lets products round their factors, as "bfloat16" does; or, if it is "exact", keeps
     Winograd's algorithm and the FFT out of every convolution. `weights` is "int8" or "int4", and
-    quantizes the constant weights of products.
+    quantizes the constant weights of products. `tolerance` instead chooses both for each layer, by
+    measuring time and error on `samples`, which are real inputs: `[{"x": x}, ...]`.
     """
-    sources, numerics = log_sources(logs, only_logs=only_logs), Numerics.of(precision, weights)
+    sources = log_sources(logs, only_logs=only_logs)
+    numerics = Numerics.of(precision, weights, tolerance, samples)
     result = compile_from(
         model, target, device, sources, shapes, require, numerics=numerics, any_size=True
     )
@@ -84,13 +89,15 @@ def compile_from(
     compiler = Compiler(source, linker, numerics, appends=linker.target.is_cpu)
     signature = compiler.signature
     is_fixed = not any(s is None or is_symbolic(s) for s in signature.specialised(given).values())
+    compiler.numerics = resolved(compiler, given)
     executors = _for_each_switch(compiler, given) if is_fixed or not any_size else []
     if signature.dynamic_inputs and any_size:
         executors += _symbolic(compiler, given, needs_one=not executors)
     hint = compiler.hint(*(each.schedule for each in executors))
     written = Target.current() if target is None else Target(target)
     has_share = written is not None and "compute_units" in written.options
-    return Model(signature, executors, linker.target, compiler.resized, hint, has_share)
+    choice = compiler.numerics.choice
+    return Model(signature, executors, linker.target, compiler.resized, hint, has_share, choice)
 
 
 def _symbolic(compiler: Compiler, given: Mapping[str, Shape], *, needs_one: bool) -> list[Executor]:

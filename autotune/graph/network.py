@@ -43,6 +43,8 @@ class Network:
     conditions: dict[int, str] = field(default_factory=dict)
     example: Sizes = field(default_factory=dict)  # Configs are looked up at these typical sizes.
     switches: Mapping[str, bool] = field(default_factory=dict)  # the inputs taken as constant
+    # Scheduling notes each weight's digest here, so that copies of the network need not hash it.
+    digests: dict[str, str] = field(default_factory=dict)
 
     def readers(self) -> dict[str, set[Call | None]]:
         """Return the calls that read each buffer. None stands for the user, who reads outputs."""

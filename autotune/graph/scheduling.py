@@ -21,7 +21,9 @@ Select = Callable[[Workload], list[tuple[Selection, int]]]
 def make_schedule(network: Network, select: Select) -> tuple[Schedule, Weights]:
     """Make a step for each kernel of each call."""
     select = cache(select)
-    names = {buffer: _content_name(array) for buffer, array in network.weights.items()}
+    for buffer in network.weights.keys() - network.digests.keys():
+        network.digests[buffer] = _content_name(network.weights[buffer])
+    names = {buffer: network.digests[buffer] for buffer in network.weights}
     weights = {names[buffer]: array for buffer, array in network.weights.items()}
     buffers = {names.get(name, name): tensor for name, tensor in network.buffers.items()}
     steps, conditions = [], dict(network.conditions)

@@ -10,7 +10,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,13 +18,14 @@ from typing import Any, NamedTuple
 from autotune.dispatch import Selection
 from autotune.dispatch.sources import Logs
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
-from autotune.graph.checking import ModelCheck
+from autotune.graph.checking import ModelCheck, allowed_drift
 from autotune.graph.compiler import Compiler
 from autotune.graph.linking import Linker
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.remeasurement import Assignment, Timings, estimates, time_assignments
 from autotune.graph.scheduling import make_schedule
 from autotune.graph.source import Source
+from autotune.graph.tolerance import resolved
 from autotune.graph.variants import Variant, variants_of
 from autotune.graph.workloads import ShapeSets, layers_of, source_of
 from autotune.measure.batch import Pool
@@ -37,6 +38,7 @@ from autotune.ops.workload import Workload
 from autotune.paths import PathLike
 from autotune.records import Record, line, writing
 from autotune.records.ranking import standings
+from autotune.runtime.choice import Choice
 from autotune.runtime.executor import Executor, Progress
 from autotune.search.search_space import Candidate
 from autotune.search.settings import Settings
@@ -77,6 +79,7 @@ class ModelTuning:
     search: TaskScheduler
     choices: dict[str, KeptConfig]  # The key is the workload's.
     seconds: list[ModelTimes]
+    choice: Choice | None = None  # It is measured with the new configs.
 
 
 def tune_model(
@@ -95,8 +98,22 @@ def tune_model(
 ) -> tuple[TaskScheduler, ModelTuning | None]:
     """Tune an ONNX file or a built-in network. If it is not run whole, the last result is None."""
     source = source_of(model, sizes)
+
+    def chosen() -> Numerics:
+        if numerics.tolerance is None:
+            return numerics
+        if not source.is_file or not isinstance(pool, LocalPool):
+            raise Error("--tolerance runs the model, so it needs an ONNX file and a local device")
+        tell("Measuring time and error on the samples")
+        sources = new_settings(log, logs, **options).sources
+        linker = Linker(pool.target, pool.info, sources, progress=on_compiled)
+        return resolved(Compiler(source, linker, numerics), sizes[0])
+
+    started -= time.monotonic()
+    first = chosen()
+    started += time.monotonic()  # The time limit is for tuning.
     try:
-        variants = variants_of(source, sizes, pool.target, numerics)
+        variants = variants_of(source, sizes, pool.target, first)
     except Error as error:
         tell(f"Tuning its layers as the file has them, since the model does not compile: {error}")
         workloads = layers_of(model, sizes, pool.target, tell, numerics.precision)
@@ -105,7 +122,7 @@ def tune_model(
         if source.is_file and isinstance(pool, LocalPool):
             try:
                 tuner = ModelTuner(
-                    source, variants, pool, log, logs, started, on_compiled, numerics, **options
+                    source, variants, pool, log, logs, started, on_compiled, first, **options
                 )
             except (CompileError, DeviceError, InvalidConfig) as error:
                 tell(f"Tuning its layers alone, since the model cannot run here: {error}")
@@ -113,7 +130,7 @@ def tune_model(
                 tuning = tuner.tune(
                     on_record, lambda: tell("Timing the best configs in the network")
                 )
-                return tuning.search, tuning
+                return tuning.search, replace(tuning, choice=chosen().choice)
         workloads = layers_to_search(variants, pool, options["template"])
         options = options | {"with_epilogues": True}
     if (options["time"] or 0) > 0:
@@ -175,7 +192,7 @@ class ModelTuner:
             return self._linker.executor(lambda: each.network, "")
 
         self._baseline = Assignment(list(map(executor, variants)))
-        self._fault_in = _judge(Path(source.label).expanduser(), self._baseline)
+        self._fault_in = _judge(Path(source.label).expanduser(), self._baseline, numerics)
         self._linker.progress = lambda done, total: None
 
     def tune(
@@ -318,8 +335,11 @@ class ModelTuner:
         writing.append(self._settings.log, lines)
 
 
-def _judge(model: Path, baseline: Assignment) -> Callable[[Assignment], str | None]:
+def _judge(
+    model: Path, baseline: Assignment, numerics: Numerics
+) -> Callable[[Assignment], str | None]:
     """Return a function that finds an assignment's fault, as `autotune check` does if it can."""
+    numerics = replace(numerics, choice=None)  # A tolerance does not hold for random inputs.
 
     def first_difference(assignment: Assignment) -> str | None:
         pairs = zip(checks, assignment.executors, strict=True)
@@ -328,7 +348,7 @@ def _judge(model: Path, baseline: Assignment) -> Callable[[Assignment], str | No
 
     try:
         schedules = (each.schedule for each in baseline.executors)
-        checks = [ModelCheck(model, each, each.random_inputs()) for each in schedules]
+        checks = [ModelCheck(model, each, each.random_inputs(), numerics) for each in schedules]
         if not (fault := first_difference(baseline)):
             return first_difference
         reason = f"the model differs from ONNX Runtime before tuning: {fault}"
@@ -336,7 +356,9 @@ def _judge(model: Path, baseline: Assignment) -> Callable[[Assignment], str | No
         reason = str(error)
     warnings.warn(f"{reason}. New configs must give the outputs that it gives now", stacklevel=1)
     expected = baseline.outputs()
-    return lambda assignment: disagreement(expected, list(assignment.outputs().values()))
+    # Both have the same weights, so only the rounding of factors tells them apart.
+    allowed = max(allowed_drift(each.schedule, FLOAT32) for each in baseline.executors)
+    return lambda assignment: disagreement(expected, list(assignment.outputs().values()), allowed)
 
 
 def _totals(timings: Timings) -> list[float]:

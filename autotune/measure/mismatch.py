@@ -6,7 +6,7 @@ import numpy as np
 
 from autotune.tensor import Array, is_float
 
-_MODEL_TOLERANCE, _HALF_MODEL_TOLERANCE = 1e-3, 2e-2  # These are relative to the largest magnitude.
+MODEL_TOLERANCE, HALF_MODEL_TOLERANCE = 1e-3, 2e-2  # These are relative to the largest magnitude.
 
 
 def mismatch(
@@ -38,22 +38,21 @@ def mismatch(
     return f"{count}: {name}{list(first)} is {found}, not {wanted}"
 
 
-def disagreement(expected: dict[str, Array], outputs: Any) -> str | None:
+def disagreement(expected: dict[str, Array], outputs: Any, allowed: float = 0) -> str | None:
     """Describe a model's first wrong output, or return None. `outputs` is one array or several."""
     arrays = [outputs] if isinstance(outputs, np.ndarray) else outputs
     if len(arrays) != len(expected):
         return f"there are {len(arrays)} outputs, not {len(expected)}"
     pairs = zip(expected.items(), arrays, strict=True)
-    faults = (tensor_fault(name, array, wanted) for (name, wanted), array in pairs)
+    faults = (tensor_fault(name, array, wanted, allowed) for (name, wanted), array in pairs)
     return next(filter(None, faults), None)
 
 
-def tensor_fault(name: str, actual: Array, expected: Array, is_half: bool = False) -> str | None:
-    """Describe a model's wrong tensor, or return None. `is_half` means 16-bit floats made it."""
+def tensor_fault(name: str, actual: Array, expected: Array, allowed: float = 0) -> str | None:
+    """Describe a model's wrong tensor, or return None. `allowed` may widen the tolerance."""
     if fault := misfit(name, actual, expected):
         return fault
-    is_half = is_half or expected.itemsize == 2
-    tolerance = _HALF_MODEL_TOLERANCE if is_half else _MODEL_TOLERANCE
+    tolerance = max(allowed, HALF_MODEL_TOLERANCE if expected.itemsize == 2 else MODEL_TOLERANCE)
     fault = mismatch(np.atleast_1d(actual), np.atleast_1d(expected), tolerance)
     return fault and f"{name}: {fault}"
 

@@ -11,6 +11,7 @@ from autotune.errors import Error, unknown
 from autotune.extent import Sizes, evaluator
 from autotune.forking import new_lock
 from autotune.runtime.arrays import Argument, as_argument, shape_of
+from autotune.runtime.choice import Choice
 from autotune.runtime.entry_point import EntryPoint
 from autotune.runtime.executor import Executor
 from autotune.runtime.signature import Signature
@@ -41,7 +42,7 @@ class Model:
     NumPy arrays and host DLPack tensors give NumPy arrays. Device arrays give device arrays, and
     the call returns once the work is queued. `out=` takes the arrays to write the outputs to,
     unless it is needed as the name of an input. The attributes describe the size given in
-    `shapes=`, and otherwise hold symbols.
+    `shapes=`, and otherwise hold symbols. `choice` says what a tolerance came to, if one was given.
     """
 
     def __init__(
@@ -52,12 +53,13 @@ class Model:
         resize: Resize | None,
         tune_command: str,
         has_share: bool = False,
+        choice: Choice | None = None,
     ) -> None:
         """A call takes the first executor that suits it, or else one that `resize` makes.
 
         `has_share` says that the user wrote the target's `-compute_units`.
         """
-        self._has_share = has_share
+        self._has_share, self.choice = has_share, choice
         self._executor = executors[0]
         self._schedule = schedule = self._executor.schedule
         self.device, self.target = self._executor.device, target
@@ -115,7 +117,8 @@ class Model:
             raise Error(f"save takes a path, not {type(path).__name__}")
         with self._keeping:
             executors = [each.executor for each in (*self._entry_points, *self._resized.values())]
-        save(Path(path).expanduser(), self._signature, executors, self.target, self._has_share)
+        file = Path(path).expanduser()
+        save(file, self._signature, executors, self.target, self._has_share, self.choice)
 
     def __repr__(self) -> str:
         ends = f"({', '.join(self.inputs)}) -> ({', '.join(self.outputs)})"

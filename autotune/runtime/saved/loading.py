@@ -12,6 +12,7 @@ from autotune.cores import usable_cores
 from autotune.devices.device import Buffer, Device
 from autotune.devices.image import Image
 from autotune.errors import DeviceError, Error, InvalidConfig
+from autotune.runtime.choice import Choice
 from autotune.runtime.executor import Executor
 from autotune.runtime.model import Model
 from autotune.runtime.saved.archive import Reader
@@ -59,7 +60,9 @@ def _model(reader: Reader, manifest: Json, target: Target, device: Device) -> Mo
     finally:
         threads.shutdown(cancel_futures=True)
     executors = [Executor(each, device, modules, constants, {}) for each in schedules]
-    return Model(_signature(manifest, extent), executors, target, None, "")
+    stored = manifest.get("choice")
+    choice = Choice(*(stored[name] for name in Choice._fields)) if stored else None
+    return Model(_signature(manifest, extent), executors, target, None, "", choice=choice)
 
 
 def _modules(reader: Reader, programs: list[Json], device: Device) -> dict[str, Any]:

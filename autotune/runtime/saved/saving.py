@@ -8,6 +8,7 @@ import numpy as np
 
 from autotune.devices.device import Buffer
 from autotune.plan import FAULT, Gemm, Launch, LibraryCall
+from autotune.runtime.choice import Choice
 from autotune.runtime.executor import Executor
 from autotune.runtime.saved import archive
 from autotune.runtime.saved.extents import Stored, written
@@ -27,7 +28,12 @@ _CONV = (
 
 
 def save(
-    path: Path, signature: Signature, executors: Sequence[Executor], target: Target, has_share: bool
+    path: Path,
+    signature: Signature,
+    executors: Sequence[Executor],
+    target: Target,
+    has_share: bool,
+    choice: Choice | None,
 ) -> None:
     """With `has_share` the target's threads are kept, even if this machine has no more."""
     contents = _Contents()
@@ -35,7 +41,7 @@ def save(
     for facts in (each["facts"] for each in contents.programs.values()):
         if has_share and "threads" in facts:
             facts["threads"] = target.compute_units
-    manifest = {
+    manifest: Json = {
         "target": str(target),
         "inputs": [
             {"name": name, "dtype": signature.dtypes[name], "shape": shape and _extents(shape)}
@@ -45,6 +51,8 @@ def save(
         "programs": [*contents.programs.values()],
         "schedules": schedules,
     }
+    if choice:
+        manifest["choice"] = choice._asdict()
     archive.write(path, manifest, contents.members(executors[0]))
 
 
