@@ -33,8 +33,8 @@ TURNS = 21
 SAMPLE_PHOTOGRAPHS = (
     "astronaut.png brick.png coffee.png coins.png ihc.png moon.png rocket.jpg text.png"
 )
-OTHER_PHOTOGRAPHS = """chelsea.png camera.png cell.png clock_motion.png grass.png gravel.png page.png
-hubble_deep_field.jpg microaneurysms.png motorcycle_left.png retina.jpg"""
+OTHER_PHOTOGRAPHS = """chelsea.png camera.png cell.png clock_motion.png grass.png gravel.png
+page.png hubble_deep_field.jpg microaneurysms.png motorcycle_left.png retina.jpg"""
 SAMPLE_SENTENCES = """\
 The ferry leaves the harbour at seven, unless the fog is too thick.
 How do I reset the password for my account?
