@@ -22,7 +22,7 @@ from autotune.errors import Error
 from autotune.ops.user.fingerprint import is_installed, python_function
 from autotune.ops.user.function import HOST, Call
 from autotune.ops.user.values import gpu_of, is_torch
-from autotune.tensor import Array
+from autotune.tensor import Array, learn_dtype
 
 _CACHED_FUNCTION = type(functools.cache(len))
 _DEFINITIONS = type, FunctionType, _CACHED_FUNCTION
@@ -119,7 +119,8 @@ def to_host(array: Any) -> Array:
         array = array.detach().cpu().resolve_conj().resolve_neg()
         array = array.to_dense()
         if array.is_floating_point() and array.element_size() < 4:  # NumPy lacks most of these.
-            return np.asarray(array.float().numpy()).astype(str(array.dtype).removeprefix("torch."))
+            learn_dtype(dtype := str(array.dtype).removeprefix("torch."))
+            return np.asarray(array.float().numpy()).astype(dtype)
         return np.asarray(array.numpy())
     for method in ("get", "copy_to_host") if gpu_of(array) else ("toarray",):
         if hasattr(array, method):

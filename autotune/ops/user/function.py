@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from autotune.errors import Error
 from autotune.ops.workload import Workload
@@ -113,11 +114,8 @@ class Function(Workload):
     @property
     def bytes(self) -> int:
         """Count the arrays that it takes, as far as NumPy knows their dtypes."""
-        total = 0
-        for tensor in self.inputs.values():
-            with suppress(TypeError, ValueError):
-                total += tensor.nbytes
-        return total
+        known = {*np.sctypeDict, "bfloat16"}
+        return sum(each.nbytes for each in self.inputs.values() if each.dtype in known)
 
     @property
     def buffer_sizes(self) -> list[int]:
