@@ -5,6 +5,9 @@
 Each seed tunes live, with an empty log and nothing compiled. Every config is then timed here, and
 the leaders are timed again in turns with what the searches chose. It exits with 1 unless the median
 search is within 5% of the best.
+
+The micro-kernel loads a row of B once, through `volatile`. With `--plain-loads`, GCC may load it
+again for each row of A in all tiles but one, which leaves a lone optimum that is harder to find.
 """
 
 import argparse
@@ -43,10 +46,12 @@ enum { VECTORS = NR / 8 };
 
 static void micro_kernel(int n, int kc, const float *a, const float *b, int step, float *c) {
     vector sums[MR][VECTORS] = {0};
-    for (int k = 0; k < kc; k++)
+    for (int k = 0; k < kc; k++) {
+        vector row[VECTORS];
+        for (int j = 0; j < VECTORS; j++) row[j] = ((const LOAD vector *)(b + k * step))[j];
         for (int i = 0; i < MR; i++)
-            for (int j = 0; j < VECTORS; j++)
-                sums[i][j] += a[i * n + k] * ((const vector *)(b + k * step))[j];
+            for (int j = 0; j < VECTORS; j++) sums[i][j] += a[i * n + k] * row[j];
+    }
     for (int i = 0; i < MR; i++)
         for (int j = 0; j < VECTORS; j++) ((vector *)(c + i * n))[j] += sums[i][j];
 }
@@ -69,20 +74,20 @@ void gemm(int n, int kc, int nc, int packs, const float *a, const float *b, floa
 
 
 @functools.cache
-def compiled(mr, nr):
+def compiled(mr, nr, load):
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-O3", "-march=native", "-shared", "-fPIC", "-o", f"{folder}/gemm.so"]
-        sizes = [f"-DMR={mr}", f"-DNR={nr}", f"-DSIZE={SIZE}"]
+        sizes = [f"-DMR={mr}", f"-DNR={nr}", f"-DSIZE={SIZE}", f"-DLOAD={load}"]
         subprocess.run(["cc", *flags, *sizes, "-xc", "-"], input=SOURCE.encode(), check=True)
         function = ctypes.CDLL(f"{folder}/gemm.so").gemm
     function.argtypes = [ctypes.c_int] * 4 + [ctypes.c_void_p] * 3
     return function
 
 
-@autotune.tunable(knobs=KNOBS, reference=lambda a, b: a.astype(float) @ b, flops=2 * SIZE**3)
-def gemm(a, b, *, mr, nr, kc, nc, packs):
+@autotune.tunable(knobs=KNOBS, reference=lambda a, b, load: a.astype(float) @ b, flops=2 * SIZE**3)
+def gemm(a, b, load, *, mr, nr, kc, nc, packs):
     c = np.empty_like(a)
-    compiled(mr, nr)(SIZE, kc, nc, packs, a.ctypes.data, b.ctypes.data, c.ctypes.data)
+    compiled(mr, nr, load)(SIZE, kc, nc, packs, a.ctypes.data, b.ctypes.data, c.ctypes.data)
     return c
 
 
@@ -100,22 +105,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--plain-loads", action="store_true")
     flags = parser.parse_args()
+    load = "" if flags.plain_loads else "volatile"
     a, b = np.random.default_rng(0).standard_normal((2, SIZE, SIZE), np.float32)
     configs = list(itertools.product(*KNOBS.values()))
     trials, seeds = (
         int(SHARE * len(configs)),
         range(flags.first_seed, flags.first_seed + flags.seeds),
     )
-    searches = [searched(gemm.workload(a, b), trials, seed) for seed in seeds]
+    searches = [searched(gemm.workload(a, b, load), trials, seed) for seed in seeds]
 
     def sample(calls, config):
         return wall_time(
-            functools.partial(gemm, a, b, **dict(zip(KNOBS, config, strict=True))), calls
+            functools.partial(gemm, a, b, load, **dict(zip(KNOBS, config, strict=True))), calls
         )
 
     for mr, nr in itertools.product(KNOBS["mr"], KNOBS["nr"]):
-        compiled(mr, nr)
+        compiled(mr, nr, load)
     rough = map(min, time_in_turns(configs, functools.partial(sample, 1), FIRST_TURNS))
     ranked = [config for _, config in sorted(zip(rough, configs, strict=True))]
     rivals = list(dict.fromkeys([*ranked[:LEADERS], *(each for each, _ in searches), configs[0]]))
