@@ -1,6 +1,5 @@
 """A trial runs a model on the samples with some layers in lower precision."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from autotune.graph.lowering import finish
 from autotune.graph.network import Call, Network
 from autotune.graph.numerics import WEIGHTS, layer_name
 from autotune.graph.samples import NEEDS_REAL, Sample
+from autotune.measure.mismatch import error_of
 from autotune.measure.runner import exclusive_use
 from autotune.measure.turns import is_faster, paired_medians, time_in_turns
 from autotune.ops.products import Dense
@@ -203,18 +203,6 @@ class Trials:
         _expose_scores(network)
         self._float32.append(self._executor(network, {}))
         self._networks.append(network)
-
-
-def error_of(actual: Array, expected: Array) -> float:
-    """Return the largest difference over the largest finite magnitude that is expected."""
-    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
-    differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
-    if not differs.any():
-        return 0.0
-    largest = np.abs(theirs).max(where=np.isfinite(theirs), initial=0)
-    with np.errstate(all="ignore"):
-        error = float(np.abs(ours[differs] - theirs[differs]).max() / largest)
-    return math.inf if math.isnan(error) else error
 
 
 def _expose_scores(network: Network) -> None:

@@ -1,5 +1,6 @@
 """These functions compare a result with the right one, and say where it is wrong."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,18 @@ def tensor_fault(name: str, actual: Array, expected: Array, allowed: float = 0) 
     tolerance = max(allowed, HALF_MODEL_TOLERANCE if expected.itemsize == 2 else MODEL_TOLERANCE)
     fault = mismatch(np.atleast_1d(actual), np.atleast_1d(expected), tolerance)
     return fault and f"{name}: {fault}"
+
+
+def error_of(actual: Array, expected: Array) -> float:
+    """Return the largest difference over the largest finite magnitude that is expected."""
+    ours, theirs = actual.astype(np.float64), expected.astype(np.float64)
+    differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    if not differs.any():
+        return 0.0
+    largest = np.abs(theirs).max(where=np.isfinite(theirs), initial=0)
+    with np.errstate(all="ignore"):
+        error = float(np.abs(ours[differs] - theirs[differs]).max() / largest)
+    return math.inf if math.isnan(error) else error
 
 
 def misfit(name: str, actual: Array, expected: Array) -> str | None:
