@@ -10,12 +10,12 @@ import numpy as np
 
 from autotune.measure.mismatch import mismatch
 from autotune.measure.snapshot import to_host
-from autotune.ops.user.values import is_array
+from autotune.ops.user.values import is_array, is_torch
 from autotune.ops.workload import default_tolerance
 from autotune.tensor import Tensor
 
 Leaves = dict[str, Any]  # Numbers and arrays are NumPy's own copies.
-_NUMBERS = {bool, int, float, complex}
+_NUMBERS = int, float, complex, np.number, np.bool_
 
 
 @dataclass(frozen=True)
@@ -87,16 +87,33 @@ def _walk(name: str, value: Any, path: tuple[int, ...]) -> Iterator[tuple[str, A
     if isinstance(value, Mapping):
         items = [(f"[{key!r}]", each) for key, each in value.items()]
     elif isinstance(value, tuple | list):
-        if isinstance(value, tuple) or not {*map(type, value)} <= _NUMBERS:
+        if isinstance(value, tuple) or not all(
+            issubclass(e, _NUMBERS) for e in {*map(type, value)}
+        ):
             items = [(f"[{place}]", each) for place, each in enumerate(value)]
+    elif is_array(value):
+        items = _array_parts(value)
     elif is_dataclass(value) and not isinstance(value, type):
         items = [(f".{each.name}", getattr(value, each.name, None)) for each in fields(value)]
-    elif not (is_array(value) or isinstance(value, type | FunctionType | ModuleType)):
+    elif not isinstance(value, type | FunctionType | ModuleType):
         items = [(f".{key}", each) for key, each in getattr(value, "__dict__", {}).items()]
     if not items:
         yield name, value
     for suffix, each in items:
         yield from _walk(name + suffix, each, (*path, id(value)))
+
+
+def _array_parts(array: Any) -> list[tuple[str, Any]]:
+    """A table's columns have dtypes of their own, and a sparse matrix may not fit when dense."""
+    if hasattr(array, "columns"):
+        return [(f"[{name!r}]", array[name]) for name in array.columns]
+    if hasattr(array, "tocsr"):
+        (array := array.tocsr(copy=True)).sum_duplicates()
+        return [(f".{name}", getattr(array, name)) for name in ("indptr", "indices", "data")]
+    if is_torch(array) and "sparse" in str(array.layout):
+        array = array.detach().to_sparse_coo().coalesce()
+        return [(".indices()", array.indices()), (".values()", array.values())]
+    return []
 
 
 def _copied(value: Any) -> Any:
@@ -128,6 +145,8 @@ def _difference(
         return None
     if not all(_is_numeric(each) for each in (actual, expected)):
         return f"{name} is {actual!r:.60}, not {expected!r:.60}"
+    if is_reference and actual.size == expected.size == 1:
+        expected = expected.reshape(actual.shape)
     if actual.shape != expected.shape:
         return f"{name} has the shape {actual.shape}, not {expected.shape}"
     if tolerance is None:  # A reference is often computed in a wider type.

@@ -46,6 +46,7 @@ class FunctionSession:
             assert isinstance(device, ModuleDevice)
             self._time, self._current = device.time, device.current
         self._right: Effects | None = None
+        self._is_spoiled = False  # A call has changed the arguments.
         self._changed: dict[str, list[str]] = {}  # Each config changes these arguments.
         with self._current():
             fields, self._definitions = case.code.copy(device_id)

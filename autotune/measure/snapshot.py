@@ -117,12 +117,11 @@ def to_host(array: Any) -> Array:
     """Return the values of any library's array in NumPy."""
     if is_torch(array):
         array = array.detach().cpu().resolve_conj().resolve_neg()
-        array = array.to_dense()
         if array.is_floating_point() and array.element_size() < 4:  # NumPy lacks most of these.
             learn_dtype(dtype := str(array.dtype).removeprefix("torch."))
             return np.asarray(array.float().numpy()).astype(dtype)
         return np.asarray(array.numpy())
-    for method in ("get", "copy_to_host") if gpu_of(array) else ("toarray",):
+    for method in ("get", "copy_to_host") if gpu_of(array) else ():
         if hasattr(array, method):
             return np.asarray(getattr(array, method)())
     if gpu := gpu_of(array):

@@ -257,6 +257,8 @@ def test_a_function_that_cannot_be_pickled_is_read_from_its_file(tmp_path):
 def test_the_manuals_first_example_and_commands(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(write_examples("functions.md", tmp_path))
     assert run(tmp_path / "sums.py").stdout == "tuned\nadapted\n"
+    chosen = json.loads(cli("explain", "--custom", "sums.py:sample", "--json")[1])
+    assert (chosen["origin"], chosen["stale"]) == ("tuned", False)
     page = (ROOT / "docs/functions.md").read_text().splitlines()
     said = {}
     for _, *words in (shlex.split(line) for line in page if line.startswith("autotune ")):

@@ -66,6 +66,24 @@ def test_results_and_changed_arguments_are_compared(function, wrong):
     assert wrong in found if wrong else found is None
 
 
+@pytest.mark.slow
+def test_tables_and_sparse_matrices():
+    import pandas as pd
+    from scipy import sparse
+
+    table = pd.DataFrame({"a": X, "b": list("abcdefgh")})
+    assert fault(lambda t, k: t.assign(a=t.a + k * 1e-9), table) is None
+    assert "result['a'][0] is 2" in fault(lambda t, k: t.assign(a=t.a + k), table)
+    huge = sparse.eye(10**6, format="csr")
+    assert fault(lambda m, k: m.asformat(["csr", "csc"][k]), huge) is None
+    assert "result.data[0] is 2" in fault(lambda m, k: m * (1 + k), huge)
+
+
+def test_a_reference_may_give_a_list_or_a_number_for_an_array():
+    assert "is 2, not 1" in fault(lambda x, k: x + k, X, reference=lambda x: list(x))
+    assert "is 2, not 1" in fault(lambda x, k: x[:1] + k, X, reference=lambda x: 1)
+
+
 def into(x, out, k):
     out[k:] = 2 * x[k:]
 
@@ -156,5 +174,6 @@ def test_torch_tensors():
     assert "out[0] is 0, not 2" in fault(into, x, 2 * x)
     weight = torch.ones(4, requires_grad=True)
     assert fault(lambda w, k: w * (1 + k * 1e-6), weight, reference=lambda w: np.ones(4)) is None
+    assert "values()[0] is 2" in fault(lambda m, k: m * (1 + k), torch.eye(3).to_sparse())
     workload = tunable(knobs={"k": [0]})(into).workload(x, weight)
     assert str(workload) == "into(x=bfloat16[8], out=float32[4])"
