@@ -112,10 +112,13 @@ class Compiler:
             del self.linker.constants[name]
         return self.executor(shapes, switches)
 
-    def cached(self, key: str, make: Callable[[], Schedule | Signature | str]) -> object:
+    def cached(
+        self, key: str, make: Callable[[], Schedule | Signature | str], *, is_text: bool = False
+    ) -> object:
         """Return what `make` gives for this model and key, from the disk if it is there."""
         source, device, constants = self.source, self.linker.info, self.linker.constants
-        if not source.is_file or not device:  # The weights of a model in memory stay off the disk.
+        # The weights of a model in memory stay off the disk.
+        if not (source.is_file or is_text) or not device:
             return make()
         key = f"{source.identity} {key}"
         if entry := cache.load(key, self.linker.device, constants):

@@ -62,7 +62,7 @@ def resolved(compiler: Compiler, specialised: Shapes) -> Numerics:
         return measured(layers, must_gain=True)
 
     def current_choice() -> str:
-        first = str(compiler.cached(key, new_choice))
+        first = str(compiler.cached(key, new_choice, is_text=True))
         if trials.cache_info().currsize:  # It has only now been made.
             return first
         layers = Choice(*json.loads(first)).layers
@@ -74,6 +74,7 @@ def resolved(compiler: Compiler, specialised: Shapes) -> Numerics:
         f"choice {tolerance} {numerics.precision} {linker.target} {digest(''.join(given).encode())}"
     )
     logs = [(each.origin, stamp(each.files)) for each in linker.sources]
-    found = compiler.cached(f"{key} {sorted(specialised.items())} {logs}", current_choice)
+    whole_key = f"{key} {sorted(specialised.items())} {logs}"
+    found = compiler.cached(whole_key, current_choice, is_text=True)
     choice = Choice(*json.loads(str(found)))
     return replace(numerics, layers=choice.layers, choice=choice, samples={})

@@ -8,7 +8,7 @@ import pytest
 import autotune
 from autotune import Error
 from autotune.graph import layer_search
-from autotune.graph.trials import error_of
+from autotune.graph.trials import Trials, error_of
 from tests.graph.networks import layers, model
 
 EMULATED = "llvm -bf16=1 -emulate=1"
@@ -111,7 +111,7 @@ def test_what_cannot_be_measured_is_refused(given, message):
 
 
 @pytest.mark.slow
-def test_labels_are_judged_by_their_scores():
+def test_labels_are_judged_by_their_scores(monkeypatch):
     """One class is so far ahead that the samples keep their labels whatever is rounded."""
     graph = """(float[40, 32] x) => (int64[40] y) {
         scores = Gemm <transB = 1> (x, w, lead)
@@ -121,6 +121,9 @@ def test_labels_are_judged_by_their_scores():
     for tolerance, wanted in (1e-2, {"scores": "bfloat16"}), (1e-4, {}):
         compiled = autotune.compile(proto, EMULATED, tolerance=tolerance, samples=rows(4))
         assert compiled.choice.layers == wanted
+    monkeypatch.setattr(Trials, "__init__", None)  # The cache has a choice for a model in memory.
+    again = autotune.compile(proto, EMULATED, tolerance=1e-4, samples=rows(4))
+    assert again.choice == compiled.choice
 
 
 @pytest.mark.slow

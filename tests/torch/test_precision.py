@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
-from autotune.torch import explain
+from autotune.torch import explain, optimize
 from autotune.torch.examples import error_of
 from tests.torch.compiled import compile, varied
 
@@ -62,3 +62,22 @@ def test_a_model_with_weights_of_bfloat16_is_left_to_pytorch():
     with torch.no_grad():
         found = explain(compile(lambda x: model(x.bfloat16())), torch.ones(2, 8))
     assert not found.schedules and "bfloat16" in str(found)
+
+
+def test_autocast_and_the_option_reach_the_products():
+    torch.manual_seed(0)
+    model, x, target = nn.Linear(32, 32).eval(), torch.randn(40, 32), "llvm -bf16=1 -emulate=1"
+    found, _ = under_autocast(compile(model, target=target), model, x)
+    report = optimize(model, x, target=target, precision="bfloat16", keep_slower=True).report
+    for each in found, report:
+        assert [w.precision for w in each.workloads if w.op == "dense"] == ["bfloat16"]
+    assert 1e-4 < report.error < 1e-2
+
+
+def test_optimize_reports_what_quantized_weights_cost():
+    """The weight is large enough that it would otherwise be read in place."""
+    torch.manual_seed(0)
+    model, x = nn.Linear(1024, 1024).eval(), torch.randn(1, 1024)
+    report = optimize(model, x, weights="int4", keep_slower=True).report
+    assert [each.op for each in report.workloads] == ["quantized_dense"]
+    assert 2e-2 < report.error < 0.2
