@@ -15,7 +15,7 @@ if [ ! -x "$python" ]; then
     --channel conda-forge "python=$version" sysroot_linux-aarch64=2.28 libgomp libstdcxx
   python -m pip install --quiet --target "$folder/lib/python$version/site-packages" --upgrade \
     --only-binary :all: --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-    jinja2 ml-dtypes numpy platformdirs pydantic pyopencl pytest rich threadpoolctl typer
+    cloudpickle jinja2 ml-dtypes numpy platformdirs pydantic pyopencl pytest rich threadpoolctl typer
 
   # qemu looks here first for any file. It would otherwise show the host's processor.
   mkdir -p "$sysroot/proc" "$folder/tools"
@@ -26,10 +26,11 @@ if [ ! -x "$python" ]; then
 #!/bin/bash
 exec clang-19 --target=aarch64-linux-gnu -moutline-atomics "${@/#-mcpu=native/-mcpu=neoverse-n1}"
 SCRIPT
-  # Python takes this script for itself, so that its children are emulated too.
+  # Python takes this script for itself, so that its children are emulated too. The processor has
+  # sdot and bfmmla, and lacks two extensions that qemu is slow at.
   cat >"$python" <<SCRIPT
 #!/bin/sh
-exec qemu-aarch64 -cpu neoverse-n1 -L "$sysroot" -0 "$python" "$folder/bin/python$version" "\$@"
+exec qemu-aarch64 -cpu max,sve=off,pauth=off -L "$sysroot" -0 "$python" "$folder/bin/python$version" "\$@"
 SCRIPT
   chmod +x "$folder/tools/clang" "$python"
 fi

@@ -18,7 +18,8 @@ X86, AARCH64 = "llvm -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-linux-gn
 # A target that selects the row, and that any processor can run by the row's portable C.
 PORTABLE = {
     "fma": "llvm",
-    "neon_int8": "llvm -vnni=0 -vector_width=4 -vector_registers=32",
+    "neon_int8": "llvm -vnni=0 -dotprod=0 -vector_width=4 -vector_registers=32",
+    "sdot": "llvm -vnni=0 -dotprod=1 -emulate=1 -vector_width=4 -vector_registers=32",
     "vpmaddwd": "llvm -vnni=0 -vector_registers=16",
     "vnni": "llvm -vnni=1 -vector_width=4",
 }
@@ -27,7 +28,8 @@ INSTRUCTIONS = [
     ("fma", f"{X86} -mcpu=haswell", Tile(6, 2), r"vfmadd.*ymm"),
     ("fma", f"{X86} -mcpu=skylake-avx512", Tile(6, 4), r"vfmadd.*zmm"),
     ("fma", f"{AARCH64} -mcpu=neoverse-v1", Tile(6, 4), r"fmla\s+v\d+\.4s"),
-    ("neon_int8", f"{AARCH64} -mcpu=neoverse-v1", Tile(6, 4), r"sadalp\s+v\d+\.4s"),
+    ("neon_int8", f"{AARCH64} -mcpu=cortex-a72", Tile(6, 4), r"sadalp\s+v\d+\.4s"),
+    ("sdot", f"{AARCH64} -mcpu=neoverse-n1", Tile(6, 4), r"sdot\s+v\d+\.4s"),
     ("vpmaddwd", f"{X86} -mcpu=haswell", Tile(6, 2), r"vpmaddwd.*ymm"),
     ("vpmaddwd", f"{X86} -mcpu=skylake-avx512", Tile(6, 4), r"vpmaddwd.*zmm"),
     ("vnni", f"{X86} -mcpu=cascadelake", Tile(6, 4), r"vpdpbusd.*zmm"),

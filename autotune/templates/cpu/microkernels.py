@@ -63,6 +63,10 @@ class Microkernel:
         return rounded_up(ceil_div(factors, self.k_pack), self.step(factors))
 
 
+def _is_neon(target: Target) -> bool:
+    return (target.vector_width, target.vector_registers) == (4, 32)
+
+
 FMA = Microkernel("fma", "float32", "float32", "float32")
 VNNI = Microkernel(
     "vnni",
@@ -98,7 +102,7 @@ VPMADDWD = Microkernel(
 NEON_INT8 = Microkernel(
     "neon_int8",
     *("int8", "int8", "int32"),
-    runs_on=lambda target: (target.vector_width, target.vector_registers) == (4, 32),
+    runs_on=_is_neon,
     k_pack=2,
     scratch=1,
     instructions={
@@ -108,7 +112,21 @@ NEON_INT8 = Microkernel(
         ),
     },
 )
-MICROKERNELS = (FMA, VNNI, NEON_INT8, VPMADDWD)  # The first row that suits is used.
+# The directive lets the assembler take the instruction, even if clang does not know the processor.
+SDOT = Microkernel(
+    "sdot",
+    *("int8", "int8", "int32"),
+    runs_on=_is_neon,
+    k_pack=4,
+    instructions={
+        "defined(__aarch64__) && LANES == 4": (
+            '__asm__ volatile(".arch armv8.4-a\\n sdot %0.4s, %1.16b, %2.16b"'
+            ' : "+w"(*acc) : "w"(a), "w"(b));'
+        ),
+    },
+    unit="dotprod",
+)
+MICROKERNELS = (FMA, VNNI, SDOT, NEON_INT8, VPMADDWD)  # The first row that suits is used.
 
 VDPBF16PS = Microkernel(
     "vdpbf16ps",
@@ -120,6 +138,19 @@ VDPBF16PS = Microkernel(
     },
     unit="bf16",
     precision="bfloat16",
+)
+# It multiplies pairs of rows by pairs of columns, so its loops are in kernels/cpu/bfmmla.j2.
+BFMMLA = replace(
+    VDPBF16PS,
+    name="bfmmla",
+    runs_on=_is_neon,
+    scratch=2,
+    instructions={
+        "defined(__aarch64__)": (
+            '__asm__ volatile(".arch armv8.6-a\\n bfmmla %0.4s, %1.8h, %2.8h"'
+            ' : "+w"(*acc) : "w"(a), "w"(b));'
+        ),
+    },
 )
 AMX_INT8 = Microkernel(
     "amx_int8",
@@ -140,7 +171,7 @@ AMX_BFLOAT16 = Microkernel(
 )
 AMX_BF16X3 = replace(AMX_BFLOAT16, name="amx_bf16x3", precision="bf16x3")
 # These rows serve templates of their own names, which compete with those of the rows above.
-RIVALS = (VDPBF16PS, AMX_BFLOAT16, AMX_BF16X3, AMX_INT8)
+RIVALS = (VDPBF16PS, BFMMLA, AMX_BFLOAT16, AMX_BF16X3, AMX_INT8)
 
 
 def microkernels_for(a: str, b: str, target: Target) -> list[Microkernel]:
