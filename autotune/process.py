@@ -1,5 +1,6 @@
 """Functions are called in a child process, so that a crash or a hang costs only that process."""
 
+import importlib
 import os
 import resource
 import shutil
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -38,11 +39,17 @@ class Subprocess:
     """The child is a new interpreter, since a fork hangs once OpenCL or OpenMP has been used.
 
     It ends when its parent does. What it prints goes to the parent's stderr or, if it is `quiet`,
-    only into the message about a crash. With `own_caches` it shares no cached file.
+    only into the message about a crash. With `own_caches` it shares no cached file. It imports
+    `modules` at once, and not only when a call needs them.
     """
 
     def __init__(
-        self, variables: Mapping[str, str] = {}, *, quiet: bool = False, own_caches: bool = False
+        self,
+        variables: Mapping[str, str] = {},
+        *,
+        quiet: bool = False,
+        own_caches: bool = False,
+        modules: Iterable[str] = (),
     ) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="autotune-"))
         self._connection, theirs = Pipe()
@@ -56,7 +63,7 @@ class Subprocess:
         command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
         with theirs, (self._folder / "output").open("wb") as output, cores.unbound():
             self._process = subprocess.Popen(
-                [*command, str(theirs.fileno()), str(self._folder)],
+                [*command, str(theirs.fileno()), str(self._folder), *modules],
                 stdin=subprocess.PIPE,
                 stdout=output if quiet else 2,
                 stderr=subprocess.STDOUT,
@@ -117,6 +124,8 @@ def _serve() -> None:
     warnings.showwarning = lambda message, *where, **more: print(f"warning: {message}", flush=True)
     watchdog = threading.Thread(target=_exit_with_parent, args=(folder,), daemon=True)
     watchdog.start()
+    for module in sys.argv[3:]:
+        importlib.import_module(module)
     with suppress(EOFError, ConnectionError):
         while True:
             _answer(connection)

@@ -28,6 +28,11 @@ class LocalPool:
         self._busy: dict[Runner, int] = {}  # This counts the outcomes that each runner owes.
         self._events: queue.Queue[tuple[Runner, Batch, int, Outcome] | Exception] = queue.Queue()
 
+    def start_early(self) -> None:
+        """Let the workers start while this process reads logs and computes the reference."""
+        for runner in self._runners:
+            runner.start_early()
+
     def has_idle_device(self) -> bool:
         return bool(self._idle)
 

@@ -9,7 +9,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +38,13 @@ class Runner:
         self._function_workers = {
             each: FunctionWorker(each) for each in (info, *devices.discover("python")[0])
         }
+
+    def start_early(self) -> None:
+        """Start the kernels' workers now, unless that would disturb another tuner's timing."""
+        if not self.info.is_exclusive:  # This process may yet take the device for itself.
+            with suppress(BlockingIOError), exclusive_use(self.info, wait=False):
+                for worker in self._workers:
+                    worker.start()
 
     def measure(self, batch: Batch, case: AnyCase) -> Iterator[tuple[int, Outcome]]:
         """Yield each program's position and outcome as soon as it is known."""
@@ -98,12 +105,12 @@ def _remeasure(batch: Batch, case: AnyCase, prepared: Prepared) -> Iterator[tupl
 
 
 @contextmanager
-def exclusive_use(info: DeviceInfo) -> Iterator[None]:
+def exclusive_use(info: DeviceInfo, *, wait: bool = True) -> Iterator[None]:
     """Keep this user's other tuners off the device. All CPU devices count as one."""
     # The lock is not named by the GPU's number, which CUDA_VISIBLE_DEVICES can change.
     name = (
         "cpu" if info.target.is_cpu else info.uuid or info.target.model + info.id.partition(":")[2]
     )
     with Path(tempfile.gettempdir(), f"autotune-{os.getuid()}-{name}.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield

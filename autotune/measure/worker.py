@@ -42,7 +42,7 @@ class Worker:
 
     def precompile(self, batch: Batch) -> None:
         """Compile a whole batch. If this hangs or crashes, `prepare` finds the guilty program."""
-        self._start()
+        self.start()
         timeout = batch.timeout + _COMPILE_GRACE + len(batch.programs)
         self._ask("precompile", batch.programs, batch.target, timeout=timeout)
 
@@ -87,14 +87,14 @@ class Worker:
         self._spent[slot] = time.monotonic() - start
         return outcome
 
-    def _start(self) -> None:
+    def start(self) -> None:
         with self._lock:
             self._require_open()
             if not self._process or not self._process.is_alive:
                 self._process, self._case = self._new_process(), None
 
     def _load(self, case: AnyCase) -> Outcome:
-        self._start()
+        self.start()
         if self._case is case:
             return Outcome()
         self._slots.clear()
@@ -108,7 +108,9 @@ class Worker:
         if devices.is_reserved_here(self._info):
             return session.InThisProcess()
         # Each worker has its own caches, which spares the user's and keeps PoCL's builds apart.
-        return Subprocess(_VARIABLES, quiet=True, own_caches=True)
+        return Subprocess(
+            _VARIABLES, quiet=True, own_caches=True, modules=[self._answer.__module__]
+        )
 
     def _ask(self, request: str, *arguments: Any, timeout: float) -> Outcome:
         assert self._process
@@ -159,7 +161,7 @@ class FunctionWorker(Worker):
         return outcome
 
     def _set_up(self, case: FunctionCase, limit: float) -> Outcome:
-        self._start()
+        self.start()
         if self._case is case:
             return Outcome()
         if (outcome := self._load(case)).error:

@@ -1,7 +1,7 @@
 """`tune` searches for the fastest configs, measures them and logs them."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from autotune.errors import Error
 from autotune.measure.batch import Pool
 from autotune.measure.local import LocalPool
 from autotune.measure.placing import placed
-from autotune.ops.user.function import HOST
+from autotune.ops.user.function import HOST, Function
 from autotune.ops.workload import Workload
 from autotune.paths import PathLike
 from autotune.records import Record, writing
@@ -78,11 +78,14 @@ def open_pool(
     target: TargetLike | None,
     device: str | None,
     scheduler: str | None,
-    workloads: Iterable[Workload] = (),
+    workloads: Sequence[Workload] = (),
 ) -> Pool:
     target, home = placed(workloads, target, device)
     if scheduler is None:
-        return LocalPool(target, home)
+        pool = LocalPool(target, home)
+        if not all(isinstance(each, Function) for each in workloads):
+            pool.start_early()
+        return pool
     if device not in (None, "all"):
         raise Error("with a scheduler, choose devices by the target's -model, not by device")
     from autotune.measure.cluster import ClusterPool

@@ -5,6 +5,7 @@ import json
 from autotune.errors import InvalidConfig
 from autotune.ops.user.function import Function
 from autotune.plan import Launch, Plan, Program
+from autotune.restricted_space import RestrictedSpace
 from autotune.space import Config, Space
 from autotune.templates.template import Template
 
@@ -17,7 +18,8 @@ class UserFunction(Template[Function]):
     computes = Function
 
     def knobs(self) -> Space:
-        return Space(**dict(self.workload.knobs))
+        knobs, restrict = dict(self.workload.knobs), self.workload.restrict
+        return RestrictedSpace(restrict, **knobs) if restrict else Space(**knobs)
 
     def preferred(self) -> Config:
         return self.workload.first or self.space.at(0)
