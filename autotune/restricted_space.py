@@ -18,6 +18,7 @@ Order = Callable[[str], Sequence[Any]]  # This gives a knob's values in the orde
 
 # These count calls of the function, each of which takes some microseconds.
 _NEARBY_CALLS, _QUICK_CALLS, _MOST_CALLS = 2_000, 200_000, 3_000_000
+_PLENTY = 5000  # Few searches use up so many configs, so the rest are drawn and not listed.
 _SAMPLES, _DENSE = 1000, 0.05  # If this share is allowed, it is enough to sample and reject.
 
 
@@ -43,7 +44,7 @@ class RestrictedSpace(Space):
         if self._allowed_share(_SAMPLES) >= _DENSE:
             return self
         walk = self._walk(self._values)
-        branches = list(_allowed(walk, _QUICK_CALLS))
+        branches = list(islice(_allowed(walk, _QUICK_CALLS), _PLENTY))
         if (upcoming := list(islice(walk, 1))) and self.allows(self._drawn(0)):
             return _Numbered(_QUICK_CALLS, self._drawn)
         branches += [*_allowed(iter(upcoming), 1), *_allowed(walk, _MOST_CALLS)]

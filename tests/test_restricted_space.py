@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from autotune import Target, restricted_space
+from autotune import Target, restricted_space, tunable
 from autotune.restricted_space import RestrictedSpace
 from autotune.search.search_space import Candidate, TemplateSearchSpace
 from autotune.search.tuner import Tuner
@@ -85,3 +85,11 @@ def test_space_counts_what_is_allowed(cli, tmp_path):
 @pytest.mark.parametrize(("length", "parts"), [(1, 3), (97, 2), (360, 3), (512, 4)])
 def test_splits_are_counted_without_being_listed(length, parts):
     assert Split(length, parts).size == len(Split(length, parts).values)
+
+
+def test_a_function_with_a_selective_restriction_has_a_default():
+    @tunable(knobs=KNOBS, restrict=is_split)
+    def chosen(**config):
+        return config
+
+    assert is_split(chosen())

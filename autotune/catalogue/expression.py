@@ -46,22 +46,28 @@ _FORMS = (
 
 
 class Expression:
-    """`what` says where the text came from, and `names` are those that it may use."""
+    """`what` says where the text came from, and it may use the `fixed` values.
 
-    def __init__(self, what: str, text: object, names: Collection[str] = ()) -> None:
+    A call gives the values of `names`, which come before fixed ones.
+    """
+
+    def __init__(
+        self, what: str, text: object, names: Collection[str] = (), fixed: Mapping[str, Any] = {}
+    ) -> None:
         self._label = f"{what}, {str(text)[:200]!r},"
+        self._fixed = {n: value for n, value in {**_CONSTANTS, **fixed}.items() if n not in names}
         try:
             if len(str(text)) > _MOST_CHARACTERS:
                 raise ValueError("it is too long")
             self._tree = _WithoutMath().visit(ast.parse(str(text).strip(), mode="eval").body)
-            _check(self._tree, {*names, *_CONSTANTS})
+            _check(self._tree, {*names, *self._fixed})
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             cause = getattr(error, "msg", error)
             raise Error(f"{self._label} cannot be read: {cause}") from None
 
     def __call__(self, values: Mapping[str, Any] = {}) -> Any:
         try:
-            return _Evaluation(values).of(self._tree)
+            return _Evaluation(values, self._fixed).of(self._tree)
         except (ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as error:
             raise Error(f"{self._label} cannot be worked out: {error}") from None
 
@@ -92,8 +98,8 @@ def _check(tree: ast.AST, names: set[str]) -> None:
 
 
 class _Evaluation:
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values, self._bound, self._steps = values, dict[str, Any](), 0
+    def __init__(self, values: Mapping[str, Any], bound: dict[str, Any]) -> None:
+        self._values, self._bound, self._steps = values, bound, 0
 
     def of(self, node: ast.AST) -> Any:
         value = self._unchecked(node)
@@ -112,9 +118,7 @@ class _Evaluation:
     def _unchecked(self, node: ast.AST) -> Any:
         match node:
             case ast.Name(id=name):
-                if name in self._bound:
-                    return self._bound[name]
-                return _CONSTANTS[name] if name in _CONSTANTS else self._values[name]
+                return self._bound[name] if name in self._bound else self._values[name]
             case ast.Constant(value=value):
                 return value
             case ast.BinOp(left=left, op=op, right=right):
@@ -141,7 +145,7 @@ class _Evaluation:
             case ast.Call(func=ast.Name(id=name), args=arguments):
                 return _FUNCTIONS[name](*map(self.of, arguments))
         assert isinstance(node, ast.ListComp | ast.GeneratorExp)
-        outer = dict(self._bound)
+        outer, self._bound = self._bound, dict(self._bound)
         made = [self.of(node.elt) for _ in self._bindings(node.generators)]
         self._bound = outer
         return made

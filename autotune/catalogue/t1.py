@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -87,8 +86,7 @@ def _workload(
         reference, tolerance = lambda *_: answers, allowed if tolerance is None else tolerance
 
     def restrict(config: Config) -> bool:
-        values = geometry.values(config)
-        return all(condition(values) for condition in conditions)
+        return all(condition(config) for condition in conditions)
 
     kind = spec.language.lower()
     kernel = custom(
@@ -126,8 +124,8 @@ class _Geometry:
         given = spec.problem_size or []
         listed = given if isinstance(given, list) else [given]
         self.problem_size = [Expression("ProblemSize", each).whole() for each in listed]
-        self._fixed = {**_BLOCK, "ProblemSize": self.problem_size}
-        self.formula = partial(Expression, names={*knobs, *self._fixed})
+        fixed = {**_BLOCK, "ProblemSize": self.problem_size}
+        self.formula = partial(Expression, names=knobs, fixed=fixed)
         self.language = spec.language
         self._shared = self.formula("SharedMemory", spec.shared_memory or 0)
         self._threads = [self.formula("LocalSize", each) for _, each in spec.local_size]
@@ -143,15 +141,12 @@ class _Geometry:
             counts_threads = (spec.global_size_type or spec.language) == "OpenCL"
             self._divisors = [[each] if counts_threads else [] for each in self._threads]
 
-    def values(self, config: Config) -> Mapping[str, Any]:
-        return ChainMap(config, self._fixed)
-
     def launch(self, config: Config) -> tuple[list[int], list[int], int]:
-        values, blocks = self.values(config), []
+        blocks = []
         for total, divisors in zip(self._totals, self._divisors, strict=True):
-            divisor = math.prod(each.whole(values) for each in divisors)
-            blocks.append(-(-total.whole(values) // divisor) if divisor else 0)
-        return blocks, [each.whole(values) for each in self._threads], self._shared.whole(values)
+            divisor = math.prod(each.whole(config) for each in divisors)
+            blocks.append(-(-total.whole(config) // divisor) if divisor else 0)
+        return blocks, [each.whole(config) for each in self._threads], self._shared.whole(config)
 
 
 def _conventional(geometry: _Geometry, constants: list[str], source: str, config: Config) -> str:
