@@ -1,0 +1,80 @@
+"""This module looks inside a kernel's decorators, and hashes its code."""
+
+import ast
+import hashlib
+import inspect
+import textwrap
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any
+
+import triton
+
+from autotune.triton.configs import plain
+
+
+def innermost(kernel: Any) -> Any:
+    """Return what `@triton.jit` made."""
+    while not inspect.isfunction(kernel.fn):
+        kernel = kernel.fn
+    return kernel
+
+
+def is_interpreted(kernel: Any) -> bool:
+    return not isinstance(innermost(kernel), triton.JITFunction)
+
+
+def digest(kernel: Any, passed: Iterable[Any] = ()) -> str:
+    """Hash the kernel, the functions and constants that it uses, and Triton's version.
+
+    Triton's own hash changes with comments and line numbers, and the interpreter has none.
+    `passed` are arguments, which may be functions too.
+    """
+    texts: dict[Callable[..., Any], str] = {}
+    waiting = [function for each in (kernel, *passed) if (function := _function(each))]
+    while waiting:
+        if (function := waiting.pop()) not in texts:
+            tree = _tree(function)
+            used = _used(tree, function)
+            constants = {name: plain(v) for name, v in used.items() if _is_constant(v)}
+            texts[function] = f"{ast.unparse(tree)}\n{constants}"
+            waiting += filter(None, map(_function, used.values()))
+    text = "\n".join([triton.__version__, *sorted(texts.values())])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _function(value: Any) -> Callable[..., Any] | None:
+    """Return the Python function inside a user's `@jit` or `@constexpr_function`."""
+    if not isinstance(value, triton.KernelInterface | triton.runtime.jit.JITCallable):
+        return None
+    while not inspect.isfunction(value):
+        value = value.fn
+    return None if (value.__module__ or "").startswith("triton.") else value
+
+
+def _tree(function: Callable[..., Any]) -> ast.FunctionDef:
+    source = textwrap.dedent(inspect.getsource(function))
+    tree = next(node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
+    tree.decorator_list = []
+    if ast.get_docstring(tree) is not None:
+        del tree.body[0]
+    return tree
+
+
+def _used(tree: ast.FunctionDef, function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the value of each name from outside the function, be it `f` or `module.f`."""
+    scope = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    own = function.__code__.co_varnames
+
+    def value_of(node: ast.AST) -> Any:
+        if isinstance(node, ast.Attribute):
+            holder = value_of(node.value)
+            return getattr(holder, node.attr, None) if isinstance(holder, ModuleType) else None
+        return scope.get(node.id) if isinstance(node, ast.Name) and node.id not in own else None
+
+    values = ((node, value_of(node)) for node in ast.walk(tree))
+    return {ast.unparse(node): value for node, value in values if value is not None}
+
+
+def _is_constant(value: Any) -> bool:
+    return isinstance(value, triton.language.constexpr | int | float | str)
