@@ -3,8 +3,8 @@
     python benchmarks/gpu_acceptance.py --out DIR --minutes 8
 
 Checks every template and the backend on the devices present. Then tunes each workload of the suite,
-and a whole network, and compares it with its peers. DIR is kept up to date throughout, and running
-again continues from it.
+and a whole network, and compares it with its peers. Two Triton kernels are tuned beside Triton's
+own tuner. DIR is kept up to date throughout, and running again continues from it.
 The exit status is 1 if any check or workload failed.
 """
 
@@ -51,6 +51,8 @@ from benchmarks import gpu_checks
 from tests.draws import template_names
 
 ROUNDS = 5
+TRITON_KERNELS = ("matmul", "attention")
+TRITON_TRIALS = 32
 STEP_TIMEOUT = 120  # for one check or one comparison
 PLANNED_SHARE = 0.95  # of the time, since the last workload may run over
 NETWORK_SHARES = 20  # where a workload has one. Half is for exporting it and for torch.compile
@@ -101,6 +103,8 @@ class Findings(BaseModel):
     peaks: Peaks | None = None
     results: dict[str, Result] = {}
     trials: dict[str, int] = {}
+    # For each kernel and contender: the first call's seconds, its trials, and later seconds.
+    triton: dict[str, dict[str, tuple[float, int, float]]] = {}
 
 
 class Acceptance:
@@ -209,8 +213,31 @@ class Acceptance:
         except Error as error:
             self.notes.append(f"The device could not be measured: {error}")
 
+    def compare_triton(self):
+        """Tune each Triton kernel that has not been, with Triton's tuner and with ours."""
+        suites = self.options.suite
+        if not ("triton" in suites if suites else self.has_module_api):
+            return
+        if not all(map(importlib.util.find_spec, ("torch", "triton"))):
+            self.notes.append("No Triton kernel ran: Triton or PyTorch is not installed")
+            return
+        trials, findings = self.options.trials or TRITON_TRIALS, self.findings
+        for name in (each for each in TRITON_KERNELS if each not in findings.triton):
+            fault = ""
+            try:
+                with exclusive_use(self.info), Isolated(60 * self.options.minutes) as process:
+                    given = name, self.info, self.folder / "triton.log", trials
+                    findings.triton[name] = process.call(tune_triton, *given)
+            except Error as error:
+                fault = str(error)
+            findings.checks.setdefault("Triton", {})[name] = fault
+            self.save()
+            print(f"{name}, Triton: {fault or 'right'}", flush=True)
+
     def tune_and_compare(self):
         """Tune and compare each entry in its share of the time, starting with the least tuned."""
+        if not self.entries:
+            return
         trials = self.findings.trials
         entries = sorted(interleaved(self.entries), key=lambda entry: trials.get(entry.name, 0))
         networks = list(filter(is_network, entries))
@@ -296,7 +323,7 @@ def load_entries(suites, gpu):
         for group, workloads in MORE_GROUPS.items()
     } | {"network": [Benchmark(name, "networks", each) for name, each in NETWORKS.items()]}
     suites = suites or ["all", *(more if gpu else ["network"])]
-    entries = suite.load([name for name in suites if name not in more], gpu=gpu)
+    entries = suite.load([name for name in suites if name not in (*more, "triton")], gpu=gpu)
     return entries + [entry for name in more if name in suites for entry in more[name]]
 
 
@@ -306,6 +333,16 @@ def is_network(entry):
 
 def run_check(name, target, info):
     return gpu_checks.BACKEND.get(name, partial(gpu_checks.template, name))(target, info)
+
+
+def tune_triton(name, info, log, trials):
+    import torch
+
+    from benchmarks import triton_kernels
+
+    if info.id.startswith(("cuda", "hip")):
+        torch.cuda.set_device(int(info.id.partition(":")[2]))
+    return triton_kernels.compare(name, log, trials)
 
 
 def tune_workload(workload, target, info, log, limits):
@@ -343,7 +380,9 @@ def table(run):
     rows = [findings.results.get(entry.name) or unmeasured(entry) for entry in run.entries]
     notes = run.notes + [f"FAILED {what}: {fault}" for what, fault in run.failures()]
     notes += sorted({f"{peer}: {why}" for row in rows for peer, why in row.peer_errors.items()})
-    planned = Counter(place for place, *_ in run.checks)
+    planned = Counter(place for place, *_ in run.checks) + Counter(Triton=len(TRITON_KERNELS))
+    if "Triton" not in findings.checks:
+        del planned["Triton"]
     checked = []
     for place in {**planned, **findings.checks}:
         failed = Counter(map(bool, findings.checks.get(place, {}).values()))
@@ -361,12 +400,18 @@ def table(run):
         )
         for row in rows
     ]
+    tuners = [
+        (name, contender, trials, f"{first:.1f}", microseconds(seconds))
+        for name, contenders in findings.triton.items()
+        for contender, (first, trials, seconds) in contenders.items()
+    ]
     sections = [
         f"# Acceptance\n\n{findings.device}\n\nA ratio is the fastest peer's time over ours.",
         "\n".join(f"- {' '.join(note.split())}" for note in notes),
         markdown(["Checks", "Planned", "Right", "Failed"], checked),
         markdown(["One kernel", "µs"], [(k, microseconds(s)) for k, s in findings.clocks.items()]),
         markdown(["Goal on an H100", "Wanted", "Measured", "Rows"], goals(rows, findings.peaks)),
+        markdown(["Triton kernel", "Run by", "Trials", "First call, s", "µs"], tuners),
         markdown(["Group", "Geometric mean", "Lowest", "Rows"], means),
         markdown(
             ["Workload", "Trials", "Template", "µs", "Peer", "µs", "Ratio", "Peak"], workloads
@@ -441,6 +486,7 @@ def main():
             print("\n".join([run.findings.device, *run.notes]), flush=True)
             run.check()
             run.measure_device()
+            run.compare_triton()
             run.tune_and_compare()
     except (Error, OSError) as error:
         sys.exit(f"error: {error}")

@@ -35,6 +35,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
     def __init__(self, fn: Any, settings: Settings, **tritons: Any) -> None:
         super().__init__(fn, fn.arg_names, **tritons)
         self.settings, self._is_interpreted = settings, source.is_interpreted(fn)
+        self._unpruned = TritonConfigs([])
         self.reads_tritons_cache = tritons["cache_results"] or triton.knobs.autotuning.cache
         self.has_own_clock = bool(tritons["do_bench"]) or not self._is_interpreted
         if not self.has_own_clock:
@@ -78,8 +79,14 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         named = dict(zip(self.arg_names, args, strict=False))
         arguments = named | kwargs
         dtypes = {name: each.dtype for name, each in arguments.items() if hasattr(each, "dtype")}
-        configs = TritonConfigs(self._pruned(named, kwargs))
+        configs, kept = self.unpruned(), self._pruned(named, kwargs)
+        configs = configs if configs.holds(kept) else TritonConfigs(kept)
         return Logbook(self, self._key(arguments, dtypes), configs, arguments.values())
+
+    def unpruned(self) -> TritonConfigs:
+        if not self._unpruned.holds(self.configs):  # Libraries replace `configs` at run time.
+            self._unpruned = TritonConfigs(self.configs)
+        return self._unpruned
 
     def _key(self, arguments: Mapping[str, Any], dtypes: Mapping[str, Any]) -> Key:
         return Key.of(self.keys, arguments, [dtypes[n] for n in self.arg_names if n in dtypes])
@@ -145,7 +152,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         self, values: handover.Pairs, dtypes: handover.Pairs
     ) -> tuple[tuple[int, ...], int]:
         """Keep the recorded config alone, or else as many as a search would time."""
-        configs = TritonConfigs(self.configs)
+        configs = self.unpruned()
         known = Knowledge(Logbook(self, self._key(dict(values), dict(dtypes)), configs))
         if not self.settings.measure or known.winner() or known.shared_winner():
             ranked, count = known.ranked(), 1

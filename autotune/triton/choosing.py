@@ -11,6 +11,7 @@ from autotune.search.search_space import Candidate
 from autotune.triton import journal
 from autotune.triton.knowledge import KILLED, Knowledge
 from autotune.triton.logbook import Logbook
+from autotune.triton.source import is_interpreted
 from autotune.triton.trials import DeviceLost, Outcome, Trials
 
 Call = tuple[Sequence[Any], dict[str, Any]]
@@ -41,7 +42,7 @@ class Tuning:
                 self._call,
                 self._tuner.settings.tolerance,
                 lambda running: held.note(self._lines(dict.fromkeys(running, killed))),
-                threads=1 if held.is_wary else None,
+                threads=1 if held.is_wary or is_interpreted(self._tuner) else None,
             )
             try:
                 return self._shared() or self._tuned()

@@ -1,6 +1,8 @@
 """A list of Triton's configs is a search space."""
 
-from collections.abc import Iterable
+import hashlib
+import operator
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -60,9 +62,24 @@ class ConfigList(SearchSpace):
 
 class TritonConfigs(ConfigList):
     def __init__(self, configs: Iterable[Any]) -> None:
-        listed = [(values_of(config), config) for config in configs]
+        self.given = list(configs)
+        listed = [(values_of(config), config) for config in self.given]
         super().__init__(values for values, _ in listed)
         self._configs = {self.candidate(values): config for values, config in reversed(listed)}
 
     def __getitem__(self, candidate: Candidate) -> Any:
         return self._configs[candidate]
+
+    def holds(self, configs: Sequence[Any]) -> bool:
+        return len(configs) == len(self.given) and all(map(operator.is_, configs, self.given))
+
+    @cached_property
+    def digest(self) -> str:
+        """This hash changes when a config is added or removed, but not with their order."""
+        listed = sorted(str(sorted(each.config.items())) for each in self.candidates)
+        return hashlib.sha256("".join(listed).encode()).hexdigest()[:8]
+
+    @cached_property
+    def functions(self) -> list[Any]:
+        """Return the knob values that may be `@jit` functions."""
+        return [value for each in self.given for value in each.kwargs.values() if callable(value)]

@@ -1,6 +1,5 @@
 """A logbook reads and writes the records of one key of a kernel, as those of a function."""
 
-import hashlib
 import math
 import time
 from collections.abc import Iterable, Iterator
@@ -22,7 +21,6 @@ from autotune.space import Config
 from autotune.templates.function import UserFunction
 from autotune.triton import device, source, triton_cache
 from autotune.triton.config_list import TritonConfigs
-from autotune.triton.configs import values_of
 from autotune.triton.key import Key
 
 _NEAREST = 12  # This many keys are read from each log.
@@ -53,11 +51,11 @@ class Logbook:
         self.log = Path(tuner.settings.log or paths.store()).expanduser()
         self._tuner, self._info = tuner, device.current(source.is_interpreted(tuner))
         self._here = DeviceKey.of(self._info.target, self._info.runtime)
-        knob_values = (value for each in tuner.configs for value in each.kwargs.values())
+        self._list_digest = (unpruned := tuner.unpruned()).digest
         self.workload = Function(
             key.signature(self.name),
             configs.knobs,
-            source.digest(tuner, [*passed, *filter(callable, knob_values)]),
+            source.digest(tuner, [*passed, *unpruned.functions]),
             Call(tuner.base_fn),
             self._info.id,
             restrict=configs.allows,
@@ -137,11 +135,6 @@ class Logbook:
         knobs = tuple((name, (value,)) for name, value in config.items())
         alone = replace(self.workload, knobs=knobs, restrict=None)
         return UserFunction(alone, self._info.target).program(config).digest
-
-    @cached_property
-    def _list_digest(self) -> str:
-        listed = sorted({str(sorted(values_of(each).items())) for each in self._tuner.configs})
-        return hashlib.sha256("".join(listed).encode()).hexdigest()[:8]
 
     @cached_property
     def _tritons_pages(self) -> list[Page]:

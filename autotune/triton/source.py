@@ -31,30 +31,30 @@ def digest(kernel: Any, passed: Iterable[Any] = ()) -> str:
     `passed` are arguments, which may be functions too.
     """
     texts: dict[Callable[..., Any], str] = {}
-    waiting = [function for each in (kernel, *passed) if (function := _function(each))]
+    waiting = list(filter(_is_users_function, [kernel, *passed]))
     while waiting:
-        if (function := waiting.pop()) not in texts:
-            tree = _tree(function)
+        jitted = innermost(waiting.pop())
+        if (function := jitted.fn) not in texts:
+            # Triton keeps the text that it compiles, which the file may no longer hold.
+            tree = _tree(getattr(jitted, "src", None) or inspect.getsource(function))
             used = _used(tree, function)
             constants = {name: plain(v) for name, v in used.items() if _is_constant(v)}
             texts[function] = f"{ast.unparse(tree)}\n{constants}"
-            waiting += filter(None, map(_function, used.values()))
+            waiting += filter(_is_users_function, used.values())
     text = "\n".join([triton.__version__, *sorted(texts.values())])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _function(value: Any) -> Callable[..., Any] | None:
-    """Return the Python function inside a user's `@jit` or `@constexpr_function`."""
+def _is_users_function(value: Any) -> bool:
+    """Return whether this is a `@jit` or `@constexpr_function` from outside Triton."""
     if not isinstance(value, triton.KernelInterface | triton.runtime.jit.JITCallable):
-        return None
-    while not inspect.isfunction(value):
-        value = value.fn
-    return None if (value.__module__ or "").startswith("triton.") else value
+        return False
+    return not (innermost(value).fn.__module__ or "").startswith("triton.")
 
 
-def _tree(function: Callable[..., Any]) -> ast.FunctionDef:
-    source = textwrap.dedent(inspect.getsource(function))
-    tree = next(node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
+def _tree(source: str) -> ast.FunctionDef:
+    nodes = ast.walk(ast.parse(textwrap.dedent(source)))
+    tree = next(node for node in nodes if isinstance(node, ast.FunctionDef))
     tree.decorator_list = []
     if ast.get_docstring(tree) is not None:
         del tree.body[0]

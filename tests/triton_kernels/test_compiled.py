@@ -86,6 +86,12 @@ def test_another_gpus_record_serves_but_the_interpreters_does_not(gpu, monkeypat
     assert set(blocks(caller(tuned()))) == {32, 64, 128}
 
 
+def test_what_tritons_own_tuner_has_cached_is_read(gpu):
+    theirs = triton.autotune(listed(32, 64), ["n"], do_bench=tuned().do_bench, cache_results=True)
+    blocks(caller(theirs(triton.jit(add_one))))
+    assert blocks(caller(tuned(cache_results=True, measure=False))) == [64]
+
+
 def test_nothing_is_timed_or_settled_while_a_graph_is_captured(gpu):
     gpu.is_capturing, function = True, caller(tuned())
     assert blocks(function) == [32]

@@ -13,7 +13,7 @@ import triton.language as tl
 
 import autotune
 from autotune import Error, paths
-from autotune.triton import source
+from autotune.triton import journal, source
 from autotune.triton.trials import Trials
 from tests.triton_kernels.rigs import Rig, listed, near_128
 
@@ -183,6 +183,18 @@ def test_an_interruption_blames_no_config():
     with pytest.raises(KeyboardInterrupt):
         Rig(listed(128, 64), cost=interrupt)()
     assert Rig(listed(128, 64))() == 128
+
+
+def test_a_death_among_several_compilations_blames_none_and_separates_them(tmp_path):
+    log = tmp_path / "my.log"
+    with journal.held(log, "kernel") as held:
+        held.note(["one", "another"])
+        [path] = tmp_path.glob(".my.log.*")
+        left = path.read_bytes()
+    path.write_bytes(left)
+    for is_wary in True, False:
+        with journal.held(log, "kernel") as held:
+            assert held.is_wary == is_wary and log.read_text() == ""
 
 
 def tritons_file(folder, n, times):
