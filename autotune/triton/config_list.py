@@ -8,8 +8,8 @@ from typing import Any
 
 from autotune.ops.user.function import Function
 from autotune.search.features import Features, knob_features
-from autotune.search.search_space import Candidate, Listing, SearchSpace
-from autotune.space import Config, Space
+from autotune.search.search_space import Candidate, SearchSpace
+from autotune.space import Config, Listing, Space
 from autotune.triton.configs import values_of
 
 TEMPLATE = Function.op

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -53,5 +54,4 @@ def plain(value: Any) -> int | float | str:
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         is_scalar = not hasattr(value, "data_ptr") and value.shape == ()
         return plain(value.item()) if is_scalar else f"{value.dtype}{list(value.shape)}"
-    is_address = type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__
-    return getattr(value, "__name__", type(value).__name__ if is_address else str(value))
+    return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", str(value))

@@ -117,7 +117,7 @@ class Logbook:
         return Key.from_signature(getattr(record.workload, "outline", None), self.name)
 
     def _entries(self, records: list[Record]) -> list[Entry]:
-        fresh, stale = [], []
+        fresh, stale = list[Record](), list[Record]()
         for record in records:
             (fresh if record.digest == self._digest(record.config) else stale).append(record)
         entries = []

@@ -1,15 +1,16 @@
 """This module makes ordinary workloads of the launches of tuned kernels, for `bench` and `tune`."""
 
+import importlib
 import inspect
+import runpy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import triton
 
 from autotune.errors import Error
-from autotune.measure.snapshot import defined_in
 from autotune.ops.user.function import Call, Function
 from autotune.space import Config
 from autotune.triton.agreement import usual_tolerance
@@ -17,6 +18,8 @@ from autotune.triton.autotuner import WATCHER, Autotuner
 from autotune.triton.clones import Clones
 from autotune.triton.config_list import TritonConfigs
 from autotune.triton.triton_cache import seconds_of
+
+_being_read: list[str] = []
 
 
 def workloads(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Function]:
@@ -79,16 +82,28 @@ class _Launch:
     def __reduce__(self) -> Any:
         """Triton's kernels cannot be pickled, so another process reads the kernel's file."""
         function = self._tuner.base_fn
+        if _being_read:  # Each worker would start another.
+            cure = 'so put its tuning under `if __name__ == "__main__":`'
+            raise Error(f"workers must read {_being_read[-1]}, {cure}")
         if "<" in function.__qualname__:
             raise Error(f"a worker cannot find {function.__qualname__}; define it in a module")
         is_script = function.__module__ in ("__main__", "<run_path>")
         home = inspect.getfile(function) if is_script else function.__module__
-        return _found, (home, function.__qualname__, self._listed)
+        return _found, (home, is_script, function.__qualname__, self._listed)
 
 
-def _found(home: str, name: str, configs: list[Any]) -> _Launch:
+@cache
+def _defined_in(home: str, is_script: bool) -> dict[str, Any]:
+    _being_read.append(home)
+    try:
+        return runpy.run_path(home) if is_script else vars(importlib.import_module(home))
+    finally:
+        _being_read.pop()
+
+
+def _found(home: str, is_script: bool, name: str, configs: list[Any]) -> _Launch:
     first, *rest = name.split(".")
-    kernel = reduce(getattr, rest, defined_in(home).get(first))
+    kernel = reduce(getattr, rest, _defined_in(home, is_script).get(first))
     while not isinstance(kernel, triton.runtime.Autotuner):
         if not isinstance(kernel, triton.KernelInterface):
             raise Error(f"a worker cannot find the decorated kernel {name} in {home}")
