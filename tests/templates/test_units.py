@@ -70,13 +70,14 @@ def case_that_rounds_alike(workload):
     )
 
 
-def fenced(nbytes):
-    """Return memory that ends where a page starts which cannot be read."""
-    end = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
-    fence = ctypes.c_void_p(memory.ctypes.data + end)
-    assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    return memory[end - nbytes : end]
+def fenced(nbytes, is_at_end):
+    """Return memory that starts or ends beside a page which cannot be read."""
+    page = mmap.PAGESIZE
+    end = page + -(-nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, end + page), np.uint8)
+    for fence in map(ctypes.c_void_p, (memory.ctypes.data, memory.ctypes.data + end)):
+        assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(page), 0) == 0
+    return memory[end - nbytes : end] if is_at_end else memory[page : page + nbytes]
 
 
 def fault(workload, target, name, config=None, case=None):
@@ -86,9 +87,11 @@ def fault(workload, target, name, config=None, case=None):
     device = devices.open_device(info)
     executable = Executable(device, template.program(config or template.default), target)
     tensors = {**workload.inputs, **executable.program.scratch, "out": workload.output}
-    buffers = {n: device.mirror(fenced(each.nbytes), copy=False) for n, each in tensors.items()}
-    executable.pack(buffers)
-    executable.run(buffers)
+    for is_at_end in False, True:
+        arrays = {n: fenced(each.nbytes, is_at_end) for n, each in tensors.items()}
+        buffers = {n: device.mirror(array, copy=False) for n, array in arrays.items()}
+        executable.pack(buffers)
+        executable.run(buffers)
     return Checker(device, case or case_that_rounds_alike(workload)).check(executable)[1]
 
 
@@ -192,11 +195,12 @@ def test_a_nan_reaches_only_its_own_windows_and_group(layout):
     "workload",
     [
         ops.dense((77, 64), (40, 64), precision="bfloat16").narrowed("data"),
+        ops.batch_matmul((4, 7, 32), (4, 40, 32), precision="bfloat16").narrowed("data"),
         ops.conv2d((1, 7, 11, 128), (1, 1, 128, 40), layout="NHWC", dtype="int8"),
     ],
     ids=repr,
 )
-def test_amx_reads_data_in_place_but_not_past_its_end(workload):
+def test_amx_reads_data_in_place_and_nothing_beside_it(workload):
     template = templates_for(workload, Target(EMULATED_AMX))[0]
     assert template.unit == "amx" and template.plan(template.default).variables["is_in_place"]
     for target in targets(template.name):

@@ -9,7 +9,7 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
-from autotune.extent import is_symbolic, magnitude, minimum
+from autotune.extent import is_at_least, is_symbolic, magnitude, minimum
 from autotune.ops.convolution import Conv2d, Conv3d, Convolution, Transposed
 from autotune.ops.geometry import Dimension, Geometry
 from autotune.plan import Plan
@@ -73,6 +73,11 @@ class PatchAxis(NamedTuple):
         typical = max(magnitude(outputs), 2) if is_symbolic(outputs) else outputs
         if d._replace(outputs=typical).reach <= d.taps * typical:
             return PatchAxis(blocks, outputs, 1, span, 1, d.dilation, d.stride, d.dilation)
+        return PatchAxis.in_runs(d, outputs)
+
+    @staticmethod
+    def in_runs(d: Dimension, outputs: int) -> "PatchAxis":
+        blocks = ceil_div(d.outputs, outputs)
         return PatchAxis(blocks, outputs, d.taps, outputs, d.stride, d.dilation, 1, outputs)
 
     @property
@@ -196,7 +201,12 @@ class ImplicitGemm(BlockedGemm[Convolution]):
     def patch_axes(self, block: int) -> tuple[PatchAxis, PatchAxis]:
         y, x = (each.window for each in self.phases)
         unit = AMX_SIDE if self.microkernel.is_amx else 1
-        return PatchAxis.of(y, block // x.outputs), PatchAxis.of(x, block, unit)
+        down, across = PatchAxis.of(y, block // x.outputs), PatchAxis.of(x, block, unit)
+        if self.microkernel.is_amx and is_at_least(AMX_SIDE // 2, x.outputs):
+            # Short lines share a tile only if no rows of the patch lie between them.
+            down = PatchAxis.in_runs(y, down.outputs) if y.stride > 1 else down
+            across = across._replace(length=rounded_up(across.length, across.output_step))
+        return down, across
 
     @staticmethod
     def line_rows(down: PatchAxis, across: PatchAxis) -> int:
@@ -205,9 +215,10 @@ class ImplicitGemm(BlockedGemm[Convolution]):
         Either each line starts a new tile, or the tiles run on through the patch's margins.
         """
         whole_tiles = rounded_up(across.outputs, AMX_SIDE)
-        if down.output_step % across.output_step:
+        line = down.output_step * across.size
+        if line % across.output_step != 0:
             return whole_tiles
-        return minimum(whole_tiles, down.output_step // across.output_step * across.size)
+        return minimum(whole_tiles, line // across.output_step)
 
     def joined_taps(self, across: PatchAxis) -> int:
         """Count the taps in one step of AMX. With few channels, it takes neighbours across."""

@@ -10,6 +10,7 @@ from autotune.ops.products import BatchMatmul, Dense, Product
 from autotune.plan import Plan
 from autotune.space import Config
 from autotune.templates.cpu.gemm import BlockedGemm, Blocking, Runs
+from autotune.templates.cpu.microkernels import AMX_SIDE
 from autotune.templates.cpu.sizes import evenly, pieces, room_for, rounded_up, spread
 from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
@@ -38,13 +39,15 @@ class DenseGemm(BlockedGemm[Product]):
         factors = self.workload.sizes.k
         mc = room_for(evenly(gemm.m, config["block"]), config["block"])
         if row.is_amx:
-            mc = rounded_up(mc, tile.mr)
+            mc = rounded_up(mc if is_symbolic(gemm.m, gemm.batch) else self._balanced(mc), AMX_SIDE)
         kc = minimum(ceil_div(evenly(gemm.k, config["depth"]), lanes) * lanes, gemm.k)
         kc = room_for(kc, config["depth"])
         a_start = (mc if gemm.constants else mc + kc * row.pieces) * tile.nr_vectors
         is_in_place = self.reads_in_place(factors, tile)
         pitch = gemm.k if is_in_place else spread(gemm.k * row.pieces)
-        a_size = 0 if is_in_place and not row.is_amx else ceil_div(mc * pitch, lanes) + 1
+        a_size = ceil_div(mc * pitch, lanes) + 1
+        if is_in_place:
+            a_size = pitch if row.is_amx else 0  # Fewer rows than a tile's are copied.
         blocking = Blocking(
             blocks=gemm.batch * ceil_div(gemm.m, mc),
             mc=[mc] if row.is_amx else pieces(gemm.m, mc),
@@ -55,6 +58,13 @@ class DenseGemm(BlockedGemm[Product]):
         )
         a = {"pitch": pitch, "a_start": a_start, "is_in_place": is_in_place}
         return self.assemble(gemm, config, blocking, **a, step=row.step(factors), low=gemm.k)
+
+    def _balanced(self, mc: int) -> int:
+        """Return a height, of at most `mc`, that gives the cores equally many blocks."""
+        blocks, cores = ceil_div(self.gemm.m, mc), self.target.compute_units
+        if self.gemm.batch > 1 or blocks < cores:
+            return mc
+        return ceil_div(self.gemm.m, rounded_up(blocks, cores))
 
 
 class CpuDense(DenseGemm):

@@ -38,7 +38,7 @@ from autotune.tensor import Tensor
 F = TypeVar("F", bound=Fusable)
 
 _LONGEST_BURST = 48  # A core cannot wait for more cache lines than this at once.
-_FEW_PANELS = 8
+_FEW_PANELS = 16
 
 
 class Fetch(NamedTuple):

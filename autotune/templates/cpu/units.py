@@ -28,7 +28,8 @@ AHEAD_OF_ALL, AHEAD_OF_DIRECT, BEHIND_ALL = 25, 15, 4
 _FEW_ROWS = 4  # The GEMV takes so many.
 _STREAMED = 1 << 15  # A network reads a weight of so many factors from beyond a core's caches.
 _SPLIT_USES = 192  # Splitting a factor of bf16x3 pays if so many multiplications use it.
-_CACHED_WORDS = 1 << 16  # This is a small part of the second-level cache of a core with AMX.
+# These are an eighth and a half of the second-level cache of a core with AMX.
+_CACHED_WORDS, _BLOCK_WORDS = 1 << 16, 1 << 18
 
 
 def _is_bound_by_weight(workload: Product) -> bool:
@@ -93,11 +94,15 @@ class AmxGemm(BlockedGemm[F]):
     def preferred(self) -> Config:
         """All of K goes in one pass, since loading and storing the accumulators stalls the unit.
 
-        Each block reads all of B, so blocks are large unless B stays in the cache.
+        Each block reads all of B and configures the tiles, so blocks are as large as the cache
+        allows. But where B is smaller than A, or small, the cores share out A's rows.
         """
-        words = self.gemm.k * self.microkernel.pieces
-        is_cached = bool(self.gemm.constants) and words * self.gemm.n <= _CACHED_WORDS
-        block = 64 if is_cached else 256 if 256 * words <= 3 * _CACHED_WORDS else 128
+        gemm, words = self.gemm, self.gemm.k * self.microkernel.pieces
+        sizes = [128, 256, 512] if gemm.n >= min(gemm.m, 512) else [128, 256]
+        block = max((n for n in sizes if evenly(gemm.m, n) * words <= _BLOCK_WORDS), default=128)
+        if words * gemm.n <= _CACHED_WORDS:
+            fair = min(gemm.batch * gemm.m // self.target.compute_units, block)
+            block = up_to(fair, [64, 128, 256])[-1]
         tile = {"tile_rows": 32, "tile_width": 2}
         return tile | {"block": block, "depth": 4096, "tasks": 1, "prefetch": 2}
 
