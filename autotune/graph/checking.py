@@ -8,7 +8,7 @@ drift apart.
 
 import importlib.util
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from pathlib import Path
@@ -74,11 +74,12 @@ class ModelCheck:
         ours = executor.trace(inputs, sizes)
         ours |= zip(self._outputs, executor.run(inputs, sizes), strict=True)
         writers = _writers(schedule)
+        allowed = self._allowed_errors(schedule, {writers.get(name) for name in self.tensors})
 
         def first(judge: _Judge, names: Sequence[str] = self.tensors) -> Difference | None:
             for name in filter(writers.__contains__, names):
                 step = schedule.steps[writers[name]]
-                if fault := judge(name, ours[name], _allowed(step, self._numerics)):
+                if fault := judge(name, ours[name], allowed[writers[name]]):
                     return Difference(writers[name] + 1, step, name, fault)
             return None
 
@@ -96,6 +97,16 @@ class ModelCheck:
         if len(arrays) != len(self._outputs):
             return f"there are {len(arrays)} outputs, not {len(self._outputs)}"
         return next(filter(None, map(self._drift, self._outputs, arrays)), None)
+
+    def _allowed_errors(self, schedule: Schedule, judged: Collection[int | None]) -> list[float]:
+        """A step whose result has no name in the model passes its error on to its readers."""
+        errors, carried = list[float](), dict[str, float]()
+        for number, step in enumerate(schedule.steps):
+            inherited = (carried.get(step.buffers[name], 0) for name in step.workload.inputs)
+            errors.append(max(_allowed(step, self._numerics), *inherited, 0))
+            if number not in judged:
+                carried[step.buffers["out"]] = errors[-1]
+        return errors
 
     def _drift(self, name: str, actual: Array, allowed: float = 0) -> str | None:
         """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""

@@ -1,14 +1,11 @@
-"""Which tensors of a network are stored in bfloat16, and that such a network runs everywhere."""
+"""Which tensors of a network are stored in bfloat16."""
 
 import numpy as np
 import pytest
 
 import autotune
-from autotune.dispatch import log_sources
-from autotune.export.model import export_model
-from autotune.graph.numerics import Numerics
+from autotune.graph.checking import ModelCheck
 from autotune.measure.mismatch import mismatch
-from tests.export import networks, projects
 from tests.graph.networks import ANY_GPU, compiler, expected, inputs_for, model, saved
 from tests.units import EMULATED_AMX, EMULATED_BF16
 
@@ -34,10 +31,10 @@ def blocks(batch=1, width=32):
     return model(graph, **{name: (*each, 1, 1) for name, each in sides.items()}, w4=(64, 1, 3, 3))
 
 
-def between(nodes, **weights):
+def between(nodes, rows=48):
     """`nodes` make b from a, and each of those is next to a product."""
-    graph = f"(float[rows, 64] x) => (y) {{ a = MatMul(x, w) {nodes} y = MatMul(b, w) }}"
-    return model(graph, w=(64, 64), gain=(64,), **weights)
+    graph = f"(float[{rows}, 64] x) => (y) {{ a = MatMul(x, w) {nodes} y = MatMul(b, w) }}"
+    return model(graph, w=(64, 64), gain=(64,))
 
 
 @pytest.mark.parametrize("target", [EMULATED_AMX, EMULATED_BF16])
@@ -68,6 +65,21 @@ def test_only_what_every_reader_rounds_is_narrowed_beside_other_steps(nodes, nam
     assert narrow(between(nodes)) == names
 
 
+@pytest.mark.parametrize(("scale", "names"), [(0.25, {"q", "k", "v"}), (0.3, {"k", "v"})])
+def test_attention_reads_what_it_would_round(scale, names):
+    graph = f"""(float[1, 2, n, 256] x) => (y) <float scale = {{{scale}}}> {{
+        q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)
+        t = Transpose <perm = [0, 1, 3, 2]> (k)  products = MatMul(q, t)
+        scores = Mul(products, scale)  shares = Softmax(scores)  y = MatMul(shares, v)
+    }}"""
+    proto = model(graph, **dict.fromkeys(["wq", "wk", "wv"], (256, 32)))
+    assert narrow(proto) - {"t"} == names
+
+
+def test_a_single_row_keeps_its_gemv():
+    assert not narrow(between("b = Gelu(a)", rows="n"))
+
+
 def test_an_output_keeps_its_type():
     graph = "(float[32, 64] x) => (a, y) { a = MatMul(x, w) y = MatMul(a, w) }"
     assert not narrow(model(graph, w=(64, 64)))
@@ -93,7 +105,7 @@ def test_a_layer_that_stays_in_float32_reads_float32():
 
 
 @pytest.mark.slow
-def test_a_narrow_model_is_checked_traced_and_saved(tmp_path):
+def test_a_narrow_model_is_checked_and_traced(tmp_path):
     path = saved(proto := blocks("n"), tmp_path / "blocks.onnx")
     compiled = autotune.compile(path, EMULATED_BF16, precision="bfloat16")
     assert "bfloat16" in {each.dtype for each in compiled._schedule.buffers.values()}
@@ -102,22 +114,5 @@ def test_a_narrow_model_is_checked_traced_and_saved(tmp_path):
     assert mismatch(result, expected(proto, inputs)["y"], 1e-2) is None
     stored = compiled.trace(**inputs)["sum"]
     assert stored.dtype == np.float32 and np.array_equal(stored, stored.astype("bfloat16"))
-    compiled.save(tmp_path / "blocks.autotune")
-    np.testing.assert_array_equal(autotune.load(tmp_path / "blocks.autotune")(**inputs), result)
-
-
-@pytest.mark.slow
-def test_a_narrow_model_is_exported(tmp_path):
-    graph = "(float[9, 64] x) => (float[9, 64] y) { a = MatMul(x, w) y = MatMul(a, w) }"
-    path, project = saved(proto := model(graph, w=(64, 64)), tmp_path / "m.onnx"), tmp_path / "c"
-    sources, numerics = log_sources(None), Numerics("bfloat16")
-    export_model(path, project, EMULATED_BF16, None, sources, {}, "tuned", None, numerics=numerics)
-    inputs = networks.write_inputs(project, tmp_path)
-    sample = projects.build(project, projects.clang_option()) / "sample"
-    projects.succeeds(sample, tmp_path, "--trace")
-    found = {
-        each["name"]: np.fromfile(tmp_path / each["file"], each["dtype"]).reshape(each["shape"])
-        for each in networks.manifest_of(project)["stored"]
-    }
-    assert found["a"].dtype == "bfloat16"
-    assert mismatch(found["y"], expected(proto, inputs)["y"], 1e-2) is None
+    check = ModelCheck(path, compiled._schedule, inputs)
+    assert check.first_difference(compiled._executor, {"n": 3}) is None

@@ -8,6 +8,7 @@ and so does a transformer's residual stream.
 No choice depends on a tensor's size, so an error that was measured at one size holds at others.
 """
 
+import math
 from functools import cache, partial
 from typing import Any
 
@@ -19,7 +20,8 @@ from autotune.ops.elementwise import Elementwise
 from autotune.ops.epilogue import Fusable
 from autotune.ops.narrowing import Narrowable
 from autotune.ops.pooling import Pool
-from autotune.ops.products import Dense
+from autotune.ops.products import Dense, Product
+from autotune.ops.scaled_attention import StridedAttention
 from autotune.ops.separable import SeparableConv2d
 from autotune.ops.workload import Workload
 from autotune.target import Target
@@ -65,10 +67,13 @@ class _Narrowing:
         return waits and all(self._tolerates(*each) for each in lossy)
 
     def _rounds(self, workload: Workload) -> bool:
-        leader = self._leader(workload) if _may_round(workload) else None
+        leader = self._leader(workload, _TYPICAL_SIZE) if _may_round(workload) else None
         return leader is not None and leader.precision == "bfloat16"
 
     def _rounds_input(self, workload: Workload, name: str) -> bool:
+        if isinstance(workload, StridedAttention) and name == "query":
+            # It is rounded after it is scaled, which only a power of two leaves the same.
+            return math.frexp(workload.scale)[0] == 0.5 and self._rounds(workload)
         if isinstance(workload, Fusable):
             return name in workload.main_inputs and self._rounds(workload)
         return _only_selects(workload) and workload.output.dtype == "bfloat16"
@@ -87,20 +92,23 @@ class _Narrowing:
             if not isinstance(workload, Narrowable) or not workload.can_narrow(*chosen):
                 return False
             narrowed[call] = workload.narrowed(*chosen)
-            before, after = self._leader(workload), self._leader(narrowed[call])
-            if not before or type(before) is not type(after):
-                return False
+            # With symbols, a decoder's single row has a kernel of its own.
+            has_thin = isinstance(workload, Product | StridedAttention)
+            for size in [_TYPICAL_SIZE, 1] if has_thin else [_TYPICAL_SIZE]:
+                before, after = self._leader(workload, size), self._leader(narrowed[call], size)
+                if not before or type(before) is not type(after):
+                    return False
         for call, workload in narrowed.items():
             call.workload = workload
         return True
 
 
-def _leader(workload: Workload, target: Target) -> Template[Any] | None:
-    """Return the template that is used without records, at typical sizes."""
+def _leader(workload: Workload, size: int, target: Target) -> Template[Any] | None:
+    """Return the template that is used without records, if every symbol has this size."""
     try:
         offered = {each.name for each in templates_for(workload, target)}
-        typical = at(workload, dict.fromkeys(symbols_in(workload), _TYPICAL_SIZE))
-        return next((t for t in templates_for(typical, target) if t.name in offered), None)
+        sized = at(workload, dict.fromkeys(symbols_in(workload), size))
+        return next((t for t in templates_for(sized, target) if t.name in offered), None)
     except Error:  # Scheduling reports a workload that has no kernel.
         return None
 

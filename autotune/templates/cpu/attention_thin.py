@@ -17,6 +17,7 @@ class ThinAttention(Template[StridedAttention]):
     name = "attention_thin.cpu"
     key = "cpu"
     computes = StridedAttention
+    reads_bfloat16 = ("query", "key", "value")
 
     def applies(self) -> bool:
         return self.workload.dtype == "float32" and self.workload.sizes.queries <= _MOST_QUERIES
