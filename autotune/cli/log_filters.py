@@ -1,9 +1,10 @@
 """These filters choose records by network, device and operator."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,7 +12,11 @@ from autotune import devices
 from autotune.cli.model import shape_sets
 from autotune.errors import Error
 from autotune.graph.builtin import NETWORKS
+from autotune.graph.numerics import FLOAT32
 from autotune.graph.workloads import source_of
+from autotune.ops.narrowing import Narrowable
+from autotune.ops.products import Dense
+from autotune.ops.quantized_dense import QuantizedDense
 from autotune.records import DeviceKey, Record
 from autotune.target import Target
 
@@ -69,13 +74,28 @@ def _of_model(model: str, input_shapes: list[str] | None) -> Filter:
             return keys(Target("cuda"))
         sizes = shape_sets(input_shapes)
         source = source_of(model, sizes)
-        from autotune.graph.lowering import layers_in, lower
+        from autotune.graph.lowering import finish, layers_in, unfinished
 
         found = {layer.key for layer in NETWORKS[model]().layers} if model in NETWORKS else set()
         for graph in map(source.read, sizes):
             found |= {layer.key for layer in layers_in(graph, on_left_out=lambda why: None)}
-            for call in lower(graph, target).calls:
+            network = unfinished(graph, target)
+            # Lower precision may keep apart two layers that float32 fuses.
+            found |= {call.workload.key for call in network.calls}
+            for call in finish(network, target, FLOAT32).calls:
                 found |= {call.workload.key, *call.workload.former_keys}
         return found
 
-    return lambda record: record.workload.key in keys(record.target)
+    return lambda record: not keys(record.target).isdisjoint(_keys_of(record.workload))
+
+
+def _keys_of(workload: Any) -> set[str]:
+    """A record of a layer in lower precision is of the model that has the layer in float32."""
+    plain = workload
+    if isinstance(plain, QuantizedDense):
+        plain = Dense(plain.data, plain.weight, plain.dtype)
+    if isinstance(plain, Narrowable):
+        plain = replace(plain, narrow=())
+    if getattr(plain, "precision", None) not in (None, "exact"):
+        plain = replace(plain, precision=None)
+    return {workload.key, plain.key}

@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 Table = Mapping[str, Mapping[str, float]]  # by option, and then by layer
 
-_PROBED_SAMPLES = 2
+_PROBED_SAMPLES = 6
 _SPLITS = 10  # for each option. Each costs two trials.
 _NEGLIGIBLE = 0.02  # A group that costs less of the budget is not worth splitting.
+_HOPELESS = 10  # Nor is an option whose layers cost so many budgets each, in every quarter.
 _ROUNDS = 6
 
 
@@ -65,7 +66,8 @@ def _costs(
     groups = {tuple(names): cost(names)}
     for _ in range(_SPLITS):
         large = [g for g, each in groups.items() if len(g) > 1 and each > _NEGLIGIBLE * budget]
-        if not large:
+        least = min(each / len(g) for g, each in groups.items())
+        if not large or (len(groups) >= 4 and least > _HOPELESS * budget):
             break
         del groups[group := max(large, key=groups.__getitem__)]
         middle = len(group) // 2

@@ -79,6 +79,7 @@ def test_each_command_shows_the_same_choice(cli, tmp_path, flags):
         assert 1e-3 < choice["error"] < 1e-2 and shape.items() <= choice.items()
     tuned = autotune.read_log(tmp_path / "tuned.log")
     assert {each.workload.precision for each in tuned} == {"bfloat16"}
+    assert "bfloat16" in cli("logs", "best", tmp_path / "tuned.log", "--model", file)[1]
     shown = cli("explain", "--model", file, *flags)[1]
     assert "2 to bfloat16" in shown and "on 4 samples" in shown and "--tolerance 0.02" in shown
 
