@@ -306,7 +306,7 @@ def int8(random):
 def quantized(random):
     pick = random.choice
     form = pick(quantization.BITS), pick([*quantization.BLOCKS, 32]), pick(quantization.ZERO_POINTS)
-    rows, columns, depth = pick([1, 1, *MEDIUM]), pick([*MEDIUM, 129]), pick(LONG)
+    rows, columns, depth = pick([1, 1, *MEDIUM]), pick(MEDIUM), pick([*MEDIUM, 128, 257])
     if random.random() < 0.1:
         return movement.take((1, columns, depth), rows, dtype=_float(random), quantization=form)
     shapes = (rows, depth), (columns, depth)

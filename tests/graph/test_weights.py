@@ -164,7 +164,8 @@ def dequantized(dtype, attributes, scales, product="MatMul(x, w)", shape=(70, 70
     random = np.random.default_rng(0)
     levels, zeros = (random.integers(256, size=each).astype(dtype) for each in (shape, scales))
     graph = f"""(float[70, 70] x) => (float[70, 70] y) {{
-        w = DequantizeLinear <{attributes}> (q, s{", z" * has_zeros})  y = {product} }}"""
+        w = DequantizeLinear <{attributes}> (q, s{", z" * has_zeros})
+        {"turned = Transpose(w)" * ("turned" in product)}  y = {product} }}"""
     return model(graph, opset=21, q=levels, s=random.random(scales, np.float32), z=zeros, b=(70,))
 
 
@@ -179,6 +180,7 @@ def dequantized(dtype, attributes, scales, product="MatMul(x, w)", shape=(70, 70
             (70, 5),
             "Gemm <transB = 1, transA = 1, alpha = 2.0> (x, w, b)",
         ),
+        ("axis = 1, block_size = 32", (70, 3), "MatMul(x, turned)"),
         ("axis = 1", (70,)),
         ("axis = 0", ()),
     ],

@@ -3,6 +3,8 @@
 If its data is dequantized too, it can be done in int8. Otherwise its kernel widens the weights.
 """
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
 from autotune.graph.node import Node, producer, rewrite, tensor_of
@@ -34,11 +36,23 @@ def recognise_dequantized(graph: ir.Graph) -> None:
             kind = f"autotune.Dequantized{PRODUCTS[node.kind]}"
             rewrite(given, kind, [*inputs, node.input(2)], [data, weight], **given.attributes)
     for weight in filter(_is_widened, graph):
-        for given, _ in list(weight.outputs[0].uses()):
+        for given, _, along_k in list(_readers(weight.outputs[0])):
             node, block = Node(given), Node(weight).attribute("block_size", 0)
             inputs = [node.input(0), *map(Node(weight).input, range(3)), node.input(2)]
-            kind = "autotune.WidenedMatMul"
-            rewrite(given, kind, inputs, [weight], block_size=block, **given.attributes)
+            attributes = {name: each.value for name, each in given.attributes.items()}
+            attributes |= {"transB": along_k, "block_size": block}
+            rewrite(given, "autotune.WidenedMatMul", inputs, [weight], **attributes)
+
+
+def _readers(matrix: ir.Value) -> Iterator[tuple[ir.Node, int, int]]:
+    """Yield each reader past any Transpose, its position, and the axis that it would take as K."""
+    for given, position in matrix.uses():
+        node = Node(given)
+        is_inner = [value.is_graph_output() for value in node.outputs] == [False]
+        if node.kind == "Transpose" and is_inner and node.attribute("perm", [1, 0]) == [1, 0]:
+            yield from ((each, at, 1 - axis) for each, at, axis in _readers(node.outputs[0]))
+        else:
+            yield given, position, 1 if node.attribute("transB") else 0
 
 
 def _is_widened(given: ir.Node) -> bool:
@@ -53,15 +67,14 @@ def _is_widened(given: ir.Node) -> bool:
         return False
     block, axis = node.attribute("block_size", 0), node.attribute("axis", 1) % 2
 
-    def takes_it(reader: ir.Node, position: int) -> bool:
+    def takes_it(reader: ir.Node, position: int, along_k: int) -> bool:
         if position != 1 or PRODUCTS.get(Node(reader).kind) != "MatMul":
             return False
-        along_k = 1 if Node(reader).attribute("transB") else 0
         if block:
             return bool(axis == along_k and (block % BLOCKS[0] == 0 or block >= shape[axis]))
         return axis != along_k or node.tensor(1).size == 1
 
-    return all(takes_it(*use) for use in result.uses())
+    return all(takes_it(*use) for use in _readers(result))
 
 
 def _dequantizes_bytes(given: ir.Node) -> bool:

@@ -90,7 +90,7 @@ class QuantizedGemv(Template[QuantizedDense]):
         )
 
     def preferred(self) -> Config:
-        return {"streams": 2, "tasks": 2, "prefetch": 1024}
+        return {"streams": 2 if self.workload.sizes.m == 1 else 1, "tasks": 2, "prefetch": 1024}
 
     def plan(self, config: Config) -> Plan:
         s, lanes, streams = self.workload.sizes, self.target.vector_width, config["streams"]
