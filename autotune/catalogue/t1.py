@@ -114,7 +114,8 @@ def _values(parameter: schema.Parameter) -> list[Any]:
     """Return a knob's values, with its default first."""
     values = Expression(f"the values of {parameter.name}", parameter.values)()
     values = values if isinstance(values, list) else [values]
-    return sorted(values, key=lambda value: parameter.default not in (value, [value]))
+    default = parameter.default
+    return sorted(values, key=lambda value: default not in (value, [value], str(value)))
 
 
 class _Geometry:
@@ -186,7 +187,7 @@ def _dtype(name: str, argument: schema.Argument) -> tuple[str, int]:
         return _FLOATS[floats[1]], int(floats[2] or 1)
     if re.fullmatch(r"u?int(8|16|32|64)|bool", argument.type):
         return argument.type.replace("bool", "uint8"), 1
-    raise Error(f"{name} has the type {argument.type!r}, but only numbers can be checked")
+    raise Error(f"{name} has the type {argument.type!r}; give one such as float, double or int32")
 
 
 def _scalar(name: str, argument: schema.Argument) -> Any:

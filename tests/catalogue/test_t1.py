@@ -72,6 +72,13 @@ def test_a_file_gives_knobs_a_restriction_and_a_grid(written, encoding):
     assert (launch.grid, launch.block) == ((5, 1, 1), (8, 1, 1))
 
 
+@pytest.mark.parametrize(("default", "first"), [("3", 3), ([3], 3), (7, 1), (None, 1)])
+def test_the_default_comes_first_however_it_is_spelt(written, default, first):
+    document = problem()
+    document["ConfigurationSpace"]["TuningParameters"][1]["Default"] = default
+    assert dict(read_t1(written(document)).knobs)["tile"][0] == first
+
+
 @pytest.mark.parametrize(("kind", "blocks"), [("OpenCL", 7), ("CUDA", 50), (None, 7)])
 def test_a_global_size_counts_threads_or_blocks(written, kind, blocks):
     path = written(problem(GridDivX=None, GlobalSize={"X": "100 // tile"}, GlobalSizeType=kind))
