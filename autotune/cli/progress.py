@@ -62,7 +62,7 @@ def speed(workload: Workload, seconds: float) -> str:
     if workload.op == "function" and not workload.flops:  # Its traffic is unknown too.
         return f"{1 / seconds:,.1f} calls/s"
     is_product = workload.inputs.keys() & {"weight", "query", "other"} and workload.op != "custom"
-    if is_product or workload.op == "function":
+    if is_product or (workload.op in ("function", "custom") and workload.flops):
         return f"{workload.flops / seconds / 1e9:.1f} GFLOP/s"
     return f"{workload.bytes / seconds / 1e9:.1f} GB/s"
 

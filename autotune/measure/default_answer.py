@@ -12,7 +12,7 @@ from autotune.plan import Program
 from autotune.process import Subprocess
 from autotune.target import Target
 from autotune.templates import templates_for
-from autotune.tensor import Array, Tensor, is_float
+from autotune.tensor import Array, Tensor, is_float, learn_dtype
 
 _TIMEOUT_SECONDS = 120
 
@@ -50,6 +50,8 @@ def _outputs(
 ) -> list[Array]:
     device = devices.open_device(devices.require_device(None, device_id)[1])
     blank = {**outputs, **program.scratch}
+    for each in blank.values():
+        learn_dtype(each.dtype)
     arrays = {name: np.zeros(each.shape, each.dtype) for name, each in blank.items()} | inputs
     buffers = {name: device.scalar(arrays[name].flat[0]) for name in scalars}
     for name in arrays.keys() - scalars:

@@ -12,6 +12,7 @@ import pytest
 import autotune
 from autotune import Error, Split, devices, ops, read_log
 from autotune.catalogue import user_file
+from autotune.cli.progress import speed
 from autotune.export import export
 from autotune.measure.case import Case
 from autotune.measure.session import Session
@@ -111,6 +112,10 @@ def test_each_kind_of_target_gets_its_own_source_launch_and_options():
         assert ("fast_math" in made.source) == (target == "cuda")
     edited = by_kind | {"source": {"cuda": "for_cuda", "opencl": "edited"}}
     assert scale(**by_kind).key == scale(**by_kind, flops=5).key != scale(**edited).key
+
+
+def test_flops_give_the_speed_its_unit():
+    assert speed(scale(flops=2e9), 0.5) == "4.0 GFLOP/s" and speed(scale(), 1e-6) == "8.2 GB/s"
 
 
 TOO_BIG = """
