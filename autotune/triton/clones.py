@@ -91,6 +91,11 @@ class Clones:
             bits = region.as_bits().of(self._blocks[region.block])
             bits.masked_fill_(mask.to(bits.device), 0)
 
+    def may_hold_addresses(self, region: Region) -> bool:
+        if region.dtype not in (torch.int64, torch.uint64):
+            return False
+        return bool(region.as_bits().of(self.originals[region.block]).max() >= 1 << 32)
+
     def changes(self) -> Contents:
         """Return a copy of each block that differs from the caller's memory."""
         pairs = enumerate(zip(self._blocks, self.originals, strict=True))

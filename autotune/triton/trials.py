@@ -131,7 +131,7 @@ class Trials:
         writes it, and zeroing it leaves the result as it was.
         """
         for region in self._clones.regions:
-            if region.dtype.is_floating_point:  # Zeroing an index or an address could crash.
+            if not self._clones.may_hold_addresses(region):  # Zeroing one would crash.
                 kept = self._blanked
                 with self._attempt(first, ErrorNumber.RUNTIME):
                     self._blanked = [*kept, (region, torch.tensor(True))]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,7 +42,10 @@ def read(path: Path) -> Timings:
         document = json.loads(path.read_bytes())
         if not isinstance(document["key"], list):
             raise TypeError("its key is not a list")
-        return Timings(document["key"], [_timing(*each) for each in document["configs_timings"]])
+        return Timings(
+            list(map(_number, document["key"])),
+            [_timing(*each) for each in document["configs_timings"]],
+        )
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except KeyError as error:
@@ -53,7 +57,12 @@ def read(path: Path) -> Timings:
 def _timing(state: dict[str, Any], timing: Any) -> tuple[Config, float]:
     config = triton.Config({})
     config.__setstate__(state | {"kwargs": dict(state["kwargs"])})
-    return values_of(config), seconds_of(timing)
+    return {name: _number(v) for name, v in values_of(config).items()}, seconds_of(timing)
+
+
+def _number(value: Any) -> Any:
+    """A file that has been through another tool may spell 64 as 64.0 or "64"."""
+    return int(float(value)) if re.fullmatch(r"-?\d+(\.0)?", str(value)) else value
 
 
 def seconds_of(timing: Any) -> float:

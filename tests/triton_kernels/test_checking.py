@@ -60,9 +60,12 @@ def test_added_configs_cannot_outvote_those_on_record():
         assert Rig(listed((128, 1), (256, 1), 16, 32, 64))() == 64
 
 
-@pytest.mark.parametrize("stale", ["the answer", "garbage"])
-def test_what_an_empty_output_holds_hides_no_fault(stale):
-    x, out = torch.arange(64.0), torch.full((80,), 1e30)
+@pytest.mark.parametrize(
+    ("stale", "padding"), [("the answer", 1e30), ("the answer", 7), ("garbage", 1e30)]
+)
+def test_what_an_empty_output_holds_hides_no_fault(stale, padding):
+    out = torch.full((80,), padding)
+    x = torch.arange(64, dtype=out.dtype)
     out[:64] = x + 1 if stale == "the answer" else math.nan
     with pytest.warns(UserWarning, match="2 of 5 configs"):
         assert Rig(listed(16, 32, 64, (128, -1), (256, 1))).launch(x, out, n=64) == 64

@@ -209,7 +209,8 @@ def tritons_file(folder, n, times):
 def test_tritons_own_timings_are_history(tmp_path, encoding):
     small = tritons_file(tmp_path / "cache", 64, {32: 2, 64: 1, 256: math.inf})
     tritons_file(tmp_path / "cache", 4096, {32: 2, 64: 3, 256: 1})
-    small.write_text(small.read_text(), encoding)
+    text = small.read_text().replace('"BLOCK": 64', '"BLOCK": "64"').replace("[64,", "[64.0,")
+    small.write_text(text, encoding)
     rig = Rig(listed(32, 64, 256), logs=tmp_path / "cache", measure=False)
     assert (rig(100), rig(3000)) == (64, 256)
     assert Rig(listed(32, 64, 256), logs=small, measure=False)(3000) == 64
