@@ -23,7 +23,7 @@ from autotune.bench import wording, zoo
 from autotune.bench.runner import empty_run
 from autotune.cli.output import duration, show, show_table
 from autotune.devices.device import wall_time
-from autotune.graph.trials import error_of
+from autotune.measure.mismatch import error_of
 from autotune.measure.turns import paired_medians, time_in_turns
 
 ROWS = [("ResNet-50", 1e-2), ("MiniLM-L6", 1e-2), ("MiniLM-L6", 1e-4), ("DINOv2-small", 1e-4)]

@@ -16,8 +16,9 @@ from autotune.bench.whole_network import add_profile
 from autotune.devices.device import wall_time
 from autotune.dispatch import Sources
 from autotune.errors import Error
+from autotune.graph.checking import allowed_drift
 from autotune.graph.compiling import compile_from
-from autotune.measure.mismatch import disagreement
+from autotune.measure.mismatch import disagreement, error_of
 from autotune.runtime.model import Model
 from autotune.target import TargetLike
 from autotune.tensor import Array
@@ -44,7 +45,9 @@ def traffic_comparison(
     """Check every call of each contender against ONNX Runtime on the CPU."""
     target, info = devices.require_device(target, device)
     compiled = partial(compile_from, traffic.file(), target, info.id, sources, any_size=True)
+    compiled = partial(compiled, numerics=traffic.numerics)
     model, expected = compiled(), Outputs()
+    allowed = allowed_drift(model._schedule, traffic.numerics)
 
     def trial(opener: Opener) -> _Trial:
         if isinstance(traffic, SentenceStream):
@@ -56,8 +59,8 @@ def traffic_comparison(
         made = trial(opener)
         return {name: Contender(version, made.outputs, made.timer)}
 
-    def fault(outputs: Outputs) -> str | None:
-        return disagreement(expected, list(outputs.values()))
+    def fault(outputs: Outputs, allowed: float = 0) -> str | None:
+        return disagreement(expected, list(outputs.values()), allowed)
 
     from autotune.bench.peers.onnx_runtime import reference_session
 
@@ -66,13 +69,16 @@ def traffic_comparison(
     except Exception as error:  # ONNX Runtime's errors have no other base class.
         raise Error(f"ONNX Runtime cannot run it, so it cannot be checked: {error}") from None
     ours = trial(lambda: as_session(compiled() if isinstance(traffic, SentenceStream) else model))
-    comparison = Comparison(result, Contender("", ours.outputs, ours.timer), fault, sampling=None)
+    contender = Contender("", ours.outputs, ours.timer)
+    comparison = Comparison(result, contender, partial(fault, allowed=allowed), sampling=None)
     if not result.error:
         wait_until_idle()
         add_profile(result, model, ours.profiled())
     for name, module in peers.installed_for_traffic(info).items():
         opener = partial(module.session, traffic, info)
-        comparison.add_peers(name, partial(contenders, name, module.VERSION, opener))
+        comparison.add_peers(name, partial(contenders, name, module.VERSION, opener), fault)
+    if traffic.numerics.is_lowered and not result.error:
+        comparison.note_errors(lambda found: max(map(error_of, found.values(), expected.values())))
     return comparison
 
 

@@ -10,7 +10,7 @@ from autotune.measure.turns import one_turn
 
 Mismatch = Callable[[Any], str | None]
 
-_OURS = "autotune"
+OURS = "autotune"
 EAGER = "eager PyTorch"  # It is timed beside a whole network, but counts in no ratio.
 
 
@@ -29,7 +29,7 @@ class Comparison:
         sampling: Sampling | None = KERNEL_SAMPLING,
     ) -> None:
         self.result, self._mismatch, self._sampling = result, mismatch, sampling
-        self._contenders = {_OURS: ours}
+        self._contenders, self._unranked = {OURS: ours}, {EAGER}
         result.error = _fault(ours, mismatch)
 
     def add_peers(
@@ -37,6 +37,8 @@ class Comparison:
         library: str,
         make: Callable[[], dict[str, Contender]],
         mismatch: Mismatch | None = None,
+        *,
+        is_ranked: bool = True,
     ) -> None:
         """Add a library's peers. Those that fail or are wrong are only noted in the result.
 
@@ -53,15 +55,21 @@ class Comparison:
             found, faults = {}, {library: f"{type(error).__name__}: {error}"}
         self._contenders |= {name: peer for name, peer in found.items() if not faults[name]}
         self.result.peer_errors |= {name: fault for name, fault in faults.items() if fault}
+        self._unranked.update(() if is_ranked else found)
+
+    def note_errors(self, error_of: Callable[[Any], float]) -> None:
+        """Record how far each contender's output is from the right one. JSON has no infinity."""
+        errors = {name: error_of(each.result()) for name, each in self._contenders.items()}
+        self.result.output_errors = {name: min(each, 1e9) for name, each in errors.items()}
 
     def run_round(self) -> float:
         """Take one sample of each contender, and return ours."""
         result, timers = self.result, [each.time for each in self._contenders.values()]
         turn = one_turn(timers, partial(sample, sampling=self._sampling), len(result.samples))
         samples = dict(zip(self._contenders, turn, strict=True))
-        result.samples.append(samples.pop(_OURS))
+        result.samples.append(samples.pop(OURS))
         for name, seconds in samples.items():
-            listed = result.unranked if name == EAGER else result.peers
+            listed = result.unranked if name in self._unranked else result.peers
             earlier = listed[name].samples if name in listed else []
             version = self._contenders[name].version
             listed[name] = PeerResult(version=version, samples=[*earlier, seconds])

@@ -87,6 +87,8 @@ class Result(BaseModel):
     peers: dict[str, PeerResult] = Field(default_factory=dict)
     unranked: dict[str, PeerResult] = Field(default_factory=dict)  # These count in no ratio.
     peer_errors: dict[str, str] = Field(default_factory=dict)
+    # For a whole network, this has each contender's error against ONNX Runtime in float32.
+    output_errors: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
     error: str | None = None
     steps: list[ProfileRow] = Field(default_factory=list)
 

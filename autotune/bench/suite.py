@@ -14,6 +14,7 @@ from autotune.bench.zoo import Network
 from autotune.catalogue import user_file
 from autotune.errors import Error, unknown
 from autotune.graph.builtin import NETWORKS, convolution, product
+from autotune.graph.numerics import Numerics
 from autotune.ops.convolution import Conv2d, Convolution, Transposed
 from autotune.ops.cost_volume import Correlation
 from autotune.ops.deformable import DeformableConv2d
@@ -22,6 +23,7 @@ from autotune.ops.scaled_attention import Attention
 from autotune.ops.user.function import Function
 from autotune.ops.user.kernel import Custom
 from autotune.ops.workload import Workload
+from autotune.target import Target
 
 MAX_FILE_BYTES = 1 << 20
 # This matches control characters, line breaks, bidirectional marks and surrogates.
@@ -110,6 +112,34 @@ def load(
     if shapes and not files:
         raise Error("--input-shape is for an ONNX file, as in --suite model.onnx")
     return list(benchmarks.values())
+
+
+def with_numerics(
+    benchmarks: Sequence[Benchmark], numerics: Numerics, target: Target
+) -> list[Benchmark]:
+    """Return the benchmarks under other arithmetic. Those that it changes are series apart."""
+    from autotune.graph.fusion.precision import permitted
+
+    networks = [each.workload for each in benchmarks if isinstance(each.workload, Network)]
+    if numerics.tolerance and [type(each) for each in networks] != [Network]:
+        raise Error("--tolerance is for the one network that takes --samples: --suite model.onnx")
+    if numerics.weights and not networks:
+        raise Error("--weights is for whole networks, as in --suite networks or --suite model.onnx")
+
+    def changed(name: str, group: str, workload: Workload | Network) -> Benchmark:
+        if isinstance(workload, Network):
+            workload = replace(workload, numerics=numerics)
+            words = [
+                value if key == "precision" else f"{key}={value}"
+                for key, value in workload.lowered.items()
+            ]
+            return Benchmark(" ".join([name, *words]), group, workload)
+        rounded = permitted(workload, numerics.precision, target)
+        return Benchmark(
+            name if rounded == workload else f"{name} {numerics.precision}", group, rounded
+        )
+
+    return [changed(*each) for each in benchmarks]
 
 
 def own_kernels(flags: Iterable[str]) -> list[Benchmark]:

@@ -1,5 +1,6 @@
 """A network is timed beside its peers as one call, from NumPy input to NumPy output."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from autotune.bench.timing import NETWORK_SAMPLING, on_host, wait_until_idle
 from autotune.bench.zoo import Network
 from autotune.dispatch import Sources
 from autotune.errors import Error
+from autotune.graph import samples
 from autotune.graph.checking import ModelCheck
 from autotune.graph.compiling import compile_from
 from autotune.target import TargetLike
@@ -29,9 +31,11 @@ def network_comparison(
 ) -> Comparison:
     """Check our model as `autotune check` does, and each peer by its outputs."""
     target, info = devices.require_device(target, device)
-    model = compile_from(network.file(), target, info.id, sources, dict(network.shapes) or None)
-    inputs = random_inputs(network, model.inputs)
-    check = ModelCheck(network.file(), model._schedule, inputs)
+    shapes, numerics = dict(network.shapes) or None, network.numerics
+    model = compile_from(network.file(), target, info.id, sources, shapes, numerics=numerics)
+    inputs = _sample(network, model) if numerics.tolerance else random_inputs(network, model.inputs)
+    checked = replace(numerics, layers=c.layers, choice=c) if (c := model.choice) else numerics
+    check = ModelCheck(network.file(), model._schedule, inputs, checked)
     difference = check.first_difference(model._executor)
 
     def call() -> Any:
@@ -47,7 +51,22 @@ def network_comparison(
     for library, module in peers.installed_for_networks(info).items():
         make = partial(module.network_contenders, network, inputs, info)
         comparison.add_peers(library, make, check.fault_in_outputs)
+        if lowered := getattr(module, "lowered_contenders", None):
+            # Nothing bounds its error, so that is shown. It is a yardstick only for our like.
+            make = partial(lowered, network, inputs, info)
+            comparison.add_peers(library, make, lambda _: None, is_ranked=numerics.is_lowered)
+    if not result.error:
+        comparison.note_errors(check.error_in_outputs)
     return comparison
+
+
+def _sample(network: Network, model: Any) -> dict[str, Array]:
+    """A tolerance holds for inputs like its samples, and not for random ones."""
+    wanted = {name: shape for name, (shape, _) in model.inputs.items()}
+    for sample in samples.distinct(network.numerics.samples, model._signature).values():
+        if all(sample[name].shape == shape for name, shape in wanted.items()):
+            return sample
+    raise Error(f"no sample has the shapes that are timed, {wanted}; see --input-shape")
 
 
 def random_inputs(network: Network, described: dict[str, Any]) -> dict[str, Array]:

@@ -6,12 +6,13 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from autotune import disk_cache
 from autotune.errors import Error
+from autotune.graph.numerics import FLOAT32, Numerics
 
 IMAGE = (1, 3, 224, 224)
 _EXPORT_NEEDS = ("torch", "onnxscript", "huggingface_hub", "safetensors", "transformers")
@@ -28,11 +29,18 @@ class Network:
     name: str
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
     path: Path | None = None
+    numerics: Numerics = field(default=FLOAT32, hash=False)
 
     def to_json(self) -> dict[str, Any]:
         """Identify the series. The file's folder is left out, as it differs among machines."""
         shapes = {name: list(shape) for name, shape in self.shapes}
-        return {"operator": "network", "model": self.name, "shapes": shapes}
+        return {"operator": "network", "model": self.name, "shapes": shapes} | self.lowered
+
+    @property
+    def lowered(self) -> dict[str, Any]:
+        """Return the keywords of `compile` that ask for other arithmetic than the default."""
+        keywords = "precision", "weights", "tolerance"
+        return {name: value for name in keywords if (value := getattr(self.numerics, name))}
 
     def file(self) -> Path:
         """Return the ONNX file. One of the suite's is downloaded or exported at the first call."""

@@ -9,9 +9,11 @@ from autotune.bench import suite as suites
 from autotune.bench.timing import ROUNDS
 from autotune.cli.app import app
 from autotune.cli.model import one_shape_set
+from autotune.cli.numerics import numerics_flags
 from autotune.cli.options import DeviceOption, LogsOption, OnlyLogsOption, TargetOption
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.errors import Error
+from autotune.graph.numerics import FLOAT32, Numerics
 
 if TYPE_CHECKING:
     from autotune.bench.results import Result, Run
@@ -19,9 +21,11 @@ if TYPE_CHECKING:
 _SUITE_HELP = f"{', '.join(suites.SUITES)}, or a JSON or ONNX file; repeatable. Else quick."
 _CUSTOM_HELP = "Your own workloads: FILE.py:NAME; repeatable."
 _SHAPE_HELP = "For an ONNX file's dynamic shapes, as in input_ids=1,128; repeatable."
+_ROUNDING = 1e-4  # Errors are shown if one is larger than those of float32.
 
 
 @app.command()
+@numerics_flags
 def bench(
     suite: Annotated[list[str] | None, typer.Option(help=_SUITE_HELP)] = None,
     custom: Annotated[list[str] | None, typer.Option(help=_CUSTOM_HELP)] = None,
@@ -35,6 +39,7 @@ def bench(
     rounds: Annotated[int, typer.Option(min=1, max=1000, help="Samples of each.")] = ROUNDS,
     timeout: Annotated[int, typer.Option(min=1, max=86400, help="Seconds for a workload.")] = 600,
     as_json: AsJson = False,
+    numerics: Numerics = FLOAT32,
 ) -> None:
     """Time kernels and whole networks beside the vendor libraries that are installed."""
     from autotune import devices
@@ -51,7 +56,7 @@ def bench(
     decisive = [] if named else on_devices or [each.workload for each in own]
     complete, info = devices.require_device(*placed(decisive, target, device))
     benchmarks = suites.load(named, gpu=not info.target.is_cpu, shapes=one_shape_set(input_shape))
-    benchmarks += own
+    benchmarks = suites.with_numerics(benchmarks, numerics, complete) + own
     sources = log_sources(logs, store=store, only_logs=only_logs)
     if history:
         histories.prepare(history)
@@ -113,6 +118,12 @@ def _show_networks(results: list["Result"]) -> None:
     ]
     show_table(["Network", "Time", *names, "Our costliest layers"], rows)
     show()
+    if any(error > _ROUNDING for result in results for error in result.output_errors.values()):
+        names = list(dict.fromkeys(name for result in results for name in result.output_errors))
+        errors = [(result.name, result.output_errors) for result in results]
+        rows = [[row, *(f"{e[n]:.1e}" if n in e else "" for n in names)] for row, e in errors]
+        show_table(["Error, over the largest output", *names], rows)
+        show()
 
 
 def _row(result: "Result", run: "Run") -> list[str]:

@@ -18,7 +18,13 @@ import numpy as np
 from autotune.errors import Error
 from autotune.extent import Sizes
 from autotune.graph.numerics import FLOAT32, Numerics
-from autotune.measure.mismatch import HALF_MODEL_TOLERANCE, MODEL_TOLERANCE, misfit, tensor_fault
+from autotune.measure.mismatch import (
+    HALF_MODEL_TOLERANCE,
+    MODEL_TOLERANCE,
+    error_of,
+    misfit,
+    tensor_fault,
+)
 from autotune.runtime.executor import NO_SIZES, Executor
 from autotune.runtime.schedule import Schedule, Step
 from autotune.tensor import Array
@@ -107,6 +113,10 @@ class ModelCheck:
             if number not in judged:
                 carried[step.buffers["out"]] = errors[-1]
         return errors
+
+    def error_in_outputs(self, outputs: Array | Sequence[Array]) -> float:
+        arrays = [outputs] if isinstance(outputs, np.ndarray) else outputs
+        return max(map(error_of, arrays, (self._whole[name] for name in self._outputs)))
 
     def _drift(self, name: str, actual: Array, allowed: float = 0) -> str | None:
         """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""

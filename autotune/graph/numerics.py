@@ -52,6 +52,10 @@ class Numerics:
         return Numerics(precision, tolerance=float(tolerance), samples=labelled(samples))
 
     @property
+    def is_lowered(self) -> bool:
+        return bool(self.weights or self.tolerance or self.precision not in (None, "exact"))
+
+    @property
     def flags(self) -> list[str]:
         """Return the words that ask a command for the same."""
         given = {"--precision": self.precision, "--weights": self.weights}

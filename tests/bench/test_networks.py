@@ -8,12 +8,13 @@ import onnx
 import pytest
 from onnx import numpy_helper, parser
 
-from autotune import Error
+from autotune import Error, Target
 from autotune.bench import history, suite, whole_network, zoo
 from autotune.bench.compare import compare
 from autotune.bench.comparison import EAGER
 from autotune.bench.timing import Sampling
 from autotune.bench.whole_network import random_inputs
+from autotune.graph.numerics import Numerics
 from autotune.measure.mismatch import disagreement
 from autotune.runtime.executor import Executor
 from tests.support import CPU, ROOT, require
@@ -55,6 +56,47 @@ def test_a_file_is_timed_beside_both_peers_and_profiled(benchmark_of_file):
     }
     assert {"3×3 conv2d", "softmax"} <= {total.kind for total in result.by_kind()}
     assert sum(total.share for total in result.by_kind()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("precision", [None, "bfloat16"])
+def test_openvinos_own_default_is_shown_and_is_a_yardstick_only_for_its_like(
+    benchmark_of_file, monkeypatch, precision
+):
+    from autotune.bench.peers import open_vino
+
+    monkeypatch.setattr(open_vino, "_default_precision", lambda: "bf16")
+    target = Target("llvm -bf16=1 -emulate=1")
+    [benchmark] = suite.with_numerics([benchmark_of_file], Numerics.of(precision), target)
+    result = compare(benchmark, "llvm", rounds=1)
+    assert "OpenVINO bf16" in (result.peers if precision else result.unranked)
+    assert result.workload.get("precision") == precision
+    assert result.output_errors.keys() == {"autotune", *result.peers, *result.unranked}
+    assert 0 < result.output_errors["autotune"] < 2e-2 and result.output_errors["OpenVINO"] < 1e-4
+
+
+def test_numerics_rename_only_what_they_change(benchmark_of_file):
+    target, layers = Target("llvm -bf16=1 -emulate=1"), suite.load(["quick"])
+    lowered = suite.with_numerics([*layers, benchmark_of_file], Numerics.of("bfloat16"), target)
+    assert [each.name.endswith(" bfloat16") for each in lowered] == [True, True, False, True]
+    assert suite.with_numerics(layers, Numerics.of("bfloat16"), Target("llvm -bf16=0")) == layers
+    with pytest.raises(Error, match="--weights is for whole networks"):
+        suite.with_numerics(layers, Numerics.of(weights="int8"), target)
+    with pytest.raises(Error, match="--tolerance is for the one network"):
+        suite.with_numerics(layers, Numerics.of(tolerance=0.1, samples=[]), target)
+
+
+@pytest.mark.slow
+def test_a_tolerance_is_timed_on_a_sample(tmp_path, cli, benchmark_of_file):
+    for seed in range(3):
+        image = np.random.default_rng(seed).standard_normal((2, 3, 8, 8), np.float32)
+        np.savez(tmp_path / f"{seed}.npz", image=image)
+    flags = ["--suite", tmp_path / "tiny.onnx", "--target=llvm", "--rounds=1", "--json"]
+    flags += ["--tolerance=0.01", "--samples", tmp_path]
+    status, out, err = cli("bench", *flags, "--input-shape=image=2,3,8,8")
+    [result] = json.loads(out)["results"]
+    assert (status, result["name"]) == (0, "tiny 2x3x8x8 tolerance=0.01"), err
+    assert result["output_errors"]["autotune"] < 0.01
+    assert "no sample has the shapes" in cli("bench", *flags, "--input-shape=image=1,3,8,8")[2]
 
 
 def test_a_network_that_disagrees_is_not_timed(benchmark_of_file, monkeypatch):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.graph.trials import Trials, error_of
+from autotune.graph.trials import Trials
+from autotune.measure.mismatch import error_of
 from tests.graph.networks import layers, model, saved
 from tests.graph.test_tolerance import EMULATED, rows
 

@@ -8,7 +8,8 @@ import pytest
 import autotune
 from autotune import Error
 from autotune.graph import layer_search
-from autotune.graph.trials import Trials, error_of
+from autotune.graph.trials import Trials
+from autotune.measure.mismatch import error_of
 from tests.graph.networks import layers, model
 
 EMULATED = "llvm -bf16=1 -emulate=1"

@@ -1,7 +1,8 @@
 """A peer is a library that our kernels are compared with.
 
 A module here has `contenders` for workloads, `network_contenders` for whole networks, or both.
-One that takes changing sizes also has `session` and `VERSION`.
+One that takes changing sizes also has `session` and `VERSION`. One whose default may be less
+than float32 has `lowered_contenders` for that.
 """
 
 import importlib

@@ -40,16 +40,35 @@ def contenders(workload: Workload, arrays: list[Array], device: Device) -> dict[
 def network_contenders(
     network: Network, inputs: dict[str, Array], info: DeviceInfo
 ) -> dict[str, Contender]:
+    return {"OpenVINO": _network(network, inputs, info, "f32")}
+
+
+def lowered_contenders(
+    network: Network, inputs: dict[str, Array], info: DeviceInfo
+) -> dict[str, Contender]:
+    """By default OpenVINO takes 16 bits where the processor has units for them."""
+    if (precision := _default_precision()) == "f32":
+        return {}
+    return {f"OpenVINO {precision}": _network(network, inputs, info, precision)}
+
+
+def _default_precision() -> str:
+    return str(openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name())
+
+
+def _network(
+    network: Network, inputs: dict[str, Array], info: DeviceInfo, precision: str
+) -> Contender:
     core = openvino.Core()
     model = core.read_model(network.file())
     model.reshape({port: inputs[port.any_name].shape for port in model.inputs})
-    request = _compiled(core, model, info).create_infer_request()
+    request = _compiled(core, model, info, precision).create_infer_request()
     used = {port.any_name: inputs[port.any_name] for port in model.inputs}
 
     def call() -> Any:
         return request.infer(used, share_inputs=True).to_tuple()
 
-    return {"OpenVINO": on_host(VERSION, call, call)}
+    return on_host(VERSION, call, call)
 
 
 def session(network: Network, info: DeviceInfo) -> Session:
@@ -98,9 +117,9 @@ def _branch(merged: Any, name: str) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _compiled(core: Any, model: Any, info: DeviceInfo) -> Any:
+def _compiled(core: Any, model: Any, info: DeviceInfo, precision: str = "f32") -> Any:
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # By default it takes bfloat16 where the CPU has that.
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": info.target.compute_units,
     }
