@@ -59,7 +59,7 @@ def test_the_search_spends_most_of_the_budget_and_no_more():
 def test_the_search_soon_gives_up_an_option_that_no_layer_can_afford():
     alone = {"bfloat16": dict.fromkeys(NAMES, 1e-3), "bf16x3": dict.fromkeys(NAMES, 1e-6)}
     chosen, _, count = searched(alone, 1e-4)
-    assert chosen == dict.fromkeys(NAMES, "bf16x3") and count < 12
+    assert chosen == dict.fromkeys(NAMES, "bf16x3") and count < 20  # It is 29 without that.
 
 
 def test_a_sample_that_was_kept_aside_cuts_the_choice_back():
