@@ -20,7 +20,7 @@ PORTABLE = {
     "fma": "llvm",
     "neon_int8": "llvm -vnni=0 -dotprod=0 -vector_width=4 -vector_registers=32",
     "sdot": "llvm -vnni=0 -dotprod=1 -emulate=1 -vector_width=4 -vector_registers=32",
-    "vpmaddwd": "llvm -vnni=0 -vector_registers=16",
+    "vpmaddwd": "llvm -vnni=0 -amx=0 -vector_registers=16",
     "vnni": "llvm -vnni=1 -vector_width=4",
 }
 # The row, a processor, the default tile there, and the instruction that must do the multiplying.

@@ -361,6 +361,10 @@ def test_amx_is_for_llvm_alone():
 
 
 def test_a_config_of_vnni_keeps_its_template_beside_amx():
+    """Running it shows that VNNI is emulated too."""
     workload = _dense(32, 64, 16, **INT8)
     config = templates_for(workload, Target(EMULATED_AMX), "dense_int8.cpu")[0].default
-    assert build(workload, EMULATED_AMX, config=config).template == "dense_int8.cpu"
+    kernel = build(workload, EMULATED_AMX, config=config)
+    assert kernel.template == "dense_int8.cpu"
+    arrays = workload.make_inputs(np.random.default_rng(0))
+    np.testing.assert_array_equal(kernel(*arrays), workload.reference(*arrays))
