@@ -35,6 +35,6 @@ def test_more_draws(target, name):
 
 
 def test_the_draws_reach_every_template():
-    reached = {*template_names(CPU), *template_names("cuda -arch=sm_90"), "custom"}
+    reached = {*template_names(CPU), *template_names("cuda -arch=sm_90"), "custom", "function"}
     reached |= {*UNIT_TEMPLATES}  # They are drawn in test_units.py.
     assert reached == {name for name, each in template_classes().items() if not each.library}
