@@ -51,7 +51,8 @@ class Case:
         made = workload.make_inputs(np.random.default_rng(0))
         arrays = dict(zip(workload.inputs, made, strict=True))
         if "weight" in arrays and workload.accumulator == "float32":
-            arrays["weight"] *= (2 * workload.output.size / workload.flops) ** 0.5
+            scaled = "weight" if workload.inputs["weight"].is_float else "data"  # if it is packed
+            arrays[scaled] *= (2 * workload.output.size / workload.flops) ** 0.5
         return Case.with_inputs(workload, list(arrays.values()))
 
     @staticmethod

@@ -137,7 +137,7 @@ class Workload(ABC):
         """Return the Python expression that makes this workload."""
         arguments = [
             repr(value)
-            if field.default is MISSING
+            if field.default is MISSING and not field.kw_only
             else f"{field.metadata.get('keyword', field.name)}={value!r}"
             for field in sorted(fields(self), key=lambda field: field.kw_only is True)
             if (value := getattr(self, field.name)) != field.default

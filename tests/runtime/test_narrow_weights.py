@@ -5,8 +5,8 @@ import pytest
 
 import autotune
 from autotune.extent import symbol
-from tests.graph.networks import ANY_CPU, ANY_GPU, compiler, expected, inputs_for
-from tests.graph.test_weights import tied
+from tests.graph.networks import ANY_CPU, ANY_GPU, compiler, expected, inputs_for, saved
+from tests.graph.test_weights import matmul_nbits, tied
 from tests.support import CPU, GPU
 
 
@@ -31,3 +31,11 @@ def test_it_is_near_float32_at_any_size_and_the_same_once_loaded(target, tmp_pat
         result, wanted = compiled(**inputs), expected(proto, inputs)["y"]
         assert 0 < abs(result - wanted).max() < 0.02 * abs(wanted).max()
         np.testing.assert_array_equal(loaded(**inputs), result)
+
+
+@pytest.mark.slow
+def test_a_quantized_layer_is_tuned_with_its_model_and_found_again(cli, tmp_path):
+    path = saved(matmul_nbits(zeros="packed", rows="1", b=(21,)), tmp_path / "narrow.onnx")
+    status, _, err = cli("tune", "--model", path, "--target", "llvm", "--trials", "2")
+    assert status == 0, err
+    assert autotune.compile(path, "llvm", require="tuned").launches == 1
