@@ -90,7 +90,9 @@ class QuantizedGemv(Template[QuantizedDense]):
         )
 
     def preferred(self) -> Config:
-        return {"streams": 2 if self.workload.sizes.m == 1 else 1, "tasks": 2, "prefetch": 1024}
+        """Two streams keep memory busier, where there are registers for both."""
+        has_room = self.workload.sizes.m == 1 and self.target.vector_width >= 8
+        return {"streams": 2 if has_room else 1, "tasks": 2, "prefetch": 1024}
 
     def plan(self, config: Config) -> Plan:
         s, lanes, streams = self.workload.sizes, self.target.vector_width, config["streams"]
