@@ -21,6 +21,7 @@ from autotune.measure.case import AnyCase
 from autotune.measure.function_case import FunctionCase
 from autotune.measure.turns import is_decided, paired_medians, time_in_turns
 from autotune.measure.worker import FunctionWorker, Worker
+from autotune.ops.user.function import HOST
 
 _MAX_WORKERS = 4
 _TRIAL_SECONDS = 0.04  # A trial is timed for about this long.
@@ -38,9 +39,11 @@ class Runner:
         self._function_workers = {
             each: FunctionWorker(each) for each in (info, *devices.discover("python")[0])
         }
+        if info.id == HOST:  # It runs no kernel.
+            self._workers = [self._function_workers[info]]
 
     def start_early(self) -> None:
-        """Start the kernels' workers now, unless that would disturb another tuner's timing."""
+        """Start the workers now, unless that would disturb another tuner's timing."""
         if not self.info.is_exclusive:  # This process may yet take the device for itself.
             with suppress(BlockingIOError), exclusive_use(self.info, wait=False):
                 for worker in self._workers:

@@ -178,8 +178,9 @@ class FunctionWorker(Worker):
 
     def _new_process(self) -> Subprocess | session.InThisProcess:
         """It must run as the user's process does, with the same logs, caches and variables."""
-        is_reserved = devices.is_reserved_here(self._info)
-        return session.InThisProcess() if is_reserved else Subprocess(quiet=True)
+        if devices.is_reserved_here(self._info):
+            return session.InThisProcess()
+        return Subprocess(quiet=True, modules=[self._answer.__module__])
 
     def _is_fatal(self, outcome: Outcome) -> bool:
         """On the host an exception leaves the process sound, and what it compiled is kept."""
