@@ -2,8 +2,9 @@
 
     pip install '.[bench]'
     python benchmarks/tolerance.py
-    python benchmarks/tolerance.py --target "llvm -amx=1 -emulate=1"    # errors only
+    python benchmarks/tolerance.py --target "llvm -emulate=1 -amx=1 -bf16=1 -vector_width=16"
 
+An emulated target prints errors only.
 It exits with 1 if an input passes its tolerance, or if AMX misses the goal for 1e-4.
 """
 
