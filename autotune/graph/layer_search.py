@@ -91,6 +91,7 @@ def _fitted(
             capacity = spent * _scale(tolerance, bound)
         if not passed < capacity < failed:
             capacity = (passed + failed) / 2 if failed < math.inf else 1.2 * passed
+        capacity = min(capacity, 2 * tolerance**2)  # Costs seldom overstate by more.
     return best
 
 

@@ -14,8 +14,9 @@ from autotune.devices.device import wall_time
 from autotune.errors import Error
 from autotune.extent import Sizes, at
 from autotune.graph.compiler import Compiler, Shapes
+from autotune.graph.fusion.precision import with_precision
 from autotune.graph.lowering import finish
-from autotune.graph.network import Call, Network
+from autotune.graph.network import Network
 from autotune.graph.numerics import WEIGHTS, layer_name
 from autotune.graph.samples import NEEDS_REAL, Sample
 from autotune.measure.mismatch import error_of
@@ -23,9 +24,12 @@ from autotune.measure.runner import exclusive_use
 from autotune.measure.turns import is_faster, paired_medians, time_in_turns
 from autotune.ops.products import Dense
 from autotune.ops.quantized_dense import QuantizedDense
+from autotune.ops.workload import Workload
 from autotune.runtime.executor import Executor
+from autotune.runtime.schedule import Step
 from autotune.runtime.signature import by_shape, sizes_matching
-from autotune.templates import templates_for
+from autotune.target import Target
+from autotune.templates import template_classes, templates_for
 from autotune.tensor import Array
 from autotune.view import View
 
@@ -82,9 +86,9 @@ class Trials:
     def gains(self, option: str) -> dict[str, float]:
         """Return what each layer saves by this option, if that stands out from the noise."""
         flops: dict[str, float] = defaultdict(float)
-        for run in self._timed:
-            for call in self._takers(option, run):
-                flops[layer_name(call)] += at(call.workload, run.sizes).flops
+        for form in sorted({run.form for run in self._timed}):
+            for step, run in self._takers(option, form):
+                flops[step.nodes[0]] += at(step.workload, run.sizes).flops
         if not flops or self._linker.target.is_emulated:
             return {name: OPTIONS[option] * count for name, count in flops.items()}
         # A layer may be fused with its neighbour in only one of the two, so it is timed with all
@@ -143,23 +147,31 @@ class Trials:
             turns = time_in_turns(both, total, _MOST_TURNS, is_done)
         return [[*map(list, zip(*each, strict=True))] for each in turns]
 
-    def _takers(self, option: str, run: Run) -> Iterator[Call]:
-        """Yield the calls that this option changes."""
-        network, target = self._networks[run.form], self._linker.target
-        calls = network.calls
+    def _takers(self, option: str, form: int) -> Iterator[tuple[Step, Run]]:
+        """Yield the steps that really use this option on a timed sample.
+
+        A kernel that only other sizes run would have an error that no sample shows.
+        """
+        network, target = self._networks[form], self._linker.target
+        runs, calls = [run for run in self._timed if run.form == form], network.calls
         if option in WEIGHTS:
             rows = {c: c.workload.sizes.m for c in calls if isinstance(c.workload, Dense)}
-            calls = [call for call, m in rows.items() if at(m, run.sizes) <= _FEW_ROWS]
-        layers = dict.fromkeys(map(layer_name, calls), option)
+            calls = [c for c, m in rows.items() if any(at(m, r.sizes) <= _FEW_ROWS for r in runs)]
+        else:
+            calls = [call for call in calls if _is_offered(option, call.workload, target)]
+        if not calls:
+            return
+        finished = self._finished(network, dict.fromkeys(map(layer_name, calls), option))
         outputs = {call.output for call in calls}
-        for call in self._finished(network, layers).calls if layers else ():
+        for step in self._linker.schedule(finished, "")[0].steps:
             if option in WEIGHTS:
-                if isinstance(call.workload, QuantizedDense) and call.output in outputs:
-                    yield call
-            elif getattr(call.workload, "precision", None) == option and any(
-                each.precision == option for each in templates_for(call.workload, target)
-            ):
-                yield call
+                is_used = isinstance(step.workload, QuantizedDense)
+            else:
+                is_used = (
+                    template_classes()[step.template](step.workload, target).precision == option
+                )
+            if is_used and step.buffers["out"] in outputs:
+                yield from ((step, run) for run in runs if at(step.runs, run.sizes))
 
     def _finished(self, network: Network, layers: Layers) -> Network:
         """Finish a copy. The weights that it quantizes are kept for the next."""
@@ -203,6 +215,13 @@ class Trials:
         _expose_scores(network)
         self._float32.append(self._executor(network, {}))
         self._networks.append(network)
+
+
+def _is_offered(precision: str, workload: Workload, target: Target) -> bool:
+    """A kernel may follow a permission with another precision, which is an option of its own."""
+    rounded = with_precision(workload, precision, target)
+    templates = templates_for(rounded, target) if rounded is not workload else []
+    return any(each.precision == precision for each in templates)
 
 
 def _expose_scores(network: Network) -> None:

@@ -134,6 +134,13 @@ def test_labels_are_judged_by_their_scores(monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_kernel_that_no_sample_runs_is_not_chosen():
+    """A single row takes the float32 GEMV, so it shows no error of the GEMM in bfloat16."""
+    compiled = autotune.compile(layers("n"), EMULATED, tolerance=1e-4, samples=rows(4, [1]))
+    assert not compiled.choice.layers
+
+
+@pytest.mark.slow
 def test_a_gain_within_the_noise_is_not_taken(monkeypatch):
     """The clock is replaced by one on which only `hidden` is faster with quantized weights."""
     random = np.random.default_rng(0)
