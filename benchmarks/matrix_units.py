@@ -9,6 +9,7 @@ It exits with 1 if a goal is missed.
 """
 
 import argparse
+import platform
 import shutil
 import statistics
 import sys
@@ -140,9 +141,10 @@ def main():
     has_amx, are_met = "amx" in target.units, []
     if has_amx:
         are_met.append(beside_openvino(target, flags))
-    if "bf16" in target.units:
-        ratios = over_float32("llvm -amx=0")
-        are_met.append(judged("bfloat16 without AMX, over float32", ratios, DOT_GOAL))
+        judged("bfloat16 over float32", over_float32(target), None)
+    elif "bf16" in target.units:
+        goal = DOT_GOAL if platform.machine() == "x86_64" else None  # bfmmla has none.
+        are_met.append(judged("bfloat16 over float32", over_float32(target), goal))
     else:
         show("This processor has no unit for bfloat16")
     are_met.append(int8(flags, INT8_GOAL if has_amx else None))

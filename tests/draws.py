@@ -35,7 +35,7 @@ def draws(target, seed, count, names=None):
     """`count` (template, config) pairs for each template that `target` has; the first a default."""
     target, random = Target(target), Random(seed)
     wanted = dict.fromkeys(names or template_names(target), count)
-    for _ in range(3000 * count):
+    for _ in range(20_000 * count):
         if not any(wanted.values()):
             return
         for template in _templates(random, target):

@@ -47,7 +47,7 @@ def empty_run(target: Target, info: devices.DeviceInfo) -> Run:
     """Return a run with its time, machine and commit, but no results yet."""
     is_cpu = info.target.is_cpu
     machine = Machine(
-        name=info.name,
+        name=f"{info.name} (emulating)" if target.is_emulated else info.name,
         runtime=info.runtime,
         driver=info.driver,
         compute_units=info.target.compute_units,

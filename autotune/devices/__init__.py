@@ -104,9 +104,11 @@ def require_device(
     if whole.is_cpu and not whole.is_emulated:
         # VNNI has no form for four lanes, where kernels use plain arithmetic.
         lacking = whole.units - info.target.units - ({"vnni"} if whole.vector_width == 4 else set())
-        if name := min(lacking, default=None):
+        if name := min(lacking & whole.options.keys(), default=None):
             hint = f"leave -{name} out, or give -{name}=0"
             raise DeviceError(f"{info.name} has no {UNITS[name].title} here; {hint}")
+        if lacking:  # Only `-mcpu` implies them, as it does AMX even where Linux refuses that.
+            whole = Target({**as_written(whole), **dict.fromkeys(lacking, False)})
     return libraries.usable(whole, here=True), info
 
 

@@ -144,7 +144,7 @@ class Lookup:
             for group in grouped(index.leaders(key)):
                 there = group[0].device_key
                 usable = [r for r in standings(group) if self._is_adaptable(r)]
-                if usable and there.is_cpu == self._here.is_cpu:
+                if usable and there.can_teach(self._here):
                     record = adapting.plainest(usable, self.templates)
                     candidates.append((distance + there.distance(self._here), record))
         return candidates

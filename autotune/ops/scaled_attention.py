@@ -87,7 +87,8 @@ class StridedAttention(Fusable):
         query, key, value = (view.shape for view in self.input_views[:3])
         mask = self.views.get("mask")
         stored = mask and tuple(length if stride else 1 for length, stride in mask.axes)
-        return Attention(query, key, value, self.causal, stored, None, self.dtype, self.precision)
+        options = self.causal, stored, None, self.dtype, self.precision
+        return Attention(query, key, value, *options, narrow=self.without_epilogue().narrow)
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
@@ -198,6 +199,7 @@ def strided_attention(
 @dataclass(frozen=True, repr=False)
 class Attention(Fusable):
     op = "attention"
+    main_narrowable = StridedAttention.main_narrowable
 
     query: Shape
     key_shape: Shape = field(metadata={"keyword": "key"})  # a workload's `key` is another thing
@@ -215,7 +217,9 @@ class Attention(Fusable):
     @property
     def main_inputs(self) -> dict[str, Tensor]:
         shapes = zip(_INPUTS, (self.query, self.key_shape, self.value, self.mask), strict=True)
-        return {name: Tensor(shape, self.dtype) for name, shape in shapes if shape}
+        return {
+            name: Tensor(dims, self.stored_as(name, self.dtype)) for name, dims in shapes if dims
+        }
 
     @cached_property
     def computed_as(self) -> StridedAttention:
@@ -232,7 +236,7 @@ class Attention(Fusable):
             epilogue=self.epilogue,
             dtype=self.dtype,
             precision=self.precision,
-        )
+        ).narrowed(*self.narrow)
 
     @property
     def output(self) -> Tensor:

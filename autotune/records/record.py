@@ -40,11 +40,17 @@ class DeviceKey(NamedTuple):
     runtime: str | None
     compute_units: int | None
     vector_width: int | None  # Virtual CPUs of several generations share a model name.
+    is_emulated: bool
 
     @staticmethod
     def of(target: Target, runtime: str | None) -> "DeviceKey":
         units, lanes = map(target.options.get, ("compute_units", "vector_width"))
-        return DeviceKey(target.kind.name, target.is_cpu, target.model, runtime, units, lanes)
+        named = target.kind.name, target.is_cpu, target.model
+        return DeviceKey(*named, runtime, units, lanes, target.is_emulated)
+
+    def can_teach(self, other: "DeviceKey") -> bool:
+        """Return whether times from here hint at those there. Emulated ones say nothing."""
+        return self.is_cpu == other.is_cpu and (other.is_emulated or not self.is_emulated)
 
     def could_be(self, other: "DeviceKey") -> bool:
         return self.model != "unknown" and all(

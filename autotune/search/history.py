@@ -3,7 +3,7 @@
 from autotune.dispatch.sources import nearest_workloads
 from autotune.errors import Error
 from autotune.ops.workload import Workload
-from autotune.records import Record
+from autotune.records import DeviceKey, Record
 from autotune.records.ranking import grouped, standings
 from autotune.search.search_space import Candidate, History, TemplateSearchSpace
 from autotune.search.settings import Settings
@@ -18,14 +18,14 @@ def histories(
 ) -> list[History]:
     """Return the histories, nearest first. The search's own trials, `known`, are left out."""
     own = {(record.config_key, record.timestamp) for record in known}
+    here = DeviceKey.of(target, None)
     records = [
         record
         for _, index, key in nearest_workloads(
             settings.sources, workload, target.is_cpu, _WORKLOADS
         )
         for record in index.records(key)
-        if record.target.is_cpu == target.is_cpu
-        and (record.config_key, record.timestamp) not in own
+        if record.device_key.can_teach(here) and (record.config_key, record.timestamp) not in own
     ]
     found = []
     for group in grouped(records):

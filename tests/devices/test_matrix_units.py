@@ -1,8 +1,10 @@
 import platform
+from dataclasses import replace
 
 import pytest
 
-from autotune import Target
+from autotune import Target, devices
+from autotune.bench.runner import empty_run
 from autotune.devices import host
 from autotune.devices.llvm import device, instructions
 from autotune.errors import DeviceError
@@ -67,3 +69,19 @@ def test_only_a_unit_that_a_kernel_really_uses_is_needed():
     assert instructions.in_assembly(source, Target(rapids)) == {"AMX_BF16"}
     assert not instructions.in_assembly("*acc += a * b;", Target(rapids))
     assert not instructions.in_assembly(source, Target(f"{rapids} -emulate=1"))
+
+
+def test_a_unit_that_only_the_processors_name_implies_may_be_missing(monkeypatch):
+    [info] = device.present()
+    refused = replace(info, target=Target("llvm -model=xeon -vector_width=16 -vnni=1 -bf16=1"))
+    monkeypatch.setattr(devices, "discover", lambda backend: ([refused], ""))
+    monkeypatch.setattr("autotune.devices.llvm.require_runnable", lambda target: None)
+    assert devices.require_device("llvm -mcpu=sapphirerapids")[0].units == {"vnni", "bf16"}
+    with pytest.raises(DeviceError, match="has no AMX"):
+        devices.require_device("llvm -mcpu=sapphirerapids -amx=1")
+
+
+def test_an_emulated_run_is_of_another_machine():
+    [info] = device.present()
+    real, emulated = (empty_run(Target(f"llvm -emulate={n}"), info).device for n in (0, 1))
+    assert real.name == info.name != emulated.name

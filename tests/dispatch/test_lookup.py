@@ -232,3 +232,12 @@ def test_tf32_finds_its_own_records_behind_nearer_shapes_of_float32(tmp_path):
     far = square(512, precision="tf32")
     log = write_log(tmp_path / "a.log", *near, log_line(1.0, 0, far, A100))
     assert lookup(log, square(256, precision="tf32"), A100).first().record.workload == far
+
+
+def test_emulated_times_serve_only_an_emulated_target(tmp_path):
+    real = "llvm -model=xeon -mcpu=sapphirerapids"
+    emulated, timed = f"{real} -emulate=1", square(64, precision="bfloat16")
+    log = write_log(tmp_path / "a.log", log_line(1.0, 0, timed, emulated))
+    for workload, origin in (timed, "tuned"), (square(128, precision="bfloat16"), "adapted"):
+        assert lookup(log, workload, emulated).first().origin == origin
+        assert lookup(log, workload, real).first().origin == "default"

@@ -4,7 +4,7 @@ import re
 import pytest
 from onnx import parser, save
 
-from autotune import ops
+from autotune import devices, ops
 from autotune.export import export
 from tests.export import networks
 from tests.export.projects import build, check_sample, clang_option, run, succeeds
@@ -56,3 +56,19 @@ def test_a_shared_library_needs_little_and_refuses_a_lesser_processor(cli, tmp_p
         succeeds("cmake", "--build", built)
         done = run(built / "sample")
         assert done.returncode == 1 and re.search("processor lacks (SSE4A|XOP)", done.stderr)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these units are x86's")
+@pytest.mark.parametrize(
+    ("unit", "options", "extension"),
+    [("amx", "-vector_width=16", "AMX_INT8"), ("vnni", "-vector_width=8", "AVX(512)?VNNI")],
+)
+def test_a_unit_that_kernels_use_in_assembly_is_required(unit, options, extension, tmp_path):
+    workloads = [ops.dense((32, 64), (16, 64), dtype="int8")]
+    manifest = export(workloads, tmp_path, f"llvm -{unit}=1 {options}")
+    sample = build(tmp_path, clang_option()) / "sample"
+    if unit in devices.require_device("llvm")[0].units:
+        check_sample(sample, manifest, workloads, tmp_path)
+    else:
+        done = run(sample)
+        assert done.returncode == 1 and re.search(f"lacks {extension}|use AMX", done.stderr)

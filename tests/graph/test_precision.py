@@ -7,6 +7,7 @@ from autotune import Error, Target, ops
 from autotune.export import export
 from autotune.templates import templates_for
 from tests.graph.networks import ANY_CPU, ANY_GPU, STRUCTURES, compiler, layers, model
+from tests.units import EMULATED_AMX, EMULATED_BF16
 
 
 def workloads(proto, target, **numerics):
@@ -35,6 +36,25 @@ def test_rounding_does_not_let_winograd_into_an_exact_convolution():
     first, second = ({t.name for t in templates_for(c, Target(ANY_GPU))} for c in convolutions)
     assert not any("winograd" in name for name in first)
     assert convolutions[1].precision == "tf32" and any("mma" in name for name in second)
+
+
+@pytest.mark.parametrize("target", [EMULATED_AMX, EMULATED_BF16])
+@pytest.mark.parametrize(("channels", "precision"), [(3, "bfloat16"), (32, "exact")])
+def test_a_stem_rounds_without_winograd(channels, precision, target):
+    text = f"(float[1,{channels},32,32] x) => (y) {{ y = Conv <strides = [2, 2]> (x, w) }}"
+    found = workloads(model(text, w=(32, channels, 3, 3)), target, precision="bfloat16")
+    [conv] = [each for each in found if each.op == "conv2d"]
+    assert conv.precision == precision
+    assert not any("winograd" in each.name for each in templates_for(conv, Target(target)))
+
+
+@pytest.mark.parametrize(("rows", "precision"), [(1, None), (16, "bfloat16")])
+def test_few_rows_read_a_varying_weight_in_place(rows, precision):
+    text = f"""(float[{rows},256] x, float[256,256] given) => (y) {{
+        a = Gemm <transB = 1> (x, given)  y = MatMul(a, w)
+    }}"""
+    found = workloads(model(text, w=(256, 256)), EMULATED_AMX, precision="bfloat16")
+    assert [each.precision for each in found] == [precision, "bfloat16"]
 
 
 def test_a_library_of_kernels_takes_a_precision(tmp_path):

@@ -78,6 +78,15 @@ def test_the_instruction_is_used_only_where_it_runs():
     assert "__asm__" not in source("-mcpu=znver4 -emulate=1") + source("-mcpu=icelake-server")
 
 
+def test_the_public_attention_passes_on_what_is_narrow():
+    wide = ops.attention(*[(1, 2, 5, 8)] * 3, epilogue=[("add", "per_element")])
+    narrow = wide.narrowed("operand1", "out")
+    assert narrow.output.dtype == "bfloat16" and fault(narrow, "llvm") is None
+    keyed = narrow.narrowed("key")
+    assert keyed.computed_as.inputs["key"].dtype == keyed.inputs["key"].dtype == "bfloat16"
+    assert narrow.key == wide.key != keyed.key == keyed.computed_as.key
+
+
 def test_only_narrow_data_is_in_the_key():
     assert LAYER.narrowed("out", "operand1").key == LAYER.key != LAYER.narrowed("data").key
 

@@ -15,6 +15,7 @@ _LINUX_NAMES = {
 }
 # Each row is a unit, the instruction that a micro-kernel writes for it, and clang's extension.
 _ASSEMBLY = (
+    ("vnni", "vpdpbusd", "VNNI"),  # The compiler's options decide between its two extensions.
     ("amx", "tdpbf16ps", "AMX_BF16"),
     ("amx", "tdpb[su][su]d", "AMX_INT8"),
     ("bf16", "vdpbf16ps|vcvtne2?ps2bf16", "AVX512BF16"),

@@ -6,20 +6,30 @@ Every other call keeps its workload, and so its key, its records and its speed.
 from dataclasses import replace
 
 from autotune.errors import Error
+from autotune.extent import is_at_least
 from autotune.graph.fusion.exact import made_exact, mixes_windows
-from autotune.graph.network import Network
+from autotune.graph.network import Call, Network
 from autotune.graph.numerics import Numerics
 from autotune.ops.convolution import Convolution
-from autotune.ops.products import Product
+from autotune.ops.products import Dense, Product
 from autotune.ops.scaled_attention import Attention, StridedAttention
 from autotune.ops.workload import Workload
 from autotune.target import Target
 from autotune.templates import templates_for
+from autotune.templates.cpu.gemv import FEW_ROWS
 
 
 def choose_precision(network: Network, target: Target, numerics: Numerics) -> None:
     for call in network.calls:
-        call.workload = with_precision(call.workload, numerics.precision_of(call), target)
+        if not (target.is_cpu and _streams_a_varying_weight(call, network)):
+            call.workload = with_precision(call.workload, numerics.precision_of(call), target)
+
+
+def _streams_a_varying_weight(call: Call, network: Network) -> bool:
+    """The GEMV reads such a weight in place, which is quicker than rounding it in every call."""
+    if not isinstance(call.workload, Dense) or call.arguments[1] in network.weights:
+        return False
+    return is_at_least(FEW_ROWS, call.workload.sizes.m)
 
 
 def permitted(workload: Workload, precision: str | None, target: Target) -> Workload:

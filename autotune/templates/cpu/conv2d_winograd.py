@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from autotune.extent import is_symbolic
+from autotune.extent import is_at_least, is_symbolic
 from autotune.ops.convolution import Conv2d, Conv3d, conv2d
 from autotune.plan import Plan
 from autotune.space import Config
@@ -22,6 +22,7 @@ from autotune.templates.template import ceil_div
 _SIDES = (2, 4)  # of a square of outputs
 _TRANSFORMS = 12  # what a point's transform costs, in multiplications, for each channel or filter
 _FEWEST_SQUARES = 12  # With fewer, the GEMM waits for the weights.
+_FEW_CHANNELS = 4
 
 
 class Winograd(BlockedGemm[F]):
@@ -40,7 +41,9 @@ class Winograd(BlockedGemm[F]):
         conv, s = self.conv, self.conv.sizes
         plain = conv.stride in ((1, 1), (2, 2)) and conv.dilation == (1, 1) and conv.groups == 1
         is_served = plain and s.kernel_height == s.kernel_width == 3 and conv.precision != "exact"
-        return super().applies() and is_served
+        # With an image's few colours it is no rival of bfloat16, and an exact layer may then round.
+        is_outrun = conv.precision == "bfloat16" and is_at_least(_FEW_CHANNELS, s.channels)
+        return super().applies() and is_served and not is_outrun
 
     @cached_property
     def gemm(self) -> GemmSpec:

@@ -14,7 +14,7 @@ from autotune.templates.cpu.microkernels import Microkernel, microkernels_for
 from autotune.templates.cpu.prelude import PREFETCH_DISTANCES, lanes_within, launch_tasks
 from autotune.templates.template import Template, ceil_div, require_at_most
 
-_MOST_ROWS = 6
+FEW_ROWS, _MOST_ROWS = 4, 6  # It is the default for the first, and takes up to the second.
 
 
 class Gemv(Template[Product]):
@@ -43,7 +43,7 @@ class Gemv(Template[Product]):
     def priority(self) -> int:
         """Folding the lanes of each sum takes too long where K is short."""
         s = self.workload.sizes
-        return 20 if s.m <= 4 and s.k >= 8 * self.target.vector_width else 5
+        return 20 if s.m <= FEW_ROWS and s.k >= 8 * self.target.vector_width else 5
 
     def knobs(self) -> Space:
         streams = [n for n in (1, 2, 3, 4, 6, 8, 12) if n <= self.workload.sizes.n]

@@ -19,13 +19,13 @@ from autotune.templates.cpu.conv2d_winograd import WinogradConv2d
 from autotune.templates.cpu.convolution import ImplicitGemm
 from autotune.templates.cpu.dense import DenseGemm
 from autotune.templates.cpu.gemm import BlockedGemm, F
+from autotune.templates.cpu.gemv import FEW_ROWS
 from autotune.templates.cpu.microkernels import AMX_SIDE, Microkernel, Tile, rivals_for
 from autotune.templates.cpu.sizes import evenly, room_for, rounded_up, up_to
 from autotune.templates.template import ceil_div
 
 # The direct GEMM has the priority 10, and the GEMV and Winograd's method have 20 where they win.
 AHEAD_OF_ALL, AHEAD_OF_DIRECT, BEHIND_ALL = 25, 15, 4
-_FEW_ROWS = 4  # The GEMV takes so many.
 _STREAMED = 1 << 15  # A network reads a weight of so many factors from beyond a core's caches.
 _SPLIT_USES = 192  # Splitting a factor of bf16x3 pays if so many multiplications use it.
 # These are an eighth and a half of the second-level cache of a core with AMX.
@@ -38,7 +38,7 @@ def _is_bound_by_weight(workload: Product) -> bool:
 
 
 def _beside_amx(priority: int, unit: str, target: Target) -> int:
-    """On Intel's cores with AMX, vdpbf16ps is no faster than float32, so it comes last."""
+    """On Intel's cores with AMX, vdpbf16ps has half the throughput of float32, so it comes last."""
     return BEHIND_ALL - 1 if unit == "bf16" and "amx" in target.units else priority
 
 
@@ -117,7 +117,7 @@ class AmxGemm(BlockedGemm[F]):
 class Bfloat16Product(Bfloat16Gemm[Product], DenseGemm):
     @property
     def lead(self) -> int:
-        pays = self.gemm.m > _FEW_ROWS or _is_bound_by_weight(self.workload)
+        pays = self.gemm.m > FEW_ROWS or _is_bound_by_weight(self.workload)
         return AHEAD_OF_ALL if pays else BEHIND_ALL
 
     def preferred(self) -> Config:
