@@ -60,6 +60,8 @@ def beside_openvino(target, flags):
     results = timed(suite.with_numerics(suite.load(["networks"]), BFLOAT16, target), flags)
     rows, ratios, is_as_exact = [], [], True
     for each in results:
+        if THEIR_DEFAULT not in each.peers:
+            sys.exit(f"error: {each.name}: {THEIR_DEFAULT} was not timed: {each.peer_errors}")
         theirs, errors = each.peers[THEIR_DEFAULT].seconds, each.output_errors
         ratios.append(theirs / each.seconds)
         is_as_exact &= errors[OURS] <= errors[THEIR_DEFAULT]

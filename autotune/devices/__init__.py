@@ -172,6 +172,10 @@ def completed(target: Target | None, probed: Target) -> Target:
         found["vector_width"] = target.vector_width
         for implied in "vector_registers", *UNITS:
             found.pop(implied, None)
+    if target.is_emulated:  # It gives the same results whatever units this processor has.
+        found = {name: value for name, value in found.items() if name not in UNITS}
+    if "amx" in target.units:  # Its kernels need vectors as wide as a tile.
+        found["vector_width"] = 16
     options = {
         **found,
         **given,

@@ -215,5 +215,6 @@ def test_mobilenet_is_exported_once_and_eager_pytorch_is_in_no_ratio():
 
     result = compare(benchmark, "llvm", rounds=1)
     assert (result.error, result.peer_errors) == (None, {})
-    assert (result.peers.keys(), result.unranked.keys()) == ({"ONNX Runtime", "OpenVINO"}, {EAGER})
+    unranked = result.unranked.keys() - {"OpenVINO bf16", "OpenVINO f16"}  # on some processors
+    assert (result.peers.keys(), unranked) == ({"ONNX Runtime", "OpenVINO"}, {EAGER})
     assert network.file().stat().st_mtime_ns == made

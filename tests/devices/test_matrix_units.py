@@ -3,11 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from autotune import Target, devices
+from autotune import Target, devices, ops
 from autotune.bench.runner import empty_run
 from autotune.devices import host
 from autotune.devices.llvm import device, instructions
 from autotune.errors import DeviceError
+from autotune.templates import templates_for
 
 RAPIDS = ["avx", "avx512f", "avx512_vnni", "avx512_bf16", "amx_tile", "amx_bf16", "amx_int8"]
 NEEDS_AMX = {"architecture": "x86_64", "instructions": ["amx_bf16", "avx512f"]}
@@ -85,3 +86,12 @@ def test_an_emulated_run_is_of_another_machine():
     [info] = device.present()
     real, emulated = (empty_run(Target(f"llvm -emulate={n}"), info).device for n in (0, 1))
     assert real.name == info.name != emulated.name
+
+
+def test_an_emulated_target_has_just_the_units_that_it_names():
+    rapids = Target("llvm -model=xeon -vector_width=16 -vnni=1 -bf16=1 -amx=1")
+    assert devices.completed(Target("llvm -bf16=1 -emulate=1"), rapids).units == {"bf16"}
+    milan = Target("llvm -model=epyc -vector_width=8")
+    tiles = devices.completed(Target("llvm -amx=1 -emulate=1"), milan)
+    layer = ops.dense((64, 64), (64, 64), precision="bfloat16")
+    assert templates_for(layer, tiles)[0].name == "dense_amx.cpu"
