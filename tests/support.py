@@ -11,6 +11,7 @@ import pytest
 from autotune import cores, devices
 from autotune.devices import opencl, pocl
 from autotune.devices.executable import Executable
+from autotune.devices.llvm import clang, unit
 from autotune.measure.case import Case
 from autotune.measure.check import Checker
 from autotune.templates import templates_for
@@ -48,6 +49,15 @@ def fault(workload, target, name=None, config=None, arrays=None):
     executable = Executable(device, template.program(config or template.default), target)
     case = Case.of(workload) if arrays is None else Case.with_inputs(workload, arrays)
     return Checker(device, case).check(executable)[1]
+
+
+def assembly(template):
+    """What clang makes of the template's default kernel, for its target's processor."""
+    require(devices.discover("llvm")[0], "clang")
+    program = template.program(template.default)
+    options = *unit.OPTIONS, *clang.processor_options(template.target), "-S", "-o", "-", "-"
+    source = unit.translation_unit(program.source, program.launches)
+    return subprocess.check_output([*clang.find().command, *options], input=source, text=True)
 
 
 def run_autotune(*arguments, **options):

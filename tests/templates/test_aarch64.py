@@ -1,17 +1,15 @@
 """AArch64's rows in plain C. Where the processor has them, as under qemu, the bits are the same."""
 
 import re
-import subprocess
 from random import Random
 
 import numpy as np
 import pytest
 
 from autotune import Target, build, devices, ops
-from autotune.devices.llvm import clang, unit
 from autotune.templates import templates_for
 from tests import symbolic
-from tests.support import require
+from tests.support import assembly
 from tests.templates.test_units import PRODUCTS, case_that_rounds_alike, fault
 
 EMULATED = "llvm -emulate=1 -vector_width=4 -vector_registers=32 -vnni=0 -amx=0 -dotprod=1 -bf16=1"
@@ -98,13 +96,9 @@ def test_bfmmla_rounds_its_sums_to_odd():
     ids=["dense", "conv2d"],
 )
 def test_the_main_loop_of_bfmmla(workload):
-    require(devices.discover("llvm")[0], "clang")
     target = Target("llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-v1")
     template = templates_for(workload, target)[0]
-    program = template.program(template.default)
-    options = *unit.OPTIONS, *clang.processor_options(target), "-S", "-o", "-", "-"
-    source = unit.translation_unit(program.source, program.launches)
-    code = subprocess.check_output([*clang.find().command, *options], input=source, text=True)
+    code = assembly(template)
     loop = max(re.split(r"\n\.LBB|\n\t(?:b\.|cbn?z)", code), key=lambda run: run.count("bfmmla"))
     products = re.findall(r"bfmmla\s+(v\d+)", loop)
     assert len(set(products)) == 24 and not re.search("Spill|Reload", loop)

@@ -1,18 +1,16 @@
 """Each row of the table of micro-kernels: its results here, and its code for its processors."""
 
 import re
-import subprocess
 
 import pytest
 
 from autotune import Target, devices, ops
 from autotune.devices import host
-from autotune.devices.llvm import clang, unit
 from autotune.ops.epilogue import Fusable
 from autotune.templates import render, templates_for
 from autotune.templates.cpu import microkernels
 from autotune.templates.cpu.microkernels import MICROKERNELS, Microkernel, Tile
-from tests.support import fault, require
+from tests.support import assembly, fault
 
 X86, AARCH64 = "llvm -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-linux-gnu"
 # A target that selects the row, and that any processor can run by the row's portable C.
@@ -96,14 +94,10 @@ def test_a_new_type_needs_only_its_row_and_its_c_type(operator, shapes, options,
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "target", "tile", "instruction"), INSTRUCTIONS, ids=str)
 def test_the_accumulators_stay_in_registers(name, target, tile, instruction):
-    require(devices.discover("llvm")[0], "clang")
     target = Target(target)
     template = templates_for(ops.dense((60, 512), (64, 512), dtype=ROWS[name].a), target)[0]
     assert (template.microkernel.name, template.tile(template.default)) == (name, tile)
-    program = template.program(template.default)
-    options = *unit.OPTIONS, *clang.processor_options(target), "-S", "-o", "-", "-"
-    source = unit.translation_unit(program.source, program.launches)
-    code = subprocess.check_output([*clang.find().command, *options], input=source, text=True)
+    code = assembly(template)
     blocks = re.split(r"\n\.LBB|\n\t(?:j|b\.|cbn?z)", code)
     loop = max(blocks, key=lambda block: len(re.findall(instruction, block)))
     assert len(re.findall(instruction, loop)) >= tile.mr * tile.nr_vectors

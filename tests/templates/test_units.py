@@ -15,13 +15,12 @@ import pytest
 
 from autotune import Error, Target, build, devices, ops
 from autotune.devices.executable import Executable
-from autotune.devices.llvm import clang, unit
 from autotune.dispatch import Lookup, log_sources
 from autotune.measure.case import Case
 from autotune.measure.check import Checker
 from autotune.templates import templates_for
 from tests import draws, symbolic
-from tests.support import require
+from tests.support import assembly
 from tests.units import EMULATED_AMX, EMULATED_BF16, UNIT_TEMPLATES
 
 EMULATED = {"amx": EMULATED_AMX, "bf16": EMULATED_BF16}
@@ -253,15 +252,11 @@ def test_the_emulation_traps_if_tiles_do_not_match(tmp_path):
     assert -done.returncode in (signal.SIGILL, signal.SIGTRAP)
 
 
-def assembly(workload, processor):
+def straight_runs(workload, processor):
     """Return the straight runs of instructions in the default kernel."""
-    require(devices.discover("llvm")[0], "clang")
     target = Target(f"llvm -mtriple=x86_64-linux-gnu -mcpu={processor}")
     template = templates_for(workload, target)[0]
-    program = template.program(template.default)
-    options = *unit.OPTIONS, *clang.processor_options(target), "-S", "-o", "-", "-"
-    source = unit.translation_unit(program.source, program.launches)
-    code = subprocess.check_output([*clang.find().command, *options], input=source, text=True)
+    code = assembly(template)
     return re.split(r"\n\.LBB|\n\tj", code)
 
 
@@ -296,7 +291,7 @@ STEP, SPLIT_STEP = f"6 7 4 5 {_MULTIPLY}", f"6 7 4 5 {_MULTIPLY} 4 5 {_MULTIPLY}
     ids=["bfloat16", "bf16x3", "int8", "attention"],
 )
 def test_the_main_loop_on_amx(workload, instruction, step):
-    runs = assembly(workload, "sapphirerapids")
+    runs = straight_runs(workload, "sapphirerapids")
     loop = max(runs, key=lambda run: run.count(instruction))
     used = re.findall(rf"(?:tileloadd|{instruction})\s.*?(%tmm.*)", loop)
     assert step in " ".join(re.sub(r"%tmm| ", "", each) for each in used)
@@ -318,7 +313,7 @@ def test_the_main_loop_on_amx(workload, instruction, step):
     ids=["dense", "conv2d", "attention"],
 )
 def test_the_main_loop_of_vdpbf16ps_does_not_spill(workload, accumulators):
-    loop = max(assembly(workload, "znver4"), key=lambda run: run.count("vdpbf16ps"))
+    loop = max(straight_runs(workload, "znver4"), key=lambda run: run.count("vdpbf16ps"))
     assert len(set(re.findall(r"vdpbf16ps.*, (%zmm\d+)", loop))) == accumulators
     assert not re.search(r"zmm.*Spill|zmm.*Reload", loop)
 
