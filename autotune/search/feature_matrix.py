@@ -10,48 +10,65 @@ from autotune.search.features import Features
 from autotune.tensor import Array
 
 _MOST_PAIRED = 10  # With more knobs than this, their pairs would swamp the other columns.
+_MOST_LEVELS = 32  # A knob with more values than this gets no column for each.
 # A weight is how much a kind of column is expected to matter. The columns of that kind share it.
-_WEIGHTS = {"knob": 1.8, "factor": 0.8, "pair": 0.8, "plan": 1.8, "template": 1.5}
+_WEIGHTS = {"knob": 1.8, "factor": 1.6, "pair": 0.5, "product": 0.4, "plan": 1.8, "template": 1.5}
+_LEVELS_WEIGHT = 0.35
 
 
 class FeatureMatrix:
-    """The columns of one search are the features that occur in a sample of its space."""
+    """The columns of one search come from the features that occur in a sample of its space.
+
+    They are the features, the products and ratios of knobs, and an indicator for each value of a
+    knob. The indicators let one value be good or bad whatever its neighbours are.
+    """
 
     def __init__(self, sample: Sequence[Features]) -> None:
         self.names = sorted({name for features in sample for name in features})
+        raw = self.raw(sample)
+        self.values = [np.unique(column[~np.isnan(column)]) for column in raw.T]
         # These stand in for features that a config lacks, such as other templates' knobs.
-        met = {name: {each[name] for each in sample if name in each} for name in self.names}
-        self._absent = {name: min(seen) if len(seen) > 1 else 0 for name, seen in met.items()}
-        raw = self._raw(sample)
-        sizes = [
-            column
-            for column, name in enumerate(self.names)
-            if name.startswith("knob ") and len(np.unique(raw[:, column])) > 2
-        ]
-        pairs = list(itertools.combinations(sizes, 2)) if len(sizes) <= _MOST_PAIRED else []
-        self._pairs = np.array(pairs, int).reshape(-1, 2).T
-        rows = self.rows(sample)
-        self._informative = _informative_columns(rows)
-        self._centre = rows.mean(axis=0)[self._informative]
-        self._range = np.ptp(rows, axis=0)[self._informative]
-        all_kinds = [name.split()[0] for name in self.names] + ["pair"] * 2 * len(pairs)
-        kinds = [all_kinds[column] for column in self._informative]
+        self._absent = np.array([seen[0] if len(seen) > 1 else 0 for seen in self.values])
+        self.sizes = [column for column in self.named("knob ") if len(self.values[column]) > 2]
+        self._paired = self.sizes if len(self.sizes) <= _MOST_PAIRED else []
+        self._pairs = np.array(list(itertools.combinations(self._paired, 2)), int).reshape(-1, 2).T
+        few = [column for column in self.sizes if len(self.values[column]) <= _MOST_LEVELS]
+        self._level_columns = [column for column in few for _ in self.values[column]]
+        self._levels = np.array([value for column in few for value in self.values[column]])
+
+        wide = self._widened(raw)
+        kinds = [name.split()[0] for name in self.names] + ["pair"] * self._pairs.size + ["product"]
+        # Knobs go first, so that it is their copies which are dropped.
+        order = np.argsort([kind != "knob" for kind in kinds], kind="stable")
+        self._informative = order[_informative_columns(wide[:, order])]
+        self._centre = wide.mean(axis=0)[self._informative]
+        self._range = np.ptp(wide, axis=0)[self._informative]
+        kinds = [kinds[column] for column in self._informative]
         counts = Counter(kinds)
-        self.weights = np.array([_WEIGHTS.get(kind, 1) / max(counts[kind], 3) for kind in kinds])
+        weights = [_WEIGHTS.get(kind, 1) / max(counts[kind], 3) for kind in kinds]
+        self.weights = np.array(weights + [0] * len(self._levels))
+        level_weights = [_LEVELS_WEIGHT / max(len(few), 3)] * len(self._levels)
+        self.linear_weights = np.array(weights + level_weights)
 
-    def rows(self, features: Sequence[Features]) -> Array:
-        """Return the features, then the logarithms of each pair of knobs' product and ratio."""
-        raw = self._raw(features)
+    def named(self, prefix: str) -> list[int]:
+        """Return the columns of `raw` whose names start with `prefix`."""
+        return [column for column, name in enumerate(self.names) if name.startswith(prefix)]
+
+    def raw(self, features: Sequence[Features]) -> Array:
+        """Return a column for each of `names`, with NaN where a config lacks that feature."""
+        values = [list(map(each.get, self.names, itertools.repeat(np.nan))) for each in features]
+        return np.array(values, float).reshape(len(features), len(self.names))
+
+    def points(self, raw: Array) -> Array:
+        """Return the columns that the weights describe, each with a range of about one."""
+        scaled = (self._widened(raw)[:, self._informative] - self._centre) / self._range
+        return np.hstack([scaled, raw[:, self._level_columns] == self._levels])
+
+    def _widened(self, raw: Array) -> Array:
+        """Add products and ratios, which are sums and differences since knobs are logarithms."""
+        raw = np.where(np.isnan(raw), self._absent, raw)
         left, right = raw[:, self._pairs[0]], raw[:, self._pairs[1]]
-        return np.hstack([raw, left + right, left - right])
-
-    def scaled(self, rows: Array) -> Array:
-        """Return the columns that `weights` describes, centred and scaled to a range of one."""
-        return np.asarray((rows[:, self._informative] - self._centre) / self._range)
-
-    def _raw(self, features: Sequence[Features]) -> Array:
-        values = [list(map(each.get, self.names, self._absent.values())) for each in features]
-        return np.array(values, np.float32).reshape(len(features), len(self.names))
+        return np.column_stack([raw, left + right, left - right, raw[:, self._paired].sum(axis=1)])
 
 
 def _informative_columns(rows: Array) -> list[int]:
@@ -62,17 +79,14 @@ def _informative_columns(rows: Array) -> list[int]:
     return [int(column) for column in varying[~np.tril(is_alike, -1).any(axis=1)]]
 
 
-def scores(seconds: Array) -> Array:
-    """Turn the times of one workload into scores, from 0 for a failure to 1 for the fastest.
+def scores(seconds: Array, ordered: Array) -> Array:
+    """Score times from 0 for a failure to 1 for the fastest of `ordered`, a workload's times.
 
     A score mixes rank and speed. Ranks keep a few fast configs from flattening the rest.
     """
-    ran = np.isfinite(seconds)
-    if not ran.any():
-        return np.zeros(len(seconds))
-    seconds = np.maximum(seconds, 1e-12)
-    rank = 1 - np.searchsorted(np.sort(seconds), seconds) / len(seconds)
-    return np.asarray((ran * rank**2 + seconds.min() / seconds) / 2)
+    rank = 1 - np.searchsorted(ordered, seconds) / len(ordered)
+    speed = max(ordered[0], 1e-12) / np.maximum(seconds, 1e-12)
+    return np.asarray((np.isfinite(seconds) * rank**2 + speed) / 2)
 
 
 def subsample(values: Array, count: int) -> Array:

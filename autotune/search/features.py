@@ -16,6 +16,7 @@ Features = Mapping[str, float]
 
 # This feature runs from 0 to 1, with a config's distance from its template's preferred one.
 DISTANCE_FROM_PREFERRED = "plan steps from preferred"
+ODD = "factor odd "  # With a knob's name after it, this is 1 unless the knob is a power of two.
 
 # These are typical of a GPU's multiprocessor. They only shape a feature, so need not be exact.
 _RESIDENT_THREADS, _RESIDENT_BLOCKS, _REGISTERS, _SPARE_REGISTERS = 2048, 32, 65536, 32
@@ -34,14 +35,14 @@ def _of_knob(name: str, value: Any) -> dict[str, float]:
     if isinstance(value, tuple):
         parts = {f"{name}[{place}]": part for place, part in enumerate(value)}
         return knob_features(parts)
-    if not isinstance(value, int | float):
+    if not isinstance(value, int | float) or not abs(value) < 1e300:
         return {f"knob {name} is {value}": 1.0}
     features = {f"knob {name}": math.asinh(2 * value) / math.log(2)}  # This log2 also takes 0.
     if value >= 1 and value == int(value):
         # Hardware comes in powers of two, so 64 may be more like 128 than like 80.
         twos = int(value) & -int(value)
         features[f"factor twos {name}"] = math.log2(twos)
-        features[f"factor odd {name}"] = float(twos != value)
+        features[ODD + name] = float(twos != value)
     return features
 
 

@@ -1,27 +1,31 @@
-"""The optimizer maximises the cost model's upper confidence bound over a changing sample."""
+"""The optimizer maximises the cost model's expected improvement over a changing sample."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 from random import Random
+from statistics import median
 
 import numpy as np
 
 from autotune.search.cost_model import CostModel
 from autotune.search.sampling import enumerate_configs, neighbours, round_robin
 from autotune.search.search_space import Candidate, History, SearchSpace
-from autotune.search.transfer import warm_start_candidates
+from autotune.search.transfer import Transfer
 from autotune.tensor import Array
 
 # These counts of configs set the cost of a batch. Planning one config takes about 100 µs.
-_FIRST_SAMPLES, _SAMPLES, _WARM_STARTS = 500, 100, 48
+_FIRST_SAMPLES, _SAMPLES = 500, 100
 _CLIMBS, _CLIMB_WIDTH, _CLIMB_PLANS = 3, 5, 100
-_KEPT, _SHORTLIST, _MOST_PENDING = 600, 100, 128
+_KEPT, _SHORTLIST, _MOST_PENDING = 600, 200, 128
 
-# The upper confidence bound adds this many standard deviations.
-_EXPLORATION, _STUCK_EXPLORATION, _FINAL_EXPLORATION = 3.0, 7.0, 1.0
-LAST_TRIALS = 8  # The last trials exploit, since it is too late to learn from exploring.
+# Exploration multiplies the model's standard deviation. Each trial of a batch has its own.
+_EXPLORATION = (0.7, 1.1, 1.6, 2.4)
+_LAST_TRIALS = 4  # The last trials exploit, since it is too late to learn from exploring.
+_GAIN = 1.03  # A smaller speed-up does not count as progress.
+_PATIENCE = 20  # Exploration rises to double over this many trials without progress.
+_APART = 1 / 3  # Warm starts differ in this share of the knobs, since one bad value can spoil all.
 
 
 class ModelOptimizer:
@@ -36,23 +40,43 @@ class ModelOptimizer:
         self._samples = round_robin(
             enumerate_configs(search_space, name, random) for name in search_space.spaces
         )
+        self._transfer = Transfer(search_space, history)
         # Where few samples are valid, neighbours show what the features range over.
         firsts = {each.template: each for each in reversed(tried)}.values()
         first = [
             *tried[:_FIRST_SAMPLES],
             *islice(round_robin(map(self._neighbours, firsts)), _CLIMB_PLANS),
             *islice(self._samples, _FIRST_SAMPLES),
-            *islice(warm_start_candidates(search_space, history), _WARM_STARTS),
+            *self._transfer.candidates,
         ]
         sample = {
             each: known for each in first if (known := search_space.features(each)) is not None
         }
-        self._model = CostModel(list(sample.values()), history)
-        self._rows = dict(zip(sample, self._model.rows(list(sample.values())), strict=True))
+        self._model = CostModel(list(sample.values()), self._transfer)
+        self._rows = dict(zip(sample, self._model.rows(sample), strict=True))
         self._climbed: set[Candidate] = set()
 
+    def warm_starts(self, count: int) -> list[Candidate]:
+        """Return configs that the histories agree on, and that are unlike each other."""
+        if not (offered := self._transfer.candidates):
+            return []
+        consensus = self._model.consensus(self._stack(offered))
+        ranked = [offered[place] for place in np.argsort(-consensus, kind="stable")]
+        chosen: list[Candidate] = []
+        for each in ranked:
+            if len(chosen) < count and all(self._are_apart(each, other) for other in chosen):
+                chosen.append(each)
+        return list(dict.fromkeys(chosen + ranked))[:count]
+
+    def _are_apart(self, one: Candidate, other: Candidate) -> bool:
+        if one.template != other.template:
+            return True
+        knobs = self._search_space.spaces[one.template].knobs
+        free = [name for name, knob in knobs.items() if len(knob.values) > 1]
+        return sum(one.config[name] != other.config[name] for name in free) >= _APART * len(free)
+
     def choose(
-        self, count: int, remaining: float, tried: Mapping[Candidate, float | None], is_stuck: bool
+        self, count: int, remaining: float, tried: Mapping[Candidate, float | None]
     ) -> list[Candidate]:
         """Return up to `count` untried candidates. In `tried`, None stands for an unknown time."""
         self._add_to_sample(tried)
@@ -61,10 +85,8 @@ class ModelOptimizer:
         if in_flight := [each for each in tried if each not in seconds]:
             self._model.assume(self._stack(in_flight[-_MOST_PENDING:]))
 
-        is_ending = remaining <= LAST_TRIALS
-        exploration = _STUCK_EXPLORATION if is_stuck else _EXPLORATION
-        if is_ending:
-            exploration = _FINAL_EXPLORATION
+        is_ending = remaining <= _LAST_TRIALS
+        explorations = [1.0] if is_ending else _explorations(list(seconds.values()))
         ranked = sorted(seconds, key=seconds.__getitem__)
         undersampled = None if is_ending else self._undersampled(tried)
         leaders = [
@@ -72,37 +94,34 @@ class ModelOptimizer:
             *islice((each for each in ranked if each.template == undersampled), 1),
         ]
         around = self._add_to_sample(chain(*map(self._neighbours, leaders)), 2 * _CLIMB_PLANS)
-        by_bound = self._hill_climb(ranked, tried, exploration)
+        promising = self._hill_climb(ranked, tried, median(explorations))
 
-        # Each trial of the batch chooses from one list, or from all if that list is used up.
-        lists = (
-            [[each for each in by_bound if each.template == undersampled]] if undersampled else []
-        )
-        local = [each for each in around if each.template == ranked[0].template]
-        lists += [by_bound, local] if is_ending else [by_bound, by_bound, by_bound, local]
         chosen: list[Candidate] = []
         for turn in range(count):
-            for choices in (lists[turn % len(lists)], by_bound):
-                if free := [each for each in choices if each not in tried and each not in chosen]:
-                    rows = self._stack(free[:_SHORTLIST])
-                    place = int(self._model.upper_confidence_bound(rows, exploration).argmax())
-                    self._model.assume(rows[place : place + 1])
-                    chosen.append(free[place])
-                    break
-        self._rows = {each: self._rows[each] for each in chain(tried, around, by_bound[:_KEPT])}
+            free = [each for each in promising if each not in chosen]
+            if turn % len(_EXPLORATION) == 0:
+                free = [each for each in free if each.template == undersampled] or free
+            if not free:
+                break
+            rows = self._stack(free[:_SHORTLIST])
+            exploration = explorations[(len(tried) + turn) % len(explorations)]
+            place = int(self._model.expected_improvement(rows, exploration).argmax())
+            self._model.assume(rows[place : place + 1])
+            chosen.append(free[place])
+        self._rows = {each: self._rows[each] for each in chain(tried, around, promising[:_KEPT])}
         return chosen
 
     def _hill_climb(
         self, ranked: list[Candidate], tried: Mapping[Candidate, object], exploration: float
     ) -> list[Candidate]:
-        """Widen the sample and climb from its peaks. Return it with the highest bounds first."""
+        """Widen the sample and climb from its peaks. Return it with the most promising first."""
         self._add_to_sample(chain(islice(self._samples, _SAMPLES), self._crossovers(ranked[:8])))
-        bounds: dict[Candidate, float] = {}
+        gains: dict[Candidate, float] = {}
         for climb in range(_CLIMBS + 1):
-            if new := [each for each in self._rows if each not in bounds and each not in tried]:
-                values = self._model.upper_confidence_bound(self._stack(new), exploration)
-                bounds.update(zip(new, values.tolist(), strict=True))
-            order = sorted(bounds, key=bounds.__getitem__, reverse=True)
+            if new := [each for each in self._rows if each not in gains and each not in tried]:
+                values = self._model.expected_improvement(self._stack(new), exploration)
+                gains.update(zip(new, values.tolist(), strict=True))
+            order = sorted(gains, key=gains.__getitem__, reverse=True)
             if climb < _CLIMBS:
                 peaks = list(islice((c for c in order if c not in self._climbed), _CLIMB_WIDTH))
                 self._climbed.update(peaks)
@@ -145,8 +164,15 @@ class ModelOptimizer:
         new = islice((each for each in offered if each not in self._rows), plans)
         found = {c: known for c in new if (known := self._search_space.features(c)) is not None}
         if found:
-            self._rows.update(zip(found, self._model.rows(list(found.values())), strict=True))
+            self._rows.update(zip(found, self._model.rows(found), strict=True))
         return [each for each in offered if each in self._rows]
 
     def _stack(self, candidates: Iterable[Candidate]) -> Array:
         return np.array([self._rows[each] for each in candidates])
+
+
+def _explorations(seconds: list[float]) -> list[float]:
+    """Return the exploration of each trial of a batch. It grows while the search stalls."""
+    good_enough = _GAIN * min(seconds)
+    stalled = len(seconds) - 1 - next(n for n, each in enumerate(seconds) if each <= good_enough)
+    return [each * (1 + min(stalled / _PATIENCE, 1)) for each in _EXPLORATION]

@@ -2,11 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from random import Random
 
+from autotune.search.features import ODD, knob_features
 from autotune.search.search_space import Candidate, SearchSpace
 
 _MOST_MISSES = 200_000  # A stream ends after this many invalid configs in a row, or about 10 s.
+_INITIAL_DRAWS = 24
 
 
 def enumerate_configs(
@@ -16,6 +19,16 @@ def enumerate_configs(
     listing = search_space.listing(template)
     for index in _shuffled(listing.size, random) if random else range(listing.size):
         yield Candidate(template, listing.at(index))
+
+
+def powers_of_two_first(stream: Iterator[Candidate]) -> Iterator[Candidate]:
+    """Reorder the head of a stream, so that knobs which are powers of two come first."""
+
+    def odd_knobs(candidate: Candidate) -> float:
+        features = knob_features(candidate.config)
+        return sum(value for name, value in features.items() if name.startswith(ODD))
+
+    yield from chain(sorted(islice(stream, _INITIAL_DRAWS), key=odd_knobs), stream)
 
 
 def neighbours(search_space: SearchSpace, centre: Candidate, random: Random) -> list[Candidate]:

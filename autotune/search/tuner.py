@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+from contextlib import AbstractContextManager
+from functools import cache, cached_property
 from itertools import chain, islice
 from random import Random
 
 from threadpoolctl import ThreadpoolController
 
 from autotune.errors import unknown
-from autotune.search import restart
 from autotune.search.model_optimizer import ModelOptimizer
-from autotune.search.sampling import enumerate_configs, neighbours, round_robin, valid
+from autotune.search.sampling import (
+    enumerate_configs,
+    neighbours,
+    powers_of_two_first,
+    round_robin,
+    valid,
+)
 from autotune.search.search_space import Candidate, History, SearchSpace
-from autotune.search.transfer import warm_start_candidates
 
 TUNERS = ("xgb", "random", "grid")
 BATCH = 4  # The model is fitted again after this many trials.
@@ -24,8 +29,7 @@ _thread_pools = cache(ThreadpoolController)
 class Tuner:
     """The tuner proposes `starts`, then the best of `history`, then the model optimizer's picks.
 
-    If it stalls, it may start afresh without the history, as `restart` describes. After `starts`,
-    the strategies "random" and "grid" ignore all times and history.
+    After `starts`, the strategies "random" and "grid" ignore all times and history.
     """
 
     def __init__(
@@ -42,26 +46,19 @@ class Tuner:
         self._search_space, self._history, self._random = search_space, history, Random(seed)
         self._learns = strategy == "xgb"
         self._tried: dict[Candidate, float | None] = {}  # A candidate in flight has None.
-        self._optimizers: dict[bool, ModelOptimizer] = {}  # The fresh search's has the key True.
-        self._hidden: set[Candidate] = set()  # A fresh search is not shown these trials' times.
-        self._may_restart = bool(history)
 
         self._starts = starts = list(valid(search_space, starts))
         order = None if strategy == "grid" else self._random
-        streams = [
-            valid(search_space, enumerate_configs(search_space, name, order))
-            for name in search_space.spaces
-        ]
+        streams = [enumerate_configs(search_space, name, order) for name in search_space.spaces]
+        if self._learns:
+            streams = list(map(powers_of_two_first, streams))
+        streams = [valid(search_space, stream) for stream in streams]
         if self._learns and starts:
             # Until there is a model, a good start's neighbour is a better bet than a random sample.
             near = valid(search_space, neighbours(search_space, starts[0], self._random))
             streams.insert(0, islice(near, BATCH))
         self._model_free = round_robin(streams)
-        transferred = islice(
-            warm_start_candidates(search_space, history), 4 * BATCH if self._learns else 0
-        )
-        self._warm_starts = list(dict.fromkeys(valid(search_space, transferred)))[:BATCH]
-        self._initial = chain(starts, self._warm_starts)
+        self._initial = chain(starts, self._warm_starts())
 
     def observe(self, candidate: Candidate, seconds: float) -> None:
         """Learn a candidate's time, or `math.inf` for a failure. It replaces any earlier time."""
@@ -75,35 +72,30 @@ class Tuner:
         """
         batch = self._take(self._initial, count)
         if self._learns and len(batch) < count:
-            self._reconsider_history(remaining)
             batch += self._take(
                 self._model_based(count - len(batch), remaining), count - len(batch)
             )
         return batch + self._take(self._model_free, count - len(batch))
 
-    def _reconsider_history(self, remaining: int | None) -> None:
-        if self._may_restart and restart.is_due(self._tried, self._warm_starts, remaining):
-            self._may_restart, self._hidden = False, self._tried.keys() - self._starts
-        elif self._hidden and restart.has_lost(self._tried, self._hidden, remaining):
-            self._hidden = set()
+    @cached_property
+    def _optimizer(self) -> ModelOptimizer:
+        known = [*self._starts, *self._tried]
+        return ModelOptimizer(self._search_space, self._history, known, self._random)
+
+    def _warm_starts(self) -> Iterator[Candidate]:
+        """Yield the history's picks. The history is not read until the starts are used up."""
+        if self._learns and self._history:
+            with _one_thread():
+                picks = self._optimizer.warm_starts(BATCH)
+            yield from picks
 
     def _model_based(self, count: int, remaining: int | None) -> Iterator[Candidate]:
         """Return the model's picks, or none if there are too few times to fit a model to."""
-        shown = {**self._tried, **dict.fromkeys(self._hidden)}
-        times = [seconds for seconds in shown.values() if seconds is not None]
+        times = [seconds for seconds in self._tried.values() if seconds is not None]
         if len(times) < BATCH or min(times) == math.inf:
             return iter(())
-        is_fresh = bool(self._hidden)
-        # The matrices are small, and idle BLAS threads spin on cores that may be timing a kernel.
-        with _thread_pools().limit(limits=1, user_api="blas"):
-            if is_fresh not in self._optimizers:
-                history = () if is_fresh else self._history
-                self._optimizers[is_fresh] = ModelOptimizer(
-                    self._search_space, history, list(shown), self._random
-                )
-            optimizer = self._optimizers[is_fresh]
-            is_stuck = restart.is_stuck(self._tried, self._hidden)
-            return iter(optimizer.choose(count, remaining or math.inf, shown, is_stuck))
+        with _one_thread():
+            return iter(self._optimizer.choose(count, remaining or math.inf, self._tried))
 
     def _take(self, stream: Iterator[Candidate], count: int) -> list[Candidate]:
         taken: list[Candidate] = []
@@ -112,3 +104,9 @@ class Tuner:
                 self._tried[candidate] = None
                 taken.append(candidate)
         return taken
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """The matrices are small, and idle BLAS threads spin on cores that may be timing a kernel."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit

@@ -1,11 +1,9 @@
-import importlib
 import math
 import time
 
 import pytest
 
 from autotune import Error, Target, ops
-from autotune.search import restart
 from autotune.search.features import knob_features
 from autotune.search.search_space import Candidate, History, SearchSpace, TemplateSearchSpace
 from autotune.search.tuner import BATCH, Tuner
@@ -110,55 +108,6 @@ def test_a_template_that_starts_badly_keeps_a_small_share_of_the_trials():
     assert 4 <= len(peaked) < 16 and min(peaked) < peaked[0]
 
 
-def trials_of(*seconds):
-    return {Candidate("a", {"n": number}): each for number, each in enumerate(seconds)}
-
-
-@pytest.mark.parametrize(
-    ("seconds", "remaining", "is_due"),
-    [
-        ([2, 1, *[1.5] * 8], 80, True),
-        ([2, 1, *[1.5] * 7, 0.99], 80, True),  # too small a gain to count
-        ([2, 1, *[1.5] * 7, 0.9], 80, False),
-        ([2, 1, *[1.5] * 7, None], 80, False),
-        ([2, 1, *[1.5] * 8], 40, False),
-        ([2, 1, *[1.5] * 8], None, False),
-        ([2, 1, *[1.5] * 32], None, True),
-        ([1.1, 1, *[1.5] * 8], 80, False),  # history's warm start was nearly right
-        ([1.1, 1, *[1.5] * 32], 80, True),
-        ([math.inf] * 40, 80, False),
-    ],
-)
-def test_history_is_set_aside_on_a_stall_and_sooner_if_it_misled(seconds, remaining, is_due):
-    tried = trials_of(*seconds)
-    assert restart.is_due(tried, list(tried)[:1], remaining) == is_due
-
-
-@pytest.mark.parametrize(
-    ("fresh", "remaining", "has_lost"),
-    [([2] * 20, 40, False), ([2] * 20, 8, True), ([2] * 64, None, True), ([0.5] * 64, 8, False)],
-)
-def test_a_fresh_search_ends_only_if_it_fails_to_take_the_lead(fresh, remaining, has_lost):
-    tried = trials_of(1, *fresh)
-    assert restart.has_lost(tried, list(tried)[:1], remaining) == has_lost
-
-
-@pytest.mark.parametrize(
-    ("fresh", "is_stuck"),
-    [
-        ([], False),
-        ([1.2] * 9, True),
-        ([1.2] * 8, False),
-        ([1.5] * 8 + [1.2], False),  # it is still gaining
-        ([0.9] * 9, False),  # a plateau in the lead may hide the optimum
-    ],
-)
-def test_a_fresh_search_is_stuck_on_a_plateau_below_the_first(fresh, is_stuck):
-    tried = trials_of(1, *fresh)
-    assert restart.is_stuck(tried, list(tried)[:1]) == is_stuck
-    assert not restart.is_stuck(tried, [])
-
-
 def search_space_of(channels, size):
     workload = ops.conv2d((1, channels, size, size), (channels, channels, 3, 3), padding=1)
     return TemplateSearchSpace(templates_for(workload, Target(V100), "conv2d_nchw.cuda"))
@@ -171,7 +120,6 @@ def by_threads(search_space):
 def test_a_real_space_of_many_millions_takes_under_a_second_a_batch():
     search_space = search_space_of(64, 56)
     assert search_space.spaces["conv2d_nchw.cuda"].size > 9e7
-    importlib.import_module("xgboost")  # once a process, so it is no part of a batch
     started = time.thread_time()
     times = run(Tuner(search_space), by_threads(search_space), 8 * BATCH)
     assert (time.thread_time() - started) / 8 < 1
