@@ -5,19 +5,22 @@
 FOLDER holds Kernel Tuner cache files named KERNEL-DEVICE.json.gz, from the FAIR Benchmark Hub for
 Auto-Tuning (Willemsen, van Nieuwpoort and van Werkhoven; doi:10.5281/zenodo.15364124). A space's
 history is every other file of its kernel. Nothing is timed but the search's own cost, so the
-fractions do not depend on how busy the machine is.
+fractions do not depend on how busy the machine is. The search was developed on seeds from 1000 up,
+so the default seeds played no part in its design.
 """
 
 import argparse
 import sys
 import time
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from autotune import Error
 from autotune.cli.output import show, show_table
+from autotune.cores import usable_cores
 from autotune.search.recorded import Recording, read_recording
 from autotune.search.replay import fractions_of_optimum, replay
 from autotune.tensor import Array
@@ -36,13 +39,20 @@ COLOURS = {WARM: "#d55e00", COLD: "#0072b2", RANDOM: "#777777"}
 read = cache(read_recording)
 
 
-def curves(path: Path, trials: int, seeds: range, way: str) -> Array:
-    """Return the fraction of the optimum after each trial, with a row for each seed."""
+Curves = dict[str, dict[str, Array]]  # By way and space, a row for each seed and a column a trial.
+
+
+def curve(path: Path, way: str, seed: int) -> tuple[list[float], float]:
+    """Return the fraction of the optimum after each trial, and the CPU seconds of a trial.
+
+    A shorter search tries the first configs of a longer one, so one run serves every budget.
+    """
     recording, history = read(path), histories(path) if way == WARM else []
-    tuner = "random" if way == RANDOM else "xgb"
-    runs = [replay(recording, trials, seed=seed, strategy=tuner, history=history) for seed in seeds]
-    rows = [fractions_of_optimum(recording, visited) for visited in runs]
-    return np.array([row + row[-1:] * (trials - len(row)) for row in rows])
+    tuner, started = "random" if way == RANDOM else "xgb", time.process_time()
+    visited = replay(recording, BUDGETS[-1], seed=seed, strategy=tuner, history=history)
+    cost = (time.process_time() - started) / len(visited)
+    fractions = fractions_of_optimum(recording, visited)
+    return fractions + fractions[-1:] * (BUDGETS[-1] - len(fractions)), cost
 
 
 def histories(path: Path) -> list[Recording]:
@@ -50,12 +60,16 @@ def histories(path: Path) -> list[Recording]:
     return [read(each) for each in sorted(path.parent.glob(f"{kernel}-*.json.gz")) if each != path]
 
 
-def draw(longest: dict[str, dict[str, Array]], picture: Path) -> None:
+def draw(curves: Curves, picture: Path) -> None:
     from matplotlib.figure import Figure
 
-    panels = {**longest, "mean of the spaces": {}}
-    for way in COLD, RANDOM:
-        panels["mean of the spaces"][way] = np.mean([ways[way] for ways in longest.values()], 0)
+    panels = {
+        name: {way: spaces[name] for way, spaces in curves.items() if name in spaces}
+        for name in curves[COLD]
+    }
+    panels["mean of the spaces"] = {
+        way: np.mean(list(curves[way].values()), axis=0) for way in (COLD, RANDOM)
+    }
     rows = -(-len(panels) // 3)
     figure = Figure(figsize=(10, 2.8 * rows + 0.4), layout="constrained")
     for place, (name, ways) in enumerate(panels.items(), 1):
@@ -74,40 +88,60 @@ def draw(longest: dict[str, dict[str, Array]], picture: Path) -> None:
     figure.savefig(picture, dpi=100)
 
 
-def show_goals(reached: dict[str, dict[int, dict[str, Array]]]) -> bool:
-    """Print the goals, and return whether all were reached."""
+def mean_and_error(spaces: list[Array], trials: int) -> tuple[float, float]:
+    """Return the mean over spaces and seeds after `trials`, and its standard error."""
+    table = np.array([fractions[:, trials - 1] for fractions in spaces])
+    seeds = table.shape[1]
+    return table.mean(), np.sqrt(table.var(axis=1).sum() / max(seeds - 1, 1)) / len(spaces)
 
-    def mean(way: str, trials: int, spaces: list[str]) -> float:
-        return float(np.mean([reached[way][trials][name] for name in spaces]))
 
-    every, helped = list(reached[COLD][100]), list(reached[WARM][100])
-    goals = [
-        ("at 50 trials", mean(COLD, 50, every), 0.91),
-        ("at 100 trials", mean(COLD, 100, every), 0.96),
+def show_way(way: str, spaces: dict[str, Array]) -> None:
+    rows = [
+        [name, *(f"{fractions[:, trials - 1].mean():.3f}" for trials in BUDGETS)]
+        for name, fractions in spaces.items()
     ]
-    if helped:
-        worst = min(mean(WARM, 100, [name]) - mean(COLD, 100, [name]) for name in helped)
+    figures = [mean_and_error(list(spaces.values()), trials) for trials in BUDGETS]
+    rows.append(["mean", *(f"{mean:.3f}" for mean, _ in figures)])
+    rows.append(["standard error", *(f"{error:.3f}" for _, error in figures)])
+    show_table([way, *map(str, BUDGETS)], rows)
+    show()
+
+
+def show_goals(curves: Curves) -> bool:
+    """Print the goals, and return whether all were reached."""
+    cold, warm = list(curves[COLD].values()), list(curves[WARM].values())
+    goals = [
+        ("at 25 trials", mean_and_error(cold, 25), 0.84),
+        ("at 50 trials", mean_and_error(cold, 50), 0.95),
+        ("at 100 trials", mean_and_error(cold, 100), 0.96),
+    ]
+    if warm:
+        gains = [fractions - curves[COLD][name] for name, fractions in curves[WARM].items()]
+        least_gain = {n: min(mean_and_error([gain], n) for gain in gains) for n in (50, 100)}
+        cold_twins = [curves[COLD][name] for name in curves[WARM]]
         goals += [
+            ("with history at 10", mean_and_error(warm, 10), 0.90),
             (
                 "with history at 25, against 50 without",
-                mean(WARM, 25, helped),
-                mean(COLD, 50, helped),
+                mean_and_error(warm, 25),
+                mean_and_error(cold_twins, 50)[0],
             ),
-            ("least gain from history on a space, at 100", worst, -0.03),
+            ("least gain from history on a space, at 50", least_gain[50], -0.02),
+            ("least gain from history on a space, at 100", least_gain[100], -0.03),
         ]
     rows = [
-        [name, f"{value:.3f}", f"{least:.3f}", "met" if value >= least else "MISSED"]
-        for name, value, least in goals
+        [name, f"{value:.3f} ± {error:.3f}", f"{least:.3f}", "met" if value >= least else "MISSED"]
+        for name, (value, error), least in goals
     ]
     show_table(["goal", "measured", "must reach", ""], rows)
-    return all(value >= least for _, value, least in goals)
+    return all(value >= least for _, (value, _), least in goals)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="where the cache files are")
     parser.add_argument("--spaces", nargs="+", default=BASELINE_SPACES, metavar="NAME")
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--picture", type=Path, help="draw the curves here; needs matplotlib")
     options = parser.parse_args()
@@ -115,40 +149,25 @@ def main() -> int:
         parser.error("--seeds must be at least 1")
     seeds = range(options.first_seed, options.first_seed + options.seeds)
 
-    # The search plans for its budget, so each figure comes from runs of that very length.
-    reached: dict[str, dict[int, dict[str, Array]]] = {
-        way: {trials: {} for trials in BUDGETS} for way in (COLD, WARM, RANDOM)
-    }
-    longest: dict[str, dict[str, Array]] = {}
+    paths = {name: options.folder / f"{name}.json.gz" for name in options.spaces}
+    for path in paths.values():
+        read(path)  # A bad file is reported before any search runs.
+    curves: Curves = {COLD: {}, WARM: {}, RANDOM: {}}
     costs = []
-    for name in options.spaces:
-        path = options.folder / f"{name}.json.gz"
-        read(path)
-        for way in (COLD, WARM, RANDOM) if histories(path) else (COLD, RANDOM):
-            for trials in BUDGETS:
-                started = time.process_time()
-                fractions = curves(path, trials, seeds, way)
-                reached[way][trials][name] = fractions[:, -1]
-            costs.append((time.process_time() - started) / fractions.size)
-            longest.setdefault(name, {})[way] = fractions
+    with ProcessPoolExecutor(usable_cores()) as pool:
+        for name, path in paths.items():
+            for way in (COLD, WARM, RANDOM) if histories(path) else (COLD, RANDOM):
+                rows, seconds = zip(*pool.map(partial(curve, path, way), seeds), strict=True)
+                curves[way][name] = np.array(rows)
+                costs.append(np.median(seconds))
 
-    for way, budgets in reached.items():
-        if names := list(budgets[100]):
-            tables = [np.array(list(spaces.values())) for spaces in budgets.values()]
-            rows = [
-                [name, *(f"{t[row].mean():.3f}" for t in tables)] for row, name in enumerate(names)
-            ]
-            rows.append(["mean", *(f"{table.mean():.3f}" for table in tables)])
-            errors = [
-                np.sqrt(table.var(axis=1).sum() / len(seeds)) / len(names) for table in tables
-            ]
-            rows.append(["standard error", *(f"{error:.3f}" for error in errors)])
-            show_table([way, *map(str, BUDGETS)], rows)
-            show()
+    for way, spaces in curves.items():
+        if spaces:
+            show_way(way, spaces)
     show(f"The search took at most {1e3 * max(costs):.0f} ms of CPU time a trial.\n")
     if options.picture:
-        draw(longest, options.picture)
-    return 0 if show_goals(reached) else 1
+        draw(curves, options.picture)
+    return 0 if show_goals(curves) else 1
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ _KEPT, _SHORTLIST, _MOST_PENDING = 600, 200, 128
 
 # Exploration multiplies the model's standard deviation. Each trial of a batch has its own.
 _EXPLORATION = (0.7, 1.1, 1.6, 2.4)
-_LAST_TRIALS = 4  # The last trials exploit, since it is too late to learn from exploring.
+_LAST_TRIALS = 8  # These come too late for a template that trails to catch up.
 _GAIN = 1.03  # A smaller speed-up does not count as progress.
 _PATIENCE = 20  # Exploration rises to double over this many trials without progress.
 _APART = 1 / 3  # Warm starts differ in this share of the knobs, since one bad value can spoil all.
@@ -85,10 +85,9 @@ class ModelOptimizer:
         if in_flight := [each for each in tried if each not in seconds]:
             self._model.assume(self._stack(in_flight[-_MOST_PENDING:]))
 
-        is_ending = remaining <= _LAST_TRIALS
-        explorations = [1.0] if is_ending else _explorations(list(seconds.values()))
+        explorations = _explorations(list(seconds.values()))
         ranked = sorted(seconds, key=seconds.__getitem__)
-        undersampled = None if is_ending else self._undersampled(tried)
+        undersampled = None if remaining <= _LAST_TRIALS else self._undersampled(tried)
         leaders = [
             ranked[0],
             *islice((each for each in ranked if each.template == undersampled), 1),

@@ -1,4 +1,5 @@
 import math
+from itertools import combinations
 from statistics import fmean
 
 import pytest
@@ -24,6 +25,20 @@ def test_a_seed_fixes_the_trials(recorded, tuner):
     first, again, other = (replay(recorded(), 18, seed=seed, strategy=tuner) for seed in (1, 1, 2))
     assert first == again != other
     assert len(set(first)) == 18
+
+
+def test_a_short_search_is_the_start_of_a_longer_one(recorded):
+    recording = recorded()
+    for history in [], [recorded(bowl(columns=12))]:
+        assert replay(recording, 10, history=history) == replay(recording, 20, history=history)[:10]
+
+
+def test_the_first_trials_are_powers_of_two_but_the_times_overrule_that(recorded):
+    knobs = {"a": [1, 2, 3, 4, 6, 8, 12, 16], "b": [1, 2, 3, 4, 6, 8, 12, 16], "c": [1, 2, 4]}
+    recording = recorded(lambda c: 1 + (c["a"] % 3 > 0) + abs(c["b"] - 6) / 6 + c["c"] / 9, knobs)
+    visited = replay(recording, 28)
+    assert all(value % 3 for each in visited[:3] for value in each.config.values())
+    assert fractions_of_optimum(recording, visited)[-1] == 1
 
 
 def test_the_model_finds_in_tens_of_trials_what_chance_does_not(recorded):
@@ -97,6 +112,18 @@ def test_a_space_in_which_one_config_runs(recorded):
 def test_history_of_a_like_device_saves_trials(recorded):
     recording, like = recorded(), recorded(bowl(columns=6, depth=4, scale=30))
     assert reached(recording, 12, history=[like]) > max(0.95, reached(recording, 12) + 0.1)
+
+
+def test_the_first_trial_is_what_the_histories_agree_on(recorded):
+    history = [recorded(bowl(rows=rows)) for rows in (4, 16)]
+    [first] = replay(recorded(), 1, history=history)
+    assert first.config["rows"] == 8
+
+
+def test_warm_starts_differ_in_more_than_one_knob(recorded):
+    recording = recorded()
+    for one, other in combinations(replay(recording, 4, history=[recording]), 2):
+        assert len(one.config.items() - other.config.items()) > 1
 
 
 def test_even_three_records_are_history(recorded):

@@ -1,10 +1,13 @@
 import math
+import subprocess
+import sys
 import time
 
 import pytest
 
 from autotune import Error, Target, ops
 from autotune.search.features import knob_features
+from autotune.search.model_optimizer import _explorations
 from autotune.search.search_space import Candidate, History, SearchSpace, TemplateSearchSpace
 from autotune.search.tuner import BATCH, Tuner
 from autotune.space import Space
@@ -106,6 +109,38 @@ def test_a_template_that_starts_badly_keeps_a_small_share_of_the_trials():
     times = run(Tuner(search_space, starts=starts), seconds, 32)
     peaked = [seconds for each, seconds in times.items() if each.template == "peaked"]
     assert 4 <= len(peaked) < 16 and min(peaked) < peaked[0]
+
+
+def test_exploration_grows_while_the_search_stalls_and_falls_with_progress():
+    calm = _explorations([2, 1])
+    assert _explorations([2, 1, *[1.5] * 40, 0.99]) == [2 * each for each in calm]
+    assert _explorations([2, 1, *[1.5] * 40, 0.9]) == calm
+
+
+def test_knobs_may_hold_anything_and_histories_next_to_nothing():
+    space = Space(a=[None, "x", 2], b=[False, True], c=[-1, 0.5, math.inf], d=[(1, 2), (4, 3)])
+    search_space = CountingSpace(a=space)
+    first, second = (Candidate("a", space.at(index)) for index in (0, 7))
+    tables = {}, {first: math.inf}, {second: 1.0}, {Candidate("gone", {"z": 1}): 1.0}
+    tuner = Tuner(search_space, history=[History(search_space, each) for each in tables])
+    times = run(tuner, lambda each: space.index(each.config) % 5 or math.inf, space.size)
+    assert next(iter(times)) == second and tuner.propose(1) == []
+
+
+@pytest.mark.slow
+def test_only_a_long_search_imports_xgboost():
+    program = """
+import sys
+from tests.search.test_tuner import *
+search_space = CountingSpace(a=powers(4))
+earlier = run(Tuner(search_space, strategy="random"), distance_from_8, 2000)
+tuner = Tuner(search_space, history=[History(search_space, earlier)])
+run(tuner, distance_from_8, 64)
+print({"xgboost", "pandas", "scipy"} & set(sys.modules))
+run(tuner, distance_from_8, 4)
+print("xgboost" in sys.modules)"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.split() == ["set()", "True"]
 
 
 def search_space_of(channels, size):
