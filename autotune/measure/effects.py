@@ -1,5 +1,7 @@
 """The effects of a call are its result and its arguments afterwards. Trials compare them."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from numbers import Number
@@ -15,6 +17,7 @@ from autotune.ops.workload import default_tolerance
 from autotune.tensor import Tensor
 
 Leaves = dict[str, Any]  # Numbers and arrays are NumPy's own copies.
+Tolerance = float | Mapping[str, float] | None
 _NUMBERS = int, float, complex, np.number, np.bool_
 
 
@@ -44,7 +47,7 @@ class Effects:
     def is_void(self) -> bool:
         return list(self.result) == ["result"] and self.result["result"] is None
 
-    def fault(self, right: "Effects", tolerance: float | None, is_reference: bool) -> str | None:
+    def fault(self, right: "Effects", tolerance: Tolerance, is_reference: bool) -> str | None:
         """Describe the first difference from the right effects, or return None."""
         ours, theirs, exempt = self.result, right.result, []
         if is_reference and not right.changed:
@@ -139,9 +142,11 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _difference(
-    name: str, actual: Any, expected: Any, tolerance: float | None, is_reference: bool
+    name: str, actual: Any, expected: Any, tolerance: Tolerance, is_reference: bool
 ) -> str | None:
-    if _same(actual, expected):
+    if isinstance(tolerance, Mapping):
+        tolerance = tolerance.get(re.split(r"[.\[]", name)[0])
+    if tolerance == math.inf or _same(actual, expected):
         return None
     if not all(_is_numeric(each) for each in (actual, expected)):
         return f"{name} is {actual!r:.60}, not {expected!r:.60}"

@@ -1,17 +1,17 @@
 """A Triton kernel has no reference, so its configs are judged by whether they agree."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
 
+from autotune.measure.effects import Tolerance
 from autotune.search.search_space import Candidate
 from autotune.triton.clones import Clones, Contents, Region
 
-Tolerance = float | Mapping[str, float] | None
-
 # These are shares of the largest magnitude written. Float32 allows for `tl.dot`'s use of TF32.
 _TOLERANCE, _HALF_TOLERANCE = 2e-3, 2e-2
+_ROUNDING_STEPS = 16  # A change of fewer steps of its dtype may be mere rounding.
 _MOST_RESULTS = 8  # No more different results are kept in memory.
 
 
@@ -28,7 +28,9 @@ class Agreement:
     def __init__(self, clones: Clones, tolerance: Tolerance) -> None:
         self._clones, self._given = clones, tolerance
         self.groups: list[Group] = []
-        self._usual = usual_tolerance(each.dtype for each in clones.regions)
+        self._tolerances = tolerances(clones.regions, tolerance)
+        # The kernel updates its tensors by less than the tolerance, as an optimizer's step does.
+        self.is_small_update = False
 
     def add(self, member: Candidate, result: Contents) -> Group:
         """Put a config in the first group whose result it matches, or else in a new one."""
@@ -70,7 +72,7 @@ class Agreement:
         return ""
 
     def _compare(self, region: Region, *blocks: torch.Tensor) -> str:
-        if (tolerance := self._tolerance(region)) == float("inf"):
+        if (tolerance := self._tolerances[region]) == float("inf"):
             return ""
         actual, expected, before = (_numbers(region.of(block)) for block in blocks)
         right = (actual == expected) | (actual.isnan() & expected.isnan())
@@ -79,7 +81,12 @@ class Agreement:
             is_written = ((actual != before) | (expected != before)) & expected.isfinite()
             wanted = expected if expected.is_floating_point() else expected.double()
             largest = torch.where(is_written, wanted.abs(), 0).max()
-            right |= (actual - wanted).abs() <= tolerance * largest
+            allowed = tolerance * largest
+            if self.is_small_update and self._given is None:  # A config must not skip the update.
+                update = torch.where(is_written, (wanted - before).abs(), 0).max()
+                rounding = _ROUNDING_STEPS * torch.finfo(region.dtype).eps * largest
+                allowed = allowed.fmin(update / 2 + rounding)
+            right |= (actual - wanted).abs() <= allowed
         if right.all():
             return ""
         first = right.flatten().byte().argmin()
@@ -88,21 +95,20 @@ class Agreement:
         values = f"{actual[place].item():.7g}, not {expected[place].item():.7g}"
         return f"{count}: {region.name}{list(place)} is {values}"
 
-    def _tolerance(self, region: Region) -> float:
-        given = self._given
-        if isinstance(given, Mapping):
-            given = given.get(region.name.rpartition(" ")[2])
-        if given is not None:
-            return given
+
+def tolerances(regions: Sequence[Region], given: Tolerance) -> dict[Region, float]:
+    """The narrowest float of a call limits the accuracy of all its results."""
+    has_halves = any(each.dtype.is_floating_point and each.dtype.itemsize <= 2 for each in regions)
+
+    def of(region: Region) -> float:
+        named = given.get(region.argument) if isinstance(given, Mapping) else given
+        if named is not None:
+            return named
         if not region.dtype.is_floating_point or _is_packed(region.dtype):
             return 0
-        return max(self._usual, torch.finfo(region.dtype).eps)
+        return max(_HALF_TOLERANCE if has_halves else _TOLERANCE, torch.finfo(region.dtype).eps)
 
-
-def usual_tolerance(dtypes: Iterable[torch.dtype]) -> float:
-    """The narrowest float of a call limits the accuracy of all its results."""
-    has_halves = any(each.is_floating_point and each.itemsize <= 2 for each in dtypes)
-    return _HALF_TOLERANCE if has_halves else _TOLERANCE
+    return {region: of(region) for region in regions}
 
 
 def _numbers(tensor: torch.Tensor) -> torch.Tensor:

@@ -154,7 +154,9 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         """Keep the recorded config alone, or else as many as a search would time."""
         configs = self.unpruned()
         known = Knowledge(Logbook(self, self._key(dict(values), dict(dtypes)), configs))
-        if not self.settings.measure or known.winner() or known.shared_winner():
+        # Dynamo drops these two when it prunes, so Inductor's trials would spoil the tensors.
+        can_time = self.settings.measure and not (self.reset_to_zero or self.restore_value)
+        if not can_time or known.winner() or known.shared_winner():
             ranked, count = known.ranked(), 1
         else:
             ranked, count = known.varied(), self.settings.trials

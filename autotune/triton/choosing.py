@@ -8,7 +8,7 @@ from typing import Any
 from autotune.errors import Error
 from autotune.records import ErrorNumber
 from autotune.search.search_space import Candidate
-from autotune.triton import journal
+from autotune.triton import device, journal
 from autotune.triton.knowledge import KILLED, Knowledge
 from autotune.triton.logbook import Logbook
 from autotune.triton.source import is_interpreted
@@ -31,6 +31,8 @@ class Tuning:
     def choose(self) -> Candidate:
         if winner := self._known.winner():
             return self._announced(winner)
+        # Queued work may be waiting for a rank that would then wait for the journal.
+        device.synchronize(is_interpreted(self._tuner))
         with journal.held(self._book.log, self._book.name) as held:
             self._known = Knowledge(self._book)  # Another rank may have tuned it.
             if winner := self._known.winner():
@@ -40,7 +42,6 @@ class Tuning:
                 self._tuner,
                 self._configs,
                 self._call,
-                self._tuner.settings.tolerance,
                 lambda running: held.note(self._lines(dict.fromkeys(running, killed))),
                 threads=1 if held.is_wary or is_interpreted(self._tuner) else None,
             )
@@ -50,17 +51,19 @@ class Tuning:
                 message = f"{KILLED} the GPU's context: {lost.outcome.message}"
                 self._book.append(self._lines({lost.candidate: killed._replace(message=message)}))
                 raise
+            finally:  # Both are in cycles, which would hold the clones until a collection.
+                self._trials.first_exception = None
+                del self._trials
 
     def _shared(self) -> Candidate | None:
         """Return the winner of a size that differs little, if it is right at this one too."""
         if not (winner := self._known.shared_winner()):
             return None
-        witness = next((each for each in self._known.unsuspected if each != winner), winner)
-        pair = sorted({winner, witness}, key=self._configs.candidates.index)
-        for candidate in self._trials.compile(pair):
-            self._trials.check(candidate)
-        is_right = winner in self._trials.checked and not self._trials.agreement.dissenters
-        return winner if is_right else None
+        trials, others = self._trials, (each for each in self._known.unsuspected if each != winner)
+        pair = {winner, next((each for each in others if trials.compile([each])), winner)}
+        for candidate in sorted(pair, key=self._configs.candidates.index):
+            trials.check(candidate)
+        return winner if trials.checked == pair and not trials.agreement.dissenters else None
 
     def _tuned(self) -> Candidate:
         known, trials = self._known, self._trials
@@ -90,6 +93,8 @@ class Tuning:
             starts = [*first, *known.recommended()[:_STARTS]]
             seen = settled | dict.fromkeys(known.killers, math.inf)
             search(trials, self._configs, budget, starts, known.history(), seen)
+        if not trials.checked:  # Nothing else runs, so faulty calls may have been the killers.
+            trials.measure([c for c in self._configs.candidates if c in known.killers][:budget])
         return self._conclude()
 
     def _first(self) -> list[Candidate]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 Contents = dict[int, torch.Tensor]  # It maps a block's number to its bytes.
+_WHOLE = "the storage of "
 
 
 class Region(NamedTuple):
@@ -18,6 +19,10 @@ class Region(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+
+    @property
+    def argument(self) -> str:
+        return self.name.removeprefix(_WHOLE)
 
     def of(self, block: torch.Tensor) -> torch.Tensor:
         empty = torch.empty(0, dtype=self.dtype, device=block.device)
@@ -79,7 +84,7 @@ class Clones:
         length = len(block) // first.itemsize
         is_uniform = all(tensor.dtype == first.dtype for _, tensor in group)
         if is_uniform and not any(t.numel() == length and all(t.stride()) for _, t in group):
-            whole = Region(f"the storage of {name}", number, first.dtype, 0, (length,), (1,))
+            whole = Region(_WHOLE + name, number, first.dtype, 0, (length,), (1,))
             self.regions.append(whole)
         return regions
 

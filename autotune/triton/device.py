@@ -44,6 +44,11 @@ def is_capturing(is_interpreted: bool) -> bool:
     return bool(triton.runtime.driver.active.get_device_interface().is_current_stream_capturing())
 
 
+def synchronize(is_interpreted: bool) -> None:
+    if not is_interpreted:
+        triton.runtime.driver.active.get_device_interface().synchronize()
+
+
 def by_the_clock(call: Callable[[], Any], quantiles: Any = None) -> list[float]:
     """This is `do_bench` for the interpreter, which has none."""
     started = time.perf_counter()

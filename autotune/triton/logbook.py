@@ -55,7 +55,7 @@ class Logbook:
         self.workload = Function(
             key.signature(self.name),
             configs.knobs,
-            source.digest(tuner, [*passed, *unpruned.functions]),
+            source.digest(tuner, [*passed, *unpruned.functions], tuner.settings.tolerance),
             Call(tuner.base_fn),
             self._info.id,
             restrict=configs.allows,

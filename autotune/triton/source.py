@@ -4,12 +4,13 @@ import ast
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
 import triton
 
+from autotune.measure.effects import Tolerance
 from autotune.triton.configs import plain
 
 
@@ -24,11 +25,11 @@ def is_interpreted(kernel: Any) -> bool:
     return not isinstance(innermost(kernel), triton.JITFunction)
 
 
-def digest(kernel: Any, passed: Iterable[Any] = ()) -> str:
+def digest(kernel: Any, passed: Iterable[Any] = (), tolerance: Tolerance = None) -> str:
     """Hash the kernel, the functions and constants that it uses, and Triton's version.
 
     Triton's own hash changes with comments and line numbers, and the interpreter has none.
-    `passed` are arguments, which may be functions too.
+    `passed` are arguments, which may be functions too. The tolerance decides what is wrong.
     """
     texts: dict[Callable[..., Any], str] = {}
     waiting = list(filter(_is_users_function, [kernel, *passed]))
@@ -41,7 +42,8 @@ def digest(kernel: Any, passed: Iterable[Any] = ()) -> str:
             constants = {name: plain(v) for name, v in used.items() if _is_constant(v)}
             texts[function] = f"{ast.unparse(tree)}\n{constants}"
             waiting += filter(_is_users_function, used.values())
-    text = "\n".join([triton.__version__, *sorted(texts.values())])
+    shares = sorted(tolerance.items()) if isinstance(tolerance, Mapping) else tolerance
+    text = "\n".join([triton.__version__, str(shares), *sorted(texts.values())])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -1,5 +1,6 @@
 """Trials compile, check and time the configs of one call, on clones of its tensors."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from autotune.cores import usable_cores
 from autotune.errors import DeviceError
 from autotune.records import ErrorNumber
 from autotune.search.search_space import Candidate
-from autotune.triton.agreement import Agreement, Tolerance
+from autotune.triton.agreement import Agreement
 from autotune.triton.clones import Clones, Contents, Region
 from autotune.triton.config_list import TritonConfigs
 from autotune.triton.triton_cache import seconds_of
@@ -45,20 +46,21 @@ class Trials:
         tuner: Any,
         configs: TritonConfigs,
         call: tuple[Sequence[Any], dict[str, Any]],
-        tolerance: Tolerance,
         announce: Callable[[Sequence[Candidate]], None],
         threads: int | None = None,
     ) -> None:
         args, kwargs = call
-        self._tuner, self._configs, self._announce = tuner, configs, announce
+        self._configs, self._announce = configs, announce
         self._threads = threads or usable_cores()
         names = [*tuner.arg_names, *(f"*{n}" for n in range(len(args)))][: len(args)]
         self._clones = Clones(dict(zip(names, args, strict=True)) | kwargs)
         self._args = [self._clones.arguments[name] for name in names]
         self._kwargs = {name: self._clones.arguments[name] for name in kwargs}
+        self._tuner = copy.copy(tuner)  # The kernel's own must not keep the clones alive.
+        self._tuner.nargs = dict(zip(tuner.arg_names, self._args, strict=False))
         self._wait()  # An earlier kernel's fault must not be blamed on a config.
         self._blanked: list[tuple[Region, torch.Tensor]] = []
-        self.agreement = Agreement(self._clones, tolerance)
+        self.agreement = Agreement(self._clones, tuner.settings.tolerance)
         self.spills: dict[Candidate, int] = {}  # These have compiled, and can launch.
         self.checked: set[Candidate] = set()
         self.timings: dict[Candidate, Any] = {}  # These are as `do_bench` gave them.
@@ -81,7 +83,7 @@ class Trials:
                 kernel = self._warm_up(candidate)
                 kernel = kernel.result() if isinstance(kernel, triton.FutureKernel) else kernel
                 if kernel is not None:  # The interpreter compiles nothing.
-                    _ = kernel.run  # This loads it, or raises `OutOfResources`.
+                    kernel._init_handles()  # This loads it, or raises `OutOfResources`.
                 self.spills[candidate] = getattr(kernel, "n_spills", 0)
         return [each for each in candidates if each not in self.failures]
 
@@ -116,7 +118,6 @@ class Trials:
     def _time(self, candidate: Candidate) -> None:
         self._clones.reset()
         with self._attempt(candidate, ErrorNumber.RUNTIME):
-            self._tuner.nargs = dict(zip(self._tuner.arg_names, self._args, strict=False))
             timing = self._tuner._bench(
                 *self._args, config=self._configs[candidate], **self._kwargs
             )
@@ -144,6 +145,7 @@ class Trials:
                         kept = self._blanked
                 self._blanked = kept
                 self.failures.pop(first, None)
+        self.agreement.is_small_update = not self._blanked
 
     def _warm_up(self, candidate: Candidate) -> Any:
         config = self._configs[candidate]

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import runpy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import Any
@@ -13,7 +13,7 @@ import triton
 from autotune.errors import Error
 from autotune.ops.user.function import Call, Function
 from autotune.space import Config
-from autotune.triton.agreement import usual_tolerance
+from autotune.triton.agreement import tolerances
 from autotune.triton.autotuner import WATCHER, Autotuner
 from autotune.triton.clones import Clones
 from autotune.triton.config_list import TritonConfigs
@@ -47,16 +47,14 @@ def _call(
     tuner: Autotuner, configs: TritonConfigs, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Call:
     clones = Clones(dict(zip(tuner.arg_names, args, strict=False)) | kwargs)
-    given = tuner.settings.tolerance
-    shares = given.values() if isinstance(given, Mapping) else []
-    usual = max([usual_tolerance(each.dtype for each in clones.regions), *shares])
+    shares = tolerances(clones.regions, tuner.settings.tolerance)
     launch = _Launch(tuner, [configs[each] for each in configs.candidates])
     # `do_bench` repeats a call on the same tensors, which a kernel with these hooks cannot bear.
     has_clock = tuner.has_own_clock and not (tuner.restore_value or tuner.user_defined_post_hook)
     return Call(
         launch,
         kwargs=clones.arguments,
-        tolerance=usual if given is None or isinstance(given, Mapping) else given,
+        tolerance={each.argument: shares[each] for each in sorted(shares, key=shares.__getitem__)},
         timer=partial(_Launch.time, launch) if has_clock else None,
     )
 

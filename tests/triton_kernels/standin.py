@@ -31,7 +31,11 @@ class StandIn:
         return SimpleNamespace(
             get_device_properties=lambda device: self._properties,
             is_current_stream_capturing=lambda: self.is_capturing,
+            synchronize=self.synchronize,
         )
+
+    def synchronize(self):
+        """Every launch has ended when it returns."""
 
     def get_device_properties(self, device):
         return {"max_shared_mem": 227 * 1024}

@@ -1,6 +1,8 @@
 """A wrong config never wins, and the caller's tensors see one run."""
 
+import gc
 import math
+import weakref
 from collections import namedtuple
 
 import numpy as np
@@ -10,8 +12,9 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-import autotune
+import autotune.triton
 from autotune import paths
+from autotune.measure.effects import Effects
 from autotune.triton.clones import Clones
 from tests.triton_kernels.rigs import Rig, listed
 
@@ -153,6 +156,75 @@ def test_a_shared_record_is_checked_at_each_new_size():
     assert Rig(listed(512, 256, 128), one_block)(120) == 128
     with pytest.warns(UserWarning, match="wrong answer"):
         assert Rig(listed(512, 256, 128), one_block)(130) == 256
+
+
+def test_a_shared_record_is_checked_against_a_config_that_can_launch():
+    def one_block(x, out, n, BLOCK: tl.constexpr, BUG: tl.constexpr):
+        at = tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at, at < n) + 1, at < n)
+
+    class Refusing(Rig):
+        def run(self, *args, **kwargs):
+            if kwargs["BLOCK"] == 300:
+                raise triton.OutOfResources(300_000, 232_448, "shared memory")
+            return super().run(*args, **kwargs)
+
+    assert Refusing(listed(300, 512, 256, 128), one_block)(120) == 128
+    with pytest.warns(UserWarning, match="wrong answer"):
+        assert Refusing(listed(300, 512, 256, 128), one_block)(130) == 256
+
+
+def test_a_config_cannot_skip_an_update_that_is_within_the_tolerance():
+    def descend(x, out, n, BLOCK: tl.constexpr, BUG: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        step = 1e-4 * tl.load(x + at, at < n)
+        tl.store(out + at, tl.load(out + at, at < n) - step, at < n - BUG)
+
+    with pytest.warns(UserWarning, match="1 of 3 configs"):
+        Rig(listed(32, 64, (128, 8)), descend).launch(torch.ones(64), out := torch.ones(64), n=64)
+    assert torch.equal(out, torch.ones(64) - 1e-4)
+
+
+def test_another_tolerance_has_the_configs_judged_again():
+    def best(**options):
+        rig = Rig(listed(32, 64, (128, 1)), **options)
+        return rig.launch(torch.ones(64), torch.ones(64), n=64)
+
+    with pytest.warns(UserWarning, match="1 of 3 configs"):
+        assert best() == 64
+    assert best(tolerance={"out": math.inf}) == 128
+    with pytest.warns(UserWarning, match="1 of 3 configs"):
+        assert best(tolerance=0.1) == 64
+
+
+def test_an_exempt_argument_exempts_no_other_in_a_workload():
+    rig = Rig(listed(32, 64), tolerance={"x": math.inf})
+    [workload] = autotune.triton.workloads(rig)
+
+    def effects(x, out):
+        return Effects.of(None, {"x": np.float32([x]), "out": np.float32([out])}, {})
+
+    right, tolerance = effects(1, 1), workload.call.tolerance
+    assert effects(math.nan, 1.001).fault(right, tolerance, False) is None
+    assert "out" in effects(1, 2).fault(right, tolerance, False)
+
+
+def test_clones_are_freed_at_once():
+    storages = []
+
+    def note(given, reset_only=False):
+        if not reset_only:
+            storages.append(weakref.ref(given["out"].untyped_storage()))
+            assert given["BLOCK"] != 128
+
+    rig = Rig(listed(32, 64, 128), pre_hook=note)
+    rig.run = lambda *args, **kwargs: rig.runs.append({"BLOCK": 32})  # The interpreter has cycles.
+    gc.disable()
+    try:
+        rig.launch(torch.ones(64), torch.ones(64), n=64)
+        assert storages and all(each() is None for each in storages)
+    finally:
+        gc.enable()
 
 
 def test_without_memory_for_clones_the_kernel_still_runs(monkeypatch):

@@ -92,6 +92,13 @@ def test_what_tritons_own_tuner_has_cached_is_read(gpu):
     assert blocks(caller(tuned(cache_results=True, measure=False))) == [64]
 
 
+def test_a_rank_waits_for_its_gpu_before_it_keeps_the_others_waiting(gpu):
+    journals = []
+    gpu.synchronize = lambda: journals.append(list(paths.store().parent.glob(".*.trial")))
+    blocks(caller(tuned()))
+    assert journals == [[]]
+
+
 def test_nothing_is_timed_or_settled_while_a_graph_is_captured(gpu):
     gpu.is_capturing, function = True, caller(tuned())
     assert blocks(function) == [32]
@@ -120,6 +127,11 @@ def test_torch_compile_gets_the_recorded_config_alone(compiled):
     function = compiled(tuned(listed(32, 64, 128, (256, 1))))
     assert blocks(function) == blocks(function, 70) == [128]
     assert set(blocks(function, 512)) == {32, 64, 128}
+
+
+@pytest.mark.parametrize("hook", ["reset_to_zero", "restore_value"])
+def test_a_kernel_that_needs_resetting_runs_once_since_dynamo_drops_its_hooks(compiled, hook):
+    assert blocks(compiled(tuned(**{hook: ["out"]}))) == [32]
 
 
 def test_a_dynamic_size_is_not_compiled_again(compiled):

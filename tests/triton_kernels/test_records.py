@@ -126,7 +126,9 @@ class Compiling(Rig):
         if kwargs["BLOCK"] == 1024:
             raise triton.OutOfResources(300_000, 232_448, "shared memory")
         if kwargs["warmup"]:
-            return SimpleNamespace(run=None, n_spills=kwargs["BLOCK"] * (kwargs["BLOCK"] > 128))
+            return SimpleNamespace(
+                _init_handles=bool, n_spills=kwargs["BLOCK"] * (kwargs["BLOCK"] > 128)
+            )
         return super().run(*args, **kwargs)
 
 
@@ -174,6 +176,19 @@ def test_a_config_that_breaks_the_gpu_is_skipped_at_every_size(monkeypatch):
         rig()
     later = Rig(listed(32, 64, 128))
     assert later(500) == later(64) == 64 and all(each["BLOCK"] < 128 for each in later.runs)
+
+
+def test_a_faulty_call_that_breaks_the_gpu_does_not_ban_every_config(monkeypatch):
+    def wait(trials):
+        if rig.runs:
+            raise RuntimeError("an illegal memory access was encountered")
+
+    for _ in range(2):
+        rig = Rig(listed(32, 64))
+        with monkeypatch.context() as patch, pytest.raises(Error, match="illegal"):
+            patch.setattr(Trials, "_wait", wait)
+            rig()
+    assert Rig(listed(32, 64))() == 64
 
 
 def test_an_interruption_blames_no_config():

@@ -69,7 +69,7 @@ class Call:
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     reference: Callable[..., Any] | None = None  # It takes the same arguments, and no knob.
-    tolerance: float | None = None
+    tolerance: float | Mapping[str, float] | None = None  # A dict has one for each argument.
     timer: Callable[[Callable[[], Any], Config], float] | None = None
     # A log holds a name for a value such as a dtype. This maps a knob and that name to the value.
     named: Mapping[tuple[str, Any], Any] = field(default_factory=dict)
