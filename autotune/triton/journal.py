@@ -5,10 +5,15 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
 from autotune.records import writing
+
+# A trial may itself tune a kernel, through a hook or a second decorator. It takes another journal,
+# since it would wait for ever for the one that is held.
+_DEPTH = ContextVar("depth", default=0)
 
 
 class Journal:
@@ -32,17 +37,19 @@ class Journal:
 def held(log: Path, kernel: str) -> Iterator[Journal]:
     """Wait for the kernel's journal. It lies beside the log, so that other hosts see it too."""
     writing.append(log, [])
-    log = log.resolve()
-    path = log.with_name(f".{log.name}.{hashlib.sha256(kernel.encode()).hexdigest()[:12]}.trial")
+    log, depth = log.resolve(), _DEPTH.get()
+    name = hashlib.sha256(f"{kernel} {depth}".encode()).hexdigest()[:12]
+    path = log.with_name(f".{log.name}.{name}.trial")
     while True:
         with path.open("a+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if not os.fstat(file.fileno()).st_nlink:  # Its last holder has removed it.
                 continue
             file.seek(0)
-            journal = Journal(file, log)
+            journal, token = Journal(file, log), _DEPTH.set(depth + 1)
             try:
                 yield journal
             finally:
+                _DEPTH.reset(token)
                 path.unlink(missing_ok=True)
             return

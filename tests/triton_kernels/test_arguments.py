@@ -1,5 +1,6 @@
 """Triton's arguments mean what they do there, and ours are checked."""
 
+import fcntl
 import inspect
 
 import pytest
@@ -65,6 +66,16 @@ def test_heuristics_work_on_either_side():
     kernel = triton.heuristics({"A": lambda given: given["n"]})(tuned)
     kernel[lambda config: (64 // config["BLOCK"] + 1,)](torch.ones(64), out := torch.ones(64), 64)
     assert out.tolist() == [65] * 64 and rig.blocks == [32, 128]
+
+
+def test_one_tuner_may_go_above_another(monkeypatch):
+    flock = fcntl.flock
+    monkeypatch.setattr(fcntl, "flock", lambda file, how: flock(file, how | fcntl.LOCK_NB))
+    rig = Rig(listed(32, 128, num_warps=None, num_stages=None, num_ctas=None))
+    warps = [triton.Config({}, num_warps=count) for count in (4, 8)]
+    rig.kernel = autotune.triton.autotune(warps, ["n"], do_bench=rig.do_bench)(inner := rig.kernel)
+    rig.kernel[(2,)](torch.ones(64), out := torch.ones(64), 64)
+    assert out.tolist() == [2] * 64 and inner.best_config.kwargs["BLOCK"] == 128
 
 
 def test_knobs_are_every_combination_that_restrict_allows():
