@@ -44,6 +44,7 @@ def attention(q, k, v, out, scale, L, D: tl.constexpr, BQ: tl.constexpr, BK: tl.
     head = tl.program_id(1) * L * D + tl.arange(0, D)[None, :]
     rows = tl.program_id(0) * BQ + tl.arange(0, BQ)[:, None]
     queries = tl.load(q + head + rows * D, rows < L, 0)
+    scale = tl.cast(scale, tl.float32)  # Inductor passes a Python float as a float64.
     largest = tl.full((BQ,), float("-inf"), tl.float32)
     weight, total = tl.zeros((BQ,), tl.float32), tl.zeros((BQ, D), tl.float32)
     for start in range(0, L, BK):

@@ -3,12 +3,13 @@
 T1 is the tuning format of Kernel Tuner and KTT. Some keys are Kernel Tuner's additions to it.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_pascal
 
 Formula = int | float | str
+FileName = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
 class _Part(BaseModel):
@@ -39,7 +40,7 @@ class Sizes(_Part):
 class Fill(_Part):
     fill_type: Literal["Constant", "Random", "Generator", "BinaryRaw"] = "Constant"
     fill_value: int | float | None = None
-    data_source: str = ""
+    data_source: FileName = ""
 
 
 class Argument(Fill):
@@ -61,7 +62,7 @@ class Reference(Fill):
 class KernelSpecification(_Part):
     language: Literal["CUDA", "HIP", "OpenCL"]
     kernel_name: str
-    kernel_file: str
+    kernel_file: FileName
     compiler_options: list[str] = []
     global_size_type: Literal["CUDA", "OpenCL", "Vulkan"] | None = None
     global_size: Sizes

@@ -43,7 +43,7 @@ class Tuning:
                 self._configs,
                 self._call,
                 lambda running: held.note(self._lines(dict.fromkeys(running, killed))),
-                threads=1 if held.is_wary or is_interpreted(self._tuner) else None,
+                held.is_wary,
             )
             try:
                 return self._shared() or self._tuned()

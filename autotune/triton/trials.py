@@ -15,6 +15,7 @@ from autotune.cores import usable_cores
 from autotune.errors import DeviceError
 from autotune.records import ErrorNumber
 from autotune.search.search_space import Candidate
+from autotune.triton import device, source
 from autotune.triton.agreement import Agreement
 from autotune.triton.clones import Clones, Contents, Region
 from autotune.triton.config_list import TritonConfigs
@@ -39,7 +40,10 @@ class DeviceLost(DeviceError):
 
 
 class Trials:
-    """`announce` is told which configs are in flight, in case they kill the process."""
+    """`announce` is told which configs are in flight, in case they kill the process.
+
+    With `is_wary`, they compile one at a time.
+    """
 
     def __init__(
         self,
@@ -47,11 +51,12 @@ class Trials:
         configs: TritonConfigs,
         call: tuple[Sequence[Any], dict[str, Any]],
         announce: Callable[[Sequence[Candidate]], None],
-        threads: int | None = None,
+        is_wary: bool,
     ) -> None:
         args, kwargs = call
         self._configs, self._announce = configs, announce
-        self._threads = threads or usable_cores()
+        self._is_interpreted = source.is_interpreted(tuner)
+        self._threads = 1 if is_wary or self._is_interpreted else usable_cores()
         names = [*tuner.arg_names, *(f"*{n}" for n in range(len(args)))][: len(args)]
         self._clones = Clones(dict(zip(names, args, strict=True)) | kwargs)
         self._args = [self._clones.arguments[name] for name in names]
@@ -164,6 +169,7 @@ class Trials:
         tuner.pre_hook(arguments)
         try:
             tuner.fn.run(*self._args, **self._kwargs, **config.all_kwargs())
+            self._wait()  # Pinned memory is compared on the host.
             result = self._clones.changes()
         except Exception as error:
             tuner.post_hook(arguments, exception=error)
@@ -195,5 +201,6 @@ class Trials:
         self._announce([])
 
     def _wait(self) -> None:
-        for device in {each.device for each in self._clones.originals}:
-            torch.get_device_module(device).synchronize(device)
+        device.synchronize(self._is_interpreted)
+        for place in {each.device for each in self._clones.originals}:
+            torch.get_device_module(place).synchronize(place)

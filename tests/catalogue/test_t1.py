@@ -167,6 +167,7 @@ def test_kernel_tuners_conventions_reach_a_cuda_source(written):
         ('{"cache": {}}', "T1 file: ConfigurationSpace: Field required"),
         (problem(Language="Vulkan"), "KernelSpecification.Language"),
         (problem(KernelFile="absent.cl"), "cannot read the source .*absent.cl"),
+        (problem(KernelFile="add\0.cl"), "KernelSpecification.KernelFile"),
         (problem(LocalSize={"X": "threads"}), "LocalSize, 'threads', .* threads is unknown"),
         (problem(Arguments=[array("c", "ReadOnly", "Random")]), "every array is ReadOnly"),
         (problem(Arguments=[array("c", "WriteOnly", "Script")]), "Arguments.0.FillType"),

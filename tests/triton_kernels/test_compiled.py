@@ -96,7 +96,24 @@ def test_a_rank_waits_for_its_gpu_before_it_keeps_the_others_waiting(gpu):
     journals = []
     gpu.synchronize = lambda: journals.append(list(paths.store().parent.glob(".*.trial")))
     blocks(caller(tuned()))
-    assert journals == [[]]
+    assert journals[0] == [] and journals[-1]
+
+
+def test_pinned_memory_is_compared_only_once_the_kernel_has_ended(gpu):
+    queue, launcher = [], gpu.launcher_cls
+    gpu.launcher_cls = lambda *kernel: lambda *given: queue.append((launcher(*kernel), given))
+
+    def synchronize():
+        while queue:
+            launch, given = queue.pop(0)
+            launch(*given)
+
+    gpu.synchronize = synchronize
+    decorate = autotune.triton.autotune(
+        listed(32, 64, (128, 1)), ["n"], do_bench=lambda *_, **__: 1
+    )
+    with pytest.warns(UserWarning, match="1 of 3 configs"):
+        caller(decorate(triton.jit(add_one)))(torch.ones(64))
 
 
 def test_nothing_is_timed_or_settled_while_a_graph_is_captured(gpu):

@@ -116,3 +116,12 @@ def test_the_acceptance_kernels_compile_for_hoppers_tensor_cores(name, monkeypat
     case.launch(Compiler(), *(torch.empty(shape, dtype=torch.half) for shape in case.shapes))
     [kernel] = compiled
     assert kernel.run and kernel.n_spills == 0 and "wgmma" in kernel.asm["ptx"]
+
+
+def test_the_acceptance_attention_takes_its_scale_as_inductor_passes_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    sizes = dict.fromkeys(["D", "BQ", "BK"], 16)
+    signature = dict.fromkeys(["q", "k", "v", "out"], "*fp16") | {"scale": "fp64", "L": "i32"}
+    signature |= dict.fromkeys(sizes, "constexpr")
+    source = triton.compiler.ASTSource(triton.jit(triton_kernels.attention), signature, sizes)
+    assert "mma" in triton.compile(source, StandIn().get_current_target()).asm["ptx"]
