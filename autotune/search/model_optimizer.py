@@ -10,13 +10,14 @@ from statistics import median
 import numpy as np
 
 from autotune.search.cost_model import CostModel
-from autotune.search.sampling import enumerate_configs, neighbours, round_robin
-from autotune.search.search_space import Candidate, History, SearchSpace
+from autotune.search.features import Features
+from autotune.search.sampling import enumerate_configs, neighbours, round_robin, valid
+from autotune.search.search_space import Candidate, SearchSpace
 from autotune.search.transfer import Transfer
 from autotune.tensor import Array
 
 # These counts of configs set the cost of a batch. Planning one config takes about 100 µs.
-_FIRST_SAMPLES, _SAMPLES = 500, 100
+_FIRST_SAMPLES, _LEAST_SAMPLES, _SAMPLES = 500, 4, 100
 _CLIMBS, _CLIMB_WIDTH, _CLIMB_PLANS = 3, 5, 100
 _KEPT, _SHORTLIST, _MOST_PENDING = 600, 200, 128
 
@@ -32,34 +33,33 @@ class ModelOptimizer:
     def __init__(
         self,
         search_space: SearchSpace,
-        history: Sequence[History],
+        transfer: Transfer,
         tried: Sequence[Candidate],
         random: Random,
     ) -> None:
-        self._search_space, self._random = search_space, random
+        self._search_space, self._transfer, self._random = search_space, transfer, random
         self._samples = round_robin(
             enumerate_configs(search_space, name, random) for name in search_space.spaces
         )
-        self._transfer = Transfer(search_space, history)
         # Where few samples are valid, neighbours show what the features range over.
         firsts = {each.template: each for each in reversed(tried)}.values()
         first = [
             *tried[:_FIRST_SAMPLES],
             *islice(round_robin(map(self._neighbours, firsts)), _CLIMB_PLANS),
             *islice(self._samples, _FIRST_SAMPLES),
-            *self._transfer.candidates,
+            *transfer.candidates,
         ]
-        sample = {
-            each: known for each in first if (known := search_space.features(each)) is not None
-        }
-        self._model = CostModel(list(sample.values()), self._transfer)
+        sample = self._described(first)
+        # The model has a column only for what varies in this sample, so one config would blind it.
+        lacking = max(_LEAST_SAMPLES - len(sample), 0)
+        sample |= self._described(islice(valid(search_space, self._samples), lacking))
+        self._model = CostModel(list(sample.values()), transfer)
         self._rows = dict(zip(sample, self._model.rows(sample), strict=True))
         self._climbed: set[Candidate] = set()
 
     def warm_starts(self, count: int) -> list[Candidate]:
         """Return configs that the histories agree on, and that are unlike each other."""
-        if not (offered := self._transfer.candidates):
-            return []
+        offered = self._transfer.candidates
         consensus = self._model.consensus(self._stack(offered))
         ranked = [offered[place] for place in np.argsort(-consensus, kind="stable")]
         chosen: list[Candidate] = []
@@ -161,10 +161,14 @@ class ModelOptimizer:
         """Add the valid candidates to the sample and return them. At most `plans` are planned."""
         offered = dict.fromkeys(candidates)
         new = islice((each for each in offered if each not in self._rows), plans)
-        found = {c: known for c in new if (known := self._search_space.features(c)) is not None}
-        if found:
+        if found := self._described(new):
             self._rows.update(zip(found, self._model.rows(found), strict=True))
         return [each for each in offered if each in self._rows]
+
+    def _described(self, candidates: Iterable[Candidate]) -> dict[Candidate, Features]:
+        """Return the features of the candidates that are valid."""
+        features = self._search_space.features
+        return {each: known for each in candidates if (known := features(each)) is not None}
 
     def _stack(self, candidates: Iterable[Candidate]) -> Array:
         return np.array([self._rows[each] for each in candidates])

@@ -19,6 +19,7 @@ from autotune.search.sampling import (
     valid,
 )
 from autotune.search.search_space import Candidate, History, SearchSpace
+from autotune.search.transfer import Transfer
 
 TUNERS = ("xgb", "random", "grid")
 BATCH = 4  # The model is fitted again after this many trials.
@@ -78,13 +79,17 @@ class Tuner:
         return batch + self._take(self._model_free, count - len(batch))
 
     @cached_property
+    def _transfer(self) -> Transfer:
+        return Transfer(self._search_space, self._history)
+
+    @cached_property
     def _optimizer(self) -> ModelOptimizer:
         known = [*self._starts, *self._tried]
-        return ModelOptimizer(self._search_space, self._history, known, self._random)
+        return ModelOptimizer(self._search_space, self._transfer, known, self._random)
 
     def _warm_starts(self) -> Iterator[Candidate]:
         """Yield the history's picks. The history is not read until the starts are used up."""
-        if self._learns and self._history:
+        if self._learns and self._transfer.candidates:
             with _one_thread():
                 picks = self._optimizer.warm_starts(BATCH)
             yield from picks

@@ -127,6 +127,32 @@ def test_knobs_may_hold_anything_and_histories_next_to_nothing():
     assert next(iter(times)) == second and tuner.propose(1) == []
 
 
+def test_history_of_nothing_valid_here_leaves_an_empty_space_empty():
+    theirs, ours = CountingSpace(a=powers(2)), CountingSpace(lambda config: False, a=powers(2))
+    history = [History(theirs, {Candidate("a", {"k0": 1, "k1": 1}): 1.0})]
+    assert Tuner(ours, history=history).propose(BATCH) == []
+
+
+def test_the_model_has_features_though_its_first_draws_are_all_invalid():
+    space = powers(4)
+    search_space = CountingSpace(lambda c: c["k0"] == c["k1"] == c["k2"] == c["k3"], a=space)
+    history = [History(search_space, {Candidate("a", space.at(0)): 1.0})]
+    tuner = Tuner(search_space, seed=1, history=history)
+    tuner.propose(1)
+    assert tuner._optimizer._model._matrix.weights.any()
+
+
+@pytest.mark.slow
+def test_xgboosts_trees_steer_a_long_search(monkeypatch):
+    def trials():
+        return list(run(Tuner(CountingSpace(a=powers(4))), distance_from_8, 72))
+
+    with_trees = trials()
+    monkeypatch.setattr("autotune.search.cost_model._TREES_SHARE", 0)
+    without = trials()
+    assert with_trees[:64] == without[:64] and with_trees != without
+
+
 @pytest.mark.slow
 def test_only_a_long_search_imports_xgboost():
     program = """
