@@ -2,12 +2,12 @@
 
     python -m benchmarks.function_search
 
-Each seed tunes live, with an empty log and nothing compiled. Every config is then timed here, and
-the leaders are timed again in turns with what the searches chose. It exits with 1 unless the median
-search is within 5% of the best.
+Each seed tunes live, with an empty log. Every config is then timed here, and the leaders are timed
+again in turns with what the searches chose. There are two kernels, and it exits with 1 unless the
+median search of each is within 5% of its best.
 
-The micro-kernel loads a row of B once, through `volatile`. With `--plain-loads`, GCC may load it
-again for each row of A in all tiles but one, which leaves a lone optimum that is harder to find.
+With plain loads, GCC may load a row of B again for each row of A in all tiles but one, which leaves
+a lone optimum. With `volatile` loads it loads the row once, and many configs are near the best.
 """
 
 import argparse
@@ -21,17 +21,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 import autotune
 from autotune.cli.output import duration, show, show_table, tell
+from autotune.cores import usable_cores
 from autotune.devices.device import wall_time
 from autotune.measure.turns import paired_medians, time_in_turns
 
 SIZE, NEAR, SHARE = 384, 1.05, 0.1
 LEADERS, FIRST_TURNS, LAST_TURNS = 40, 2, 30
+LOADS = {"plain": "", "volatile": "volatile"}
 KNOBS = {
     "mr": [1, 2, 3, 4, 6, 8],
     "nr": [8, 16, 24, 32],
@@ -73,21 +76,23 @@ void gemm(int n, int kc, int nc, int packs, const float *a, const float *b, floa
 }"""
 
 
+def compile_tile(folder, loads, mr, nr):
+    flags = ["-O3", "-march=native", "-shared", "-fPIC", "-o", f"{folder}/{loads}-{mr}-{nr}.so"]
+    sizes = [f"-DMR={mr}", f"-DNR={nr}", f"-DSIZE={SIZE}", f"-DLOAD={LOADS[loads]}"]
+    subprocess.run(["cc", *flags, *sizes, "-xc", "-"], input=SOURCE.encode(), check=True)
+
+
 @functools.cache
-def compiled(mr, nr, load):
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["-O3", "-march=native", "-shared", "-fPIC", "-o", f"{folder}/gemm.so"]
-        sizes = [f"-DMR={mr}", f"-DNR={nr}", f"-DSIZE={SIZE}", f"-DLOAD={load}"]
-        subprocess.run(["cc", *flags, *sizes, "-xc", "-"], input=SOURCE.encode(), check=True)
-        function = ctypes.CDLL(f"{folder}/gemm.so").gemm
+def loaded(folder, loads, mr, nr):
+    function = ctypes.CDLL(f"{folder}/{loads}-{mr}-{nr}.so").gemm
     function.argtypes = [ctypes.c_int] * 4 + [ctypes.c_void_p] * 3
     return function
 
 
-@autotune.tunable(knobs=KNOBS, reference=lambda a, b, load: a.astype(float) @ b, flops=2 * SIZE**3)
-def gemm(a, b, load, *, mr, nr, kc, nc, packs):
+@autotune.tunable(knobs=KNOBS, reference=lambda a, b, *_: a.astype(float) @ b, flops=2 * SIZE**3)
+def gemm(a, b, folder, loads, *, mr, nr, kc, nc, packs):
     c = np.empty_like(a)
-    compiled(mr, nr, load)(SIZE, kc, nc, packs, a.ctypes.data, b.ctypes.data, c.ctypes.data)
+    loaded(folder, loads, mr, nr)(SIZE, kc, nc, packs, a.ctypes.data, b.ctypes.data, c.ctypes.data)
     return c
 
 
@@ -101,38 +106,30 @@ def searched(workload, trials, seed):
     return tuple(best.config[name] for name in KNOBS), time.monotonic() - started
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--plain-loads", action="store_true")
-    flags = parser.parse_args()
-    load = "" if flags.plain_loads else "volatile"
-    a, b = np.random.default_rng(0).standard_normal((2, SIZE, SIZE), np.float32)
-    configs = list(itertools.product(*KNOBS.values()))
-    trials, seeds = (
-        int(SHARE * len(configs)),
-        range(flags.first_seed, flags.first_seed + flags.seeds),
-    )
-    searches = [searched(gemm.workload(a, b, load), trials, seed) for seed in seeds]
+def timed(arguments, configs, chosen):
+    """Return the seconds of the leaders among all configs, and of the chosen ones."""
 
     def sample(calls, config):
-        return wall_time(
-            functools.partial(gemm, a, b, load, **dict(zip(KNOBS, config, strict=True))), calls
-        )
+        knobs = dict(zip(KNOBS, config, strict=True))
+        return wall_time(functools.partial(gemm, *arguments, **knobs), calls)
 
-    for mr, nr in itertools.product(KNOBS["mr"], KNOBS["nr"]):
-        compiled(mr, nr, load)
     rough = map(min, time_in_turns(configs, functools.partial(sample, 1), FIRST_TURNS))
     ranked = [config for _, config in sorted(zip(rough, configs, strict=True))]
-    rivals = list(dict.fromkeys([*ranked[:LEADERS], *(each for each, _ in searches), configs[0]]))
+    rivals = list(dict.fromkeys([*ranked[:LEADERS], *chosen]))
     samples = time_in_turns(rivals, functools.partial(sample, 3), LAST_TURNS)
-    seconds = dict(zip(rivals, paired_medians(samples), strict=True))
+    return dict(zip(rivals, paired_medians(samples), strict=True))
+
+
+def judged(folder, loads, configs, trials, seeds):
+    """Show one kernel's searches. Return their median over the best, and the kernel's row."""
+    a, b = np.random.default_rng(0).standard_normal((2, SIZE, SIZE), np.float32)
+    arguments = a, b, folder, loads
+    searches = [searched(gemm.workload(*arguments), trials, seed) for seed in seeds]
+    seconds = timed(arguments, configs, [configs[0], *(config for config, _ in searches)])
     best = min(seconds, key=seconds.get)
     ratios = [seconds[config] / seconds[best] for config, _ in searches]
-
-    show(f"{len(configs)} configs of ({', '.join(KNOBS)}), {trials} trials")
-    show(f"first values {duration(seconds[configs[0]])}, best {duration(seconds[best])} {best}\n")
+    first = duration(seconds[configs[0]])
+    show(f"\n{loads} loads: first values {first}, best {duration(seconds[best])} {best}")
     rows = [
         [seed, config, f"{ratio:.3f}", f"{spent:.1f} s"]
         for seed, (config, spent), ratio in zip(seeds, searches, ratios, strict=True)
@@ -140,9 +137,30 @@ def main():
     show_table(["Seed", "Config", "Time over the best", "Search"], rows)
     near = sum(each <= NEAR * seconds[best] for each in seconds.values())
     luck = 1 - math.comb(len(configs) - near, trials) / math.comb(len(configs), trials)
-    show(f"\n{near} configs are within 5%; {luck:.0%} of random searches would try one")
-    show(f"median {statistics.median(ratios):.3f}, worst {max(ratios):.3f}")
-    return int(statistics.median(ratios) > NEAR)
+    median, hits = statistics.median(ratios), sum(ratio <= NEAR for ratio in ratios)
+    figures = f"{median:.3f}", f"{max(ratios):.3f}", near, f"{hits} of {len(ratios)}", f"{luck:.0%}"
+    return median, [loads, *figures]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0)
+    flags = parser.parse_args()
+    configs = list(itertools.product(*KNOBS.values()))
+    trials = int(SHARE * len(configs))
+    seeds = range(flags.first_seed, flags.first_seed + flags.seeds)
+    show(f"{len(configs)} configs of ({', '.join(KNOBS)}), {trials} trials")
+    with tempfile.TemporaryDirectory() as folder:
+        # Compiling is left out of a trial's time anyway, so all searches share what is compiled.
+        with ThreadPoolExecutor(usable_cores()) as threads:
+            tiles = itertools.product(LOADS, KNOBS["mr"], KNOBS["nr"])
+            list(threads.map(lambda tile: compile_tile(folder, *tile), tiles))
+        kernels = [judged(folder, loads, configs, trials, seeds) for loads in LOADS]
+    show()
+    near = ["Configs within 5%", "Searches within 5%", "Random searches within 5%"]
+    show_table(["Loads", "Median", "Worst", *near], [row for _, row in kernels])
+    return int(any(median > NEAR for median, _ in kernels))
 
 
 if __name__ == "__main__":

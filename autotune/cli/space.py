@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from autotune import devices
 from autotune.cli import options
 from autotune.cli.app import app
 from autotune.cli.output import AsJson, show, show_json, show_table
+from autotune.dispatch.functions import place
 from autotune.ops.workload import Workload
 from autotune.space import Split
 from autotune.templates import Template, templates_for
@@ -23,8 +23,9 @@ def space(
     as_json: AsJson = False,
 ) -> None:
     """Show the templates that apply and their knobs. It needs no device."""
-    placed = devices.place(target, device).target
-    templates = templates_for(options.required(workload, custom), placed, template)
+    workload = options.required(workload, custom)
+    placed = place(workload, target, device).target
+    templates = templates_for(workload, placed, template)
     if as_json:
         show_json({"target": str(placed), "templates": [_space_of(each) for each in templates]})
         return

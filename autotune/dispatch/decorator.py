@@ -94,11 +94,12 @@ class Tunable:
         self._restrict, self._flops, self._logs = restrict, flops, logs
         self._knob_names = frozenset(dict(knobs))
         named = getattr(function, "func", function)
-        self._name: str = getattr(named, "__qualname__", type(named).__name__).rpartition(
-            "<locals>."
-        )[2]
+        qualified: str = getattr(named, "__qualname__", type(named).__name__)
+        self._name = qualified.rpartition("<locals>.")[2]
         self._signature = _without_knobs(self._name, function, self._knob_names)
         self._defaults = {name: each.default for name, each in self._signature.parameters.items()}
+        kinds = {each.kind for each in self._signature.parameters.values()}
+        self._is_variadic = inspect.Parameter.VAR_POSITIONAL in kinds
         self._key = key if key is None or callable(key) else self._picker(key)
         self._restricted_by = list(inspect.signature(restrict).parameters)[1:] if restrict else []
         self._restricted_by = [n for n in self._restricted_by if n in self._signature.parameters]
@@ -176,10 +177,11 @@ class Tunable:
             seen = self._keyed(args, kwargs)
         if self._as_of != writing.appends:  # This process has tuned since.
             self._known, self._as_of = {}, writing.appends
-        if (chosen := self._known.get(seen)) is None:
-            if len(self._known) >= _MOST_REMEMBERED:
-                self._known = {}
-            chosen = self._known[seen] = self._looked_up(self.workload(*args, **kwargs))
+        known = self._known  # A lookup that another thread's tuning overtakes is not remembered.
+        if (chosen := known.get(seen)) is None:
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            chosen = known[seen] = self._looked_up(self.workload(*args, **kwargs))
         return chosen
 
     def _keyed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
@@ -232,7 +234,10 @@ class Tunable:
 
     def _pick(self, names: list[str], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Return the named arguments, in far less time than `Signature.bind` takes."""
-        given = dict(zip(self._defaults, args, strict=False), **kwargs)
+        if self._is_variadic:
+            given = self._bound(args, kwargs)
+        else:
+            given = dict(zip(self._defaults, args, strict=False), **kwargs)
         return {name: given[name] if name in given else self._defaults[name] for name in names}
 
     def _allows(self, arguments: dict[str, Any], config: Config) -> bool:

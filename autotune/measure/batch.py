@@ -28,6 +28,8 @@ class Outcome:
     error: ErrorNumber = ErrorNumber.NONE
     message: str = ""
     spent: float = 0.0  # These seconds went into compiling and checking the program.
+    # A function's first values failed so, and left nothing to check this program against.
+    is_of_first_values: bool = False
 
 
 class Pool(Protocol):

@@ -2,16 +2,19 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from numbers import Number
-from types import FunctionType, ModuleType
+from pathlib import PurePath
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from autotune.measure.array_copies import to_host
 from autotune.measure.mismatch import mismatch
-from autotune.measure.snapshot import to_host
 from autotune.ops.user.values import is_array, is_torch
 from autotune.ops.workload import default_tolerance
 from autotune.tensor import Tensor
@@ -19,29 +22,30 @@ from autotune.tensor import Tensor
 Leaves = dict[str, Any]  # Numbers and arrays are NumPy's own copies.
 Tolerance = float | Mapping[str, float] | None
 _NUMBERS = int, float, complex, np.number, np.bool_
+_OPAQUE = type, FunctionType, ModuleType, Number, PurePath  # These keep caches, or are whole.
 
 
 @dataclass(frozen=True)
 class Effects:
     result: Leaves
+    before: Leaves
     arguments: Leaves
     changed: list[str]  # These arguments differ from what they were.
     returned: list[str]  # These arguments are part of the result.
 
     @staticmethod
-    def of(result: Any, arguments: Mapping[str, Any], before: Leaves) -> "Effects":
-        results, after = dict(_walk("result", result, ())), dict(walk(arguments))
+    def of(
+        result: Any, arguments: Mapping[str, Any], before: Leaves, outputs: Collection[str]
+    ) -> "Effects":
+        """`outputs` count as changed, though they may have held the answer already."""
+        results, after = dict(walk({"result": result})), dict(walk(arguments))
         given_back = {id(each) for each in results.values() if is_array(each)}
         returned = [name for name, each in after.items() if id(each) in given_back]
         now = copied(after)
-        changed = [name for name in now if name not in before or not _same(now[name], before[name])]
-        return Effects(copied(results), now, changed, returned)
-
-    @property
-    def shows_work(self) -> bool:
-        """If not, an argument that is an output may have held the answer already."""
-        arrays = [e for e in self.result.values() if isinstance(e, np.ndarray) and e.ndim]
-        return bool(self.changed) or len(arrays) > len(self.returned)
+        kept = (name for name in now if name in before and name not in outputs)
+        same = {name for name in kept if _same(now[name], before[name])}
+        changed = [name for name in now if name not in same]
+        return Effects(copied(results), before, now, changed, returned)
 
     @property
     def is_void(self) -> bool:
@@ -63,9 +67,9 @@ class Effects:
         if odd := ours.keys() ^ theirs or gained:
             name = max(sorted(odd), key=len)
             return f"{name} is {'not expected' if name in ours | self.arguments else 'missing'}"
-        pairs = [(name, ours[name], theirs[name]) for name in ours]
+        pairs = [(n, *_written(ours[n], theirs[n], self.before.get(n))) for n in ours]
         pairs += [
-            (name, self.arguments[name], right.arguments[name])
+            (name, *_written(self.arguments[name], right.arguments[name], self.before.get(name)))
             for name in dict.fromkeys([*right.changed, *self.changed])
             if name not in exempt and name in self.arguments and name in right.arguments
         ]
@@ -74,42 +78,55 @@ class Effects:
 
 
 def walk(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    visited: dict[int, Any] = {}
     for name, value in arguments.items():
-        yield from _walk(name, value, ())
+        yield from _walk(name, value, (), visited)
 
 
 def copied(leaves: Leaves) -> Leaves:
     return {name: _copied(value) for name, value in leaves.items()}
 
 
-def _walk(name: str, value: Any, path: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+def _walk(
+    name: str, value: Any, path: tuple[int, ...], visited: dict[int, Any]
+) -> Iterator[tuple[str, Any]]:
     """Yield the arrays and plain values in a value, each with the expression that reaches it."""
-    if id(value) in path:
+    if id(value) in path or id(value) in visited:
         return
     items: list[tuple[str, Any]] = []
     if isinstance(value, Mapping):
         items = [(f"[{key!r}]", each) for key, each in value.items()]
-    elif isinstance(value, tuple | list):
-        if isinstance(value, tuple) or not all(
-            issubclass(e, _NUMBERS) for e in {*map(type, value)}
-        ):
+    elif isinstance(value, tuple | list | deque):
+        is_numbers = all(issubclass(each, _NUMBERS) for each in {*map(type, value)})
+        if isinstance(value, tuple) or not is_numbers:
             items = [(f"[{place}]", each) for place, each in enumerate(value)]
     elif is_array(value):
         items = _array_parts(value)
-    elif is_dataclass(value) and not isinstance(value, type):
-        items = [(f".{each.name}", getattr(value, each.name, None)) for each in fields(value)]
-    elif not isinstance(value, type | FunctionType | ModuleType):
-        items = [(f".{key}", each) for key, each in getattr(value, "__dict__", {}).items()]
+        if is_torch(value) and value.is_leaf and value.grad is not None:
+            yield f"{name}.grad", value.grad
+    elif not isinstance(value, _OPAQUE) and (items := _attributes(value)):
+        visited[id(value)] = value  # Objects that refer to each other have countless paths.
     if not items:
         yield name, value
     for suffix, each in items:
-        yield from _walk(name + suffix, each, (*path, id(value)))
+        yield from _walk(name + suffix, each, (*path, id(value)), visited)
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]]:
+    classes = (vars(each) for each in type(value).__mro__ if "__slots__" in vars(each))
+    slots = [n for each in classes for n in each if isinstance(each[n], MemberDescriptorType)]
+    held = {name: getattr(value, name, None) for name in slots} | dict(
+        getattr(value, "__dict__", {})
+    )
+    return [(f".{name}", each) for name, each in held.items()]
 
 
 def _array_parts(array: Any) -> list[tuple[str, Any]]:
     """A table's columns have dtypes of their own, and a sparse matrix may not fit when dense."""
     if hasattr(array, "columns"):
         return [(f"[{name!r}]", array[name]) for name in array.columns]
+    if isinstance(array, np.ma.MaskedArray):
+        return [(".mask", np.ma.getmaskarray(array)), (".compressed()", array.compressed())]
     if hasattr(array, "tocsr"):
         (array := array.tocsr(copy=True)).sum_duplicates()
         return [(f".{name}", getattr(array, name)) for name in ("indptr", "indices", "data")]
@@ -122,10 +139,12 @@ def _array_parts(array: Any) -> list[tuple[str, Any]]:
 def _copied(value: Any) -> Any:
     if is_array(value):
         return np.array(to_host(value))
-    if isinstance(value, Number | np.generic | list):
+    if isinstance(value, Number | np.generic | list | deque):
         return np.array(value)
-    if isinstance(value, bytearray | set):
+    if isinstance(value, set):
         return value.copy()
+    with suppress(TypeError, ValueError):  # as for an array of ctypes
+        return value if isinstance(value, bytes) else np.array(memoryview(value))
     # An object with neither contents nor a way to compare is known only by its class.
     compares = any("__eq__" in vars(each) for each in type(value).__mro__[:-1])
     return value if value is None or compares else type(value)
@@ -141,6 +160,16 @@ def _same(one: Any, other: Any) -> bool:
     return one.tobytes() == other.tobytes()
 
 
+def _written(actual: Any, expected: Any, before: Any) -> tuple[Any, Any]:
+    """Zero what neither call wrote. It may be huge, as in `np.empty`, and set the tolerance."""
+    arrays = actual, expected, before
+    if not all(map(_is_numeric, arrays)) or len({each.shape for each in arrays}) > 1:
+        return actual, expected
+    is_written = (actual != before) | (expected != before)
+    actual, expected = (np.where(is_written, e, np.zeros((), e.dtype)) for e in arrays[:2])
+    return actual, expected
+
+
 def _difference(
     name: str, actual: Any, expected: Any, tolerance: Tolerance, is_reference: bool
 ) -> str | None:
@@ -149,7 +178,9 @@ def _difference(
     if tolerance == math.inf or _same(actual, expected):
         return None
     if not all(_is_numeric(each) for each in (actual, expected)):
-        return f"{name} is {actual!r:.60}, not {expected!r:.60}"
+        # The message is logged, and these may be the caller's text.
+        found, wanted = ("None" if e is None else type(e).__name__ for e in (actual, expected))
+        return f"{name} differs" if found == wanted else f"{name} is {found}, not {wanted}"
     if is_reference and actual.size == expected.size == 1:
         expected = expected.reshape(actual.shape)
     if actual.shape != expected.shape:

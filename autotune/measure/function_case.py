@@ -26,7 +26,8 @@ class FunctionCase:
         call = workload.call
         first = UserFunction(workload, Target("llvm")).default
         code, arguments = snapshot.of_call(call)
-        nbytes, is_on_host = max(workload.bytes, len(arguments.pickled)), workload.device == HOST
+        nbytes = len(arguments.pickled) + arguments.arrays.nbytes
+        is_on_host = workload.device == HOST
         return FunctionCase(code, arguments, first, bool(call.reference), is_on_host, nbytes)
 
     def without_answer(self, cause: str) -> str:

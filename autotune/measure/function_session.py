@@ -6,12 +6,12 @@ import json
 import math
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from numbers import Real
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +19,14 @@ from autotune import devices
 from autotune.devices.device import wall_time
 from autotune.devices.module_api import ModuleDevice
 from autotune.errors import Error, MachineError
+from autotune.measure.array_copies import ArrayCopies, can_copy, overwrite, wait_for_gpus
 from autotune.measure.batch import Outcome
-from autotune.measure.effects import Effects, copied, walk
+from autotune.measure.effects import Effects, Leaves, copied, walk
 from autotune.measure.function_case import FunctionCase
 from autotune.measure.timing import restoring, timed
+from autotune.ops.user.fingerprint import reached
 from autotune.ops.user.function import Call, as_config
-from autotune.ops.user.values import is_array
+from autotune.ops.user.values import is_array, parts
 from autotune.plan import Program
 from autotune.records import ErrorNumber
 from autotune.space import Config
@@ -32,6 +34,14 @@ from autotune.space import Config
 _M_PERTURB = -6  # This is glibc's setting that fills memory as it is allocated and freed.
 _CACHED_BLOCKS = 8  # NumPy and malloc each keep seven freed blocks of a small size.
 _MOST_TIMER_CALLS = 9
+_MOST_PROBES = 16
+
+
+class _Start(NamedTuple):
+    """A call starts from the arguments as they were given, but for these zeroed arrays."""
+
+    zeroed: Sequence[str]
+    before: Leaves
 
 
 class FunctionSession:
@@ -45,54 +55,81 @@ class FunctionSession:
             device = devices.open_device(devices.require_device(None, device_id)[1])
             assert isinstance(device, ModuleDevice)
             self._time, self._current = device.time, device.current
-        self._right: Effects | None = None
+        self._rights: list[tuple[_Start, Effects]] = []
+        self._outputs: list[str] = []  # These arrays are written, but held the answer already.
+        # Outputs that are not arguments are kept here, each with its values at the start.
+        self._outside: dict[str, tuple[Any, Any]] = {}
         self._is_spoiled = False  # A call has changed the arguments.
         self._changed: dict[str, list[str]] = {}  # Each config changes these arguments.
         with self._current():
             fields, self._definitions = case.code.copy(device_id)
         self._call = Call(**fields)
-        self._start_from([])
 
-    def clear_outputs(self) -> None:
+    def find_outputs(self) -> None:
         """An output that holds an earlier call's answer would let a config that skips it pass.
 
-        An array is known for such an output if the first values write it once it is zeroed.
+        An array that the function only names may be scratch. It counts if it is returned, or if
+        the function has no other effect.
         """
-        first, outputs = self._with(self._case.first), []
-        if self._effects(first).shows_work:
-            return
-        arrays = [name for name, each in walk(self._named()) if is_array(each)]
-        for name in arrays:
-            with suppress(Exception):  # It is read-only, or an input that must not be zero.
-                self._start_from([name])
-                outputs += [name] if name in self._effects(first).changed else []
-        self._start_from(outputs)
+        named = reached(self._call.function).items()
+        held = {name: each for pair in named for name, each in parts(*pair) if can_copy(each)}
+        with self._current():
+            copies = ArrayCopies([*held.values()]).made(self._device_id)
+        self._outside = outside = {n: (held[n], e) for n, e in zip(held, copies, strict=True)}
+        try:
+            effects = self._effects(self._with(self._case.first), self._start())
+        finally:
+            self._outside = {}
+        self._outside = {name: outside[name] for name in effects.returned if name in outside}
+        self._probe(effects.changed)
+        if effects.is_void and not self._outputs and outside.keys() >= {*effects.changed}:
+            self._outside = outside
+            self._probe(effects.changed)
+        written = {*effects.changed, *self._outputs}
+        self._outside = {name: each for name, each in self._outside.items() if name in written}
+
+    def _probe(self, changed: list[str]) -> None:
+        """An array is an output if the first values write it once it is zeroed."""
+        arrays = [n for n, each in walk(self._named()) if is_array(each) and n not in changed]
+        for name in sorted(arrays, key=len)[:_MOST_PROBES]:  # Arguments precede their attributes.
+            with suppress(Exception):  # It is an input that must not be zero.
+                if name in self._effects(self._with(self._case.first), self._start([name])).changed:
+                    self._outputs.append(name)
+        self._start()  # This undoes the last zeroing of an array outside the arguments.
 
     def expect(self) -> None:
-        """Find the right answer, from the reference or from the first values."""
-        self._right = self._effects(self._call.reference or self._with(self._case.first))
+        """Find the right answers, from the reference or from the first values."""
+        right = self._call.reference or self._with(self._case.first)
+        for zeroed in ([], self._outputs) if self._outputs else ([],):
+            start = self._start(zeroed)
+            self._rights.append((start, self._effects(right, start)))
 
     def check(self, config: Config) -> str | None:
         """Call the function, which also lets it compile, and describe any wrong effect."""
-        assert self._right
-        effects = self._effects(self._with(config))
-        self._changed[str(config)] = effects.changed
-        return effects.fault(self._right, self._call.tolerance, self._case.has_reference)
+        assert self._rights
+        for start, right in self._rights:
+            effects = self._effects(self._with(config), start, self._outputs)
+            self._changed[str(config)] = effects.changed
+            if fault := effects.fault(right, self._call.tolerance, self._case.has_reference):
+                return fault
+        return None
 
     def median(self, config: Config, calls: int) -> float:
         """Return the median time of a config that has been checked."""
         function, changed = self._with(config), self._changed[str(config)]
-        is_in_place = any(name in self._before for name in changed)
+        is_in_place = any(name in self._rights[0][0].before for name in changed)
+        waits = self._case.is_on_host and not self._call.timer
 
         def call() -> Any:
-            return function(*self._args, **self._kwargs)
+            result = function(*self._args, **self._kwargs)
+            if waits:
+                wait_for_gpus()
+            return result
 
         with self._current():
             if self._is_spoiled:
                 self._renew()
-            if (
-                changed and not is_in_place
-            ):  # It fills a cache in an argument, perhaps by compiling.
+            if changed and not is_in_place:  # It fills a cache in an argument, as by compiling.
                 call()
             if self._call.timer:  # It makes as many calls as it likes, so it is asked only once.
                 seconds = _positive(self._call.timer(call, self._call.values(config)))
@@ -114,20 +151,19 @@ class FunctionSession:
     def _with(self, config: Config) -> Callable[..., Any]:
         return partial(self._call.function, **self._call.values(config))
 
-    def _start_from(self, cleared: list[str]) -> None:
-        self._cleared = cleared
+    def _start(self, zeroed: Sequence[str] = ()) -> _Start:
         with self._current():
-            self._renew()
-            self._before = copied(dict(walk(self._named())))
+            self._renew(zeroed)
+            return _Start(zeroed, copied(dict(walk(self._named()))))
 
-    def _renew(self) -> None:
+    def _renew(self, zeroed: Sequence[str] = ()) -> None:
         self._args, self._kwargs = self._case.arguments.copy(self._device_id, self._definitions)
         self._is_spoiled = False
-        for name, array in walk(self._named()) if self._cleared else ():
-            if name in self._cleared and hasattr(array, "set"):  # as in pycuda
-                array.set(np.zeros(array.shape, array.dtype))
-            elif name in self._cleared:
-                array[...] = 0
+        for array, values in self._outside.values():
+            overwrite(array, values)
+        for name, array in walk(self._named()) if zeroed else ():
+            if name in zeroed:
+                overwrite(array, 0)
 
     def _named(self) -> dict[str, Any]:
         names: list[str] = []
@@ -135,27 +171,30 @@ class FunctionSession:
             parameters = inspect.signature(self._call.function).parameters.values()
             names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
         names += [f"args[{place}]" for place in range(len(self._args))]
-        return dict(zip(names, self._args, strict=False), **self._kwargs)
+        outside = {name: array for name, (array, _) in self._outside.items()}
+        return dict(zip(names, self._args, strict=False), **self._kwargs) | outside
 
-    def _effects(self, function: Callable[..., Any]) -> Effects:
+    def _effects(
+        self, function: Callable[..., Any], start: _Start, outputs: Sequence[str] = ()
+    ) -> Effects:
         with self._current():
-            self._renew()
+            self._renew(start.zeroed)
             self._is_spoiled = True
             with self._stale_memory_spoiled():
                 result = function(*self._args, **self._kwargs)
             if isinstance(result, Iterator):
                 raise Error("it returns an iterator, so a call does none of the work")
-            return Effects.of(result, self._named(), self._before)
+            return Effects.of(result, self._named(), start.before, outputs)
 
     @contextmanager
     def _stale_memory_spoiled(self) -> Iterator[None]:
         """An `empty` array often gets the memory of the last answer, and so would look right."""
-        results = self._right.result.values() if self._right else ()
+        results = self._rights[0][1].result.values() if self._rights else ()
         for each in (each for each in results if isinstance(each, np.ndarray)):
             count = _CACHED_BLOCKS if each.nbytes < 2048 else 1
             decoys = [np.full(each.nbytes, 0xFF, np.uint8) for _ in range(count)]
             if not self._case.is_on_host:
-                decoys += [self._case.arguments.like_its_gpu_arrays(decoys[0], self._device_id)]
+                decoys += [self._case.arguments.arrays.uploaded_alike(decoys[0], self._device_id)]
             del decoys
         mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
         if mallopt:
@@ -183,8 +222,8 @@ class _Requests:
         self._session = FunctionSession(case, self._device_id)
         return Outcome()
 
-    def clear_outputs(self) -> Outcome:
-        self._session.clear_outputs()
+    def find_outputs(self) -> Outcome:
+        self._session.find_outputs()
         return Outcome()
 
     def expect(self) -> Outcome:

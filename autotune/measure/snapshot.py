@@ -15,14 +15,11 @@ from types import FunctionType
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
-from autotune import devices
 from autotune.errors import Error
+from autotune.measure.array_copies import ArrayCopies, can_copy
 from autotune.ops.user.fingerprint import is_installed, python_function
 from autotune.ops.user.function import HOST, Call
-from autotune.ops.user.values import gpu_of, is_torch
-from autotune.tensor import Array, learn_dtype
 
 _CACHED_FUNCTION = type(functools.cache(len))
 _DEFINITIONS = type, FunctionType, _CACHED_FUNCTION
@@ -33,35 +30,24 @@ _being_read: list[str] = []
 @dataclass(frozen=True)
 class Snapshot:
     pickled: bytes
-    arrays: list[tuple[str, Any]]  # Each GPU array has its library's name and a copy on the host.
-    gpu: str | None  # They came from here.
+    arrays: ArrayCopies
 
     @staticmethod
     def of(value: Any, definitions: list[Any] | None = None) -> "Snapshot":
         """Classes and functions are added to any `definitions`, rather than pickled."""
         pickler = _Pickler(file := io.BytesIO(), definitions)
         pickler.dump(value)
-        arrays = [
-            ("torch", each.detach().cpu()) if is_torch(each) else (_package(each), to_host(each))
-            for each in pickler.arrays
-        ]
-        return Snapshot(file.getvalue(), arrays, next(map(gpu_of, pickler.arrays), None))
+        return Snapshot(file.getvalue(), ArrayCopies(pickler.arrays))
 
     def copy(self, device: str, definitions: Sequence[Any] = ()) -> Any:
         """Return a new copy, with its GPU arrays on this device."""
-        held = {"array": [_to_gpu(*each, device) for each in self.arrays], "code": definitions}
+        held = {"array": self.arrays.made(device), "code": definitions}
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, place: tuple[str, int]) -> Any:
                 return held[place[0]][place[1]]
 
         return Unpickler(io.BytesIO(self.pickled)).load()
-
-    def like_its_gpu_arrays(self, array: Array, device: str) -> Any:
-        """Copy an array to the GPU with the library, and so the allocator, that these use."""
-        library = self.arrays[0][0] if self.arrays else ""
-        given = sys.modules["torch"].from_numpy(array) if library == "torch" else array
-        return _to_gpu(library, given, device)
 
 
 def of_call(call: Call) -> tuple[Snapshot, Snapshot]:
@@ -113,75 +99,31 @@ def require_not_reading() -> None:
         raise Error(f"workers must read {_being_read[-1]}, {cure}")
 
 
-def to_host(array: Any) -> Array:
-    """Return the values of any library's array in NumPy."""
-    if is_torch(array):
-        array = array.detach().cpu().resolve_conj().resolve_neg()
-        if array.is_floating_point() and array.element_size() < 4:  # NumPy lacks most of these.
-            learn_dtype(dtype := str(array.dtype).removeprefix("torch."))
-            return np.asarray(array.float().numpy()).astype(dtype)
-        return np.asarray(array.numpy())
-    for method in ("get", "copy_to_host") if gpu_of(array) else ():
-        if hasattr(array, method):
-            return np.asarray(getattr(array, method)())
-    if gpu := gpu_of(array):
-        device, interface = _opened(gpu), array.__cuda_array_interface__
-        copy = np.empty(interface["shape"], interface["typestr"])
-        device.read(device.buffer_of(array), copy)
-        return copy
-    return np.asarray(array)
-
-
-def _to_gpu(library: str, array: Any, device: str) -> Any:
-    number = int(device.partition(":")[2])
-    if library == "torch":
-        return array.to(f"cuda:{number}")
-    if library == "cupy":
-        with (cupy := importlib.import_module("cupy")).cuda.Device(number):
-            return cupy.asarray(array)
-    if library.startswith("numba"):
-        with (cuda := importlib.import_module("numba.cuda")).gpus[number]:
-            return cuda.to_device(array)
-    return _opened(device).to_device(array)
-
-
-def _opened(device: str) -> devices.Device:
-    return devices.open_device(devices.require_device(None, device)[1])
-
-
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, definitions: list[Any] | None) -> None:
         super().__init__(file, protocol=5)
         self.arrays: list[Any] = []
-        self._definitions = definitions
+        self._definitions, self._places = definitions, dict[int, int]()
 
     def persistent_id(self, value: Any) -> tuple[str, int] | None:
         if self._definitions is not None and isinstance(value, _DEFINITIONS):
-            return "code", _place(self._definitions, value)
-        if type(value).__module__ != "builtins" and gpu_of(value):
-            return "array", _place(self.arrays, value)
-        return None
+            return "code", self._place(self._definitions, value)
+        return ("array", self._place(self.arrays, value)) if can_copy(value) else None
+
+    def _place(self, held: list[Any], value: Any) -> int:
+        if id(value) not in self._places:
+            self._places[id(value)] = len(held)
+            held.append(value)
+        return self._places[id(value)]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ctypes.CDLL):  # It would be pickled with this process's addresses.
             raise pickle.PicklingError("it uses a library that ctypes has loaded")
-        if _package(value) == "autotune" and hasattr(value, "by_value"):
+        if str(type(value).__module__).startswith("autotune.") and hasattr(value, "by_value"):
             return value.by_value()
         if type(value) is _CACHED_FUNCTION and not _is_library(value):  # Its name is not enough.
             return _cached, (value.__wrapped__, value.cache_parameters())
-        if type(value) is np.ndarray and not (value.flags.forc or value.dtype.hasobject):
-            return _strided, (np.array(value), value.strides, value.flags.writeable)
         return super().reducer_override(value)
-
-
-def _place(held: list[Any], value: Any) -> int:
-    if not any(each is value for each in held):
-        held.append(value)
-    return next(place for place, each in enumerate(held) if each is value)
-
-
-def _package(value: Any) -> str:
-    return type(value).__module__.partition(".")[0]
 
 
 def _is_library(function: Any) -> bool:
@@ -191,16 +133,6 @@ def _is_library(function: Any) -> bool:
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
-
-
-def _strided(values: Array, strides: tuple[int, ...], is_writeable: bool) -> Array:
-    """Pickling makes a view contiguous, which would change its speed."""
-    spans = [(length - 1) * stride for length, stride in zip(values.shape, strides, strict=True)]
-    memory = np.zeros(sum(map(abs, spans)) + values.itemsize, np.uint8)
-    offset = -sum(span for span in spans if span < 0)
-    view: Array = np.ndarray(values.shape, values.dtype, memory, offset, strides)
-    view[...], view.flags.writeable = values, is_writeable
-    return view
 
 
 @dataclass(frozen=True)
@@ -227,15 +159,10 @@ def _from_file(home: str, name: str, is_script: bool) -> dict[str, Any]:
     raise Error(f"{name} cannot be pickled, and reading {home} does not define it")
 
 
-def restored(code: Snapshot, arguments: Snapshot, device: str) -> Call:
-    fields, definitions = code.copy(device)
-    args, kwargs = arguments.copy(device, definitions)
+def _restored(code: Snapshot, arguments: Snapshot) -> Call:
+    fields, definitions = code.copy(HOST)
+    args, kwargs = arguments.copy(HOST, definitions)
     return replace(Call(**fields), args=args, kwargs=kwargs)
 
 
-def _reduced(call: Call) -> Any:
-    code, arguments = of_call(call)
-    return restored, (code, arguments, arguments.gpu or HOST)
-
-
-copyreg.pickle(Call, _reduced)
+copyreg.pickle(Call, lambda call: (_restored, of_call(call)))

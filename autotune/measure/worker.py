@@ -145,6 +145,7 @@ class FunctionWorker(Worker):
 
     _answer = staticmethod(function_session.answer)
     _unclearable: FunctionCase | None = None
+    _unanswered: tuple[FunctionCase, Outcome] | None = None
 
     def _prepare(self, batch: Batch, case: AnyCase, slot: int) -> Outcome:
         assert isinstance(case, FunctionCase)
@@ -161,19 +162,26 @@ class FunctionWorker(Worker):
         return outcome
 
     def _set_up(self, case: FunctionCase, limit: float) -> Outcome:
+        if self._unanswered and self._unanswered[0] is case:
+            return self._unanswered[1]
         self.start()
         if self._case is case:
             return Outcome()
         if (outcome := self._load(case)).error:
             return outcome
         self._case = None
-        if case is not self._unclearable and self._ask("clear_outputs", timeout=2 * limit).error:
+        if case is not self._unclearable and self._ask("find_outputs", timeout=2 * limit).error:
             self._unclearable = case  # The first values fail, or cannot bear an array of zeros.
             return self._set_up(case, limit)
         limit = max(limit, _LOAD_TIMEOUT) if case.has_reference else limit
-        if (outcome := self._ask("expect", timeout=limit)).error:
+        outcome = self._ask("expect", timeout=limit)
+        if not outcome.error:
+            self._case = case
+        elif case.has_reference or outcome.error == ErrorNumber.UNKNOWN:
             raise Error(case.without_answer(outcome.message))
-        self._case = case
+        else:
+            outcome = replace(outcome, is_of_first_values=True)
+            self._unanswered = case, outcome
         return outcome
 
     def _new_process(self) -> Subprocess | session.InThisProcess:

@@ -9,7 +9,9 @@ from typing import Any
 
 from autotune.devices import DeviceInfo
 from autotune.dispatch import Selection, adapting
+from autotune.errors import Error
 from autotune.measure.batch import Outcome
+from autotune.measure.function_case import FunctionCase
 from autotune.ops.workload import Workload
 from autotune.plan import Program
 from autotune.records import ErrorNumber, Record
@@ -129,6 +131,12 @@ class Task(TaskLog):
     def record(
         self, measured: list[tuple[Candidate, Program, Outcome]], is_retiming: bool = False
     ) -> None:
+        for candidate, _, outcome in measured:
+            if outcome.is_of_first_values:
+                assert isinstance(self.case, FunctionCase)
+                first = Candidate(candidate.template, self.case.first)
+                super().record([(first, self.program(first), outcome)])
+                raise Error(self.case.without_answer(outcome.message))
         super().record(measured, is_retiming)
         for candidate, _, _ in measured:
             if claim := self.in_flight.pop(candidate, None):

@@ -3,6 +3,7 @@
 import json
 
 from autotune.errors import InvalidConfig
+from autotune.ops.user.fingerprint import fingerprint, python_function
 from autotune.ops.user.function import Function
 from autotune.plan import Launch, Plan, Program
 from autotune.restricted_space import RestrictedSpace
@@ -31,5 +32,8 @@ class UserFunction(Template[Function]):
 
     def program(self, config: Config) -> Program:
         self.checked_plan(config)
-        source = json.dumps({"code": self.workload.code, "config": config}, sort_keys=True)
+        # An edit of a function that is a knob's value concerns only the configs that have it.
+        chosen = filter(python_function, self.workload.call.values(config).values())
+        code = self.workload.code + "".join(sorted(fingerprint(None, each) for each in chosen))
+        source = json.dumps({"code": code, "config": config}, sort_keys=True)
         return Program(source, _CALL, {}, (), is_verbatim=True)

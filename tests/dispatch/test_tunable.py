@@ -15,9 +15,10 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune import Error, Target, read_log, tunable
+from autotune import Error, Target, devices, read_log, tunable
 from autotune.measure import worker
 from autotune.records import ErrorNumber
+from autotune.templates import templates_for
 from tests import cuda_standin
 from tests.manual import write_examples
 from tests.support import ROOT, require
@@ -151,6 +152,46 @@ def test_keys():
         assert f.workload(X, 2).key == f.workload(X).key != f.workload(X[1:]).key
 
 
+def test_a_key_may_name_what_follows_any_number_of_arguments():
+    f = tunable(knobs={"k": [1]}, key=["xs", "scale"])(lambda *xs, scale=1, k: k)
+    assert str(f.workload(2, 3)) == "<lambda>(xs[0]=2, xs[1]=3, scale=1)"
+
+
+def test_a_captured_word_tells_closures_apart_but_is_not_logged():
+    def make(word):
+        return tunable(knobs={"k": [1]})(lambda k: word).workload()
+
+    assert make("hunter2").key != make("hunter3").key
+    assert "hunter" not in json.dumps(make("hunter2").to_json())
+
+
+@pytest.mark.parametrize("error", [AttributeError, RuntimeError])
+def test_an_array_that_only_might_be_on_a_gpu_is_on_the_host(error):
+    class Anywhere:
+        shape, dtype = (1,), "float32"
+
+        @property
+        def __cuda_array_interface__(self):
+            raise error
+
+    assert doubled.workload(Anywhere()).device == "python:0"
+
+
+def test_an_edit_of_a_knobs_function_concerns_the_configs_that_have_it():
+    source = """
+def one(x): return x + 1
+def other(x): return 1 + x
+f = tunable(knobs={"way": [one, other]})(lambda x, way: way(x))
+"""
+
+    def digests(text):
+        [template] = templates_for(defined(text).workload(X), Target("llvm"))
+        return [template.program({"way": way}).digest for way in ("one", "other")]
+
+    before, after = digests(source), digests(source.replace("1 + x", "2 + x"))
+    assert before[0] == after[0] and before[1] != after[1]
+
+
 def test_a_known_call_reads_no_log_and_obeys_restrict(monkeypatch):
     @tunable(knobs={"k": [8, 4, 1]}, restrict=lambda c, x: len(x) % c["k"] == 0, key=lambda x: 0)
     def f(x, *, k):
@@ -221,15 +262,20 @@ def test_a_crash_a_hang_and_an_exception_are_records(monkeypatch):
 
 
 @pytest.mark.slow
-def test_nothing_is_logged_without_a_right_answer(home):
+def test_without_a_right_answer_only_the_failure_of_the_first_values_is_logged(home):
     f = tunable(knobs={"k": [0, 1]})(lambda x, k: 1 // k)
     with pytest.raises(Error, match=r"first values.*ZeroDivisionError"):
         tune(f.workload(X))
+    with pytest.raises(Error, match=r"first values.*died"):
+        tune(tunable(knobs={"k": [0, 1]})(lambda y, k: k or os.abort()).workload(X))
+    with pytest.raises(Error, match="reference= failed"):
+        tune(tunable(knobs={"k": [1]}, reference=lambda z: 1 // 0)(lambda z, k: z).workload(X))
     with pytest.raises(Error, match="copies of the arguments"):
         tune(f.workload(iter(each for each in X)))
     with pytest.raises(Error, match="tune it separately"):
         tune([f.workload(X), autotune.ops.softmax((2, 2))])
-    assert not read_log(home / "tuned.log")
+    logged = [(each.config, each.error) for each in read_log(home / "tuned.log")]
+    assert logged == [({"k": 0}, ErrorNumber.RUNTIME)] * 2
 
 
 LOADED = """
@@ -265,6 +311,8 @@ def test_the_manuals_first_example_and_commands(tmp_path, cli, monkeypatch):
         status, said[words[0]], errors = cli(*words)
         assert status == 0, errors
     assert "8 trials" in said["tune"] and "8 configs" in said["space"]
+    target = said["space"].splitlines()[0].removeprefix("target ")
+    assert target == str(devices.discover("python")[0][0].target)
     assert "sums.log:" in said["explain"]
     assert "column_sums 4096x64" in said["bench"] and "tuned" in said["bench"]
     assert "trial 8" in "".join(e.read_text() for e in tmp_path.glob("site/**/*") if e.is_file())

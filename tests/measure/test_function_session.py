@@ -1,9 +1,12 @@
 """A function's trials, in this process."""
 
+import ctypes
 import enum
 import functools
+import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,7 +22,7 @@ X = np.arange(1.0, 9.0)
 def session_of(function, *arguments, **options):
     workload = tunable(knobs={"k": [0, 1]}, **options)(function).workload(*arguments)
     session = FunctionSession(FunctionCase.of(workload), "python:0")
-    session.clear_outputs()
+    session.find_outputs()
     session.expect()
     return session
 
@@ -37,6 +40,13 @@ class Pair:
     second: object
 
 
+class Slotted:
+    __slots__ = ("held",)
+
+    def __init__(self, held):
+        self.held = held
+
+
 class Mode(enum.Enum):
     UP = 1
 
@@ -47,9 +57,12 @@ class Mode(enum.Enum):
         (lambda x, k: (x, None, "a", x.sum() + k * 1e-9), None),
         (lambda x, k: (x, x.sum() + k), "result[1] is 37, not 36"),
         (lambda x, k: {"a": [x, x + k]}, "result['a'][1][0] is 2, not 1"),
-        (lambda x, k: Pair(1, "ab"[k]), "result.second is 'b', not 'a'"),
+        (lambda x, k: Pair(1, "ab"[k]), "result.second differs"),
+        (lambda x, k: Slotted(x + k), "result.held[0] is 2, not 1"),
+        (lambda x, k: (ctypes.c_double * 2)(1, 1 + k), "result[1] is 2, not 1"),
+        (lambda x, k: np.ma.masked_less(x, 2 + k), "result.mask[1]"),
         (lambda x, k: 10**9 + k, "result is 1000000001, not 1000000000"),
-        (lambda x, k: 10**30 + k, "result is"),
+        (lambda x, k: 10**30 + k, "result differs"),
         (lambda x, k: x[k:], "has the shape (7,), not (8,)"),
         (lambda x, k: (x, x)[k:], "result[1] is missing"),
         (lambda x, k: None if k else x, "result is None"),
@@ -98,6 +111,81 @@ def into_and_back(x, out, k):
 @pytest.mark.parametrize("reference", [None, lambda x, out: 2 * x, lambda x, out: into(x, out, 0)])
 def test_a_config_that_skips_part_of_an_output_is_wrong(function, out, reference):
     assert "[0] is 0, not 2" in fault(function, X, out, reference=reference)
+
+
+def test_an_output_that_holds_the_answer_is_checked_beside_other_effects():
+    def f(x, out, total, k):
+        into(x, out, k)
+        total += 1
+        return -x
+
+    assert "out[0] is 0, not 2" in fault(f, X, 2 * X, np.zeros(1))
+
+
+def test_a_config_that_needs_a_zeroed_output_is_wrong_for_one_that_is_not():
+    assert "[0] is 4, not 2" in fault(lambda x, out, k: np.add(k * out, 2 * x, out), X, 2 * X)
+
+
+@pytest.mark.parametrize("reference", [None, lambda out: np.array([1, 1e30])])
+def test_what_is_not_written_does_not_widen_the_tolerance(reference):
+    def f(out, k):
+        out[0] = 1 + k
+
+    assert "out[0] is 2, not 1" in fault(f, np.full(2, 1e30), reference=reference)
+
+
+@pytest.mark.parametrize("holds_answer", [False, True])
+@pytest.mark.parametrize("way", [into, into_and_back])
+def test_a_captured_output_is_checked(way, holds_answer):
+    out = 2 * X * holds_answer
+    assert "[0] is 0, not 2" in fault(lambda k: way(X, out, k))
+    assert (out == 2 * X * holds_answer).all()
+
+
+def test_captured_scratch_is_not_checked():
+    scratch = np.zeros(2)
+
+    def f(x, out, k):
+        scratch[k] = 1
+        into(x, out, 0)
+
+    assert fault(f, X, 2 * X) is None and fault(f, X, 0 * X) is None
+
+
+def shifted(source, destination, k):
+    """Going forwards is wrong only if the two overlap."""
+    for i in range(len(source))[:: 1 if k else -1]:
+        destination[i] = source[i]
+
+
+def test_views_still_overlap():
+    assert "is 1, not 2" in fault(shifted, X[:-1], X[1:])
+    assert fault(shifted, X[:4], X[4:]) is None
+
+
+def test_copies_keep_their_layout():
+    def layouts(arrays):
+        return [(e.strides, e.ctypes.data % 64, e.flags.writeable, e.tolist()) for e in arrays]
+
+    square = np.arange(64, dtype=np.int16).reshape(8, 8)
+    given = [square.T, square[::-2, 1::3], np.broadcast_to(X[3:], (2, 5)), X[2, ...]]
+    expected = layouts(given)
+    assert fault(lambda arrays, k: not k or layouts(arrays) == expected, given) is None
+
+
+def test_objects_that_all_refer_to_each_other_are_walked_once():
+    nodes = [Pair(X, None) for _ in range(30)]
+    for each in nodes:
+        each.second = list(nodes)
+    assert "first[0] is 1, not 0" in fault(lambda node, k: node.first.fill(k), nodes[0])
+
+
+def test_a_call_on_the_host_waits_for_the_gpu_work_that_it_queued(monkeypatch):
+    session = session_of(lambda k: 1)
+    session.check({"k": 0})
+    monkeypatch.setitem(sys.modules, "torch", torch := mock.Mock(Tensor=Pair))
+    session.median({"k": 0}, 1)
+    assert torch.cuda.synchronize.called
 
 
 @pytest.mark.parametrize("size", [8, 4096])
@@ -175,5 +263,14 @@ def test_torch_tensors():
     weight = torch.ones(4, requires_grad=True)
     assert fault(lambda w, k: w * (1 + k * 1e-6), weight, reference=lambda w: np.ones(4)) is None
     assert "values()[0] is 2" in fault(lambda m, k: m * (1 + k), torch.eye(3).to_sparse())
+    assert "is 1, not 2" in fault(shifted, x[:-1], x[1:])
+    assert "w.grad[0] is 2" in fault(lambda w, k: (w * (1 + k)).sum().backward(), weight)
+
+    def layouts(tensors):
+        return [(type(e), e.dtype, e.stride(), e.requires_grad, e.tolist()) for e in tensors]
+
+    given = [x[1::3], x.expand(2, 8).T, x[0], x > 3, x[:0], torch.nn.Parameter(x.float()[::2])]
+    expected = layouts(given)
+    assert fault(lambda tensors, k: not k or layouts(tensors) == expected, given) is None
     workload = tunable(knobs={"k": [0]})(into).workload(x, weight)
     assert str(workload) == "into(x=bfloat16[8], out=float32[4])"

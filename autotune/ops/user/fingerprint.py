@@ -5,7 +5,6 @@ the file is edited after its import.
 """
 
 import dis
-import hashlib
 import os
 import sysconfig
 from collections.abc import Iterator
@@ -15,7 +14,10 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from autotune.ops.user.values import digest
+
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".cl", ".h", ".hpp", ".cuh", ".f90", ".rs", ".ispc", ".s")
+_CUPY_SOURCES = "code", "operation", "preamble", "map_expr", "reduce_expr", "post_map_expr"
 _SCALARS = (bool, int, float, str, bytes, type(None))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
@@ -31,7 +33,7 @@ def fingerprint(function: Any, *others: Any) -> str:
     """Return a digest of the code and constants that these use, except for other packages'."""
     own = python_function(function)
     reader = _Reader(str(own and own.__module__).partition(".")[0])
-    return hashlib.sha256(repr([*reader.parts((function, *others))]).encode()).hexdigest()[:16]
+    return digest(repr([*reader.parts((function, *others))]))
 
 
 def python_function(wrapper: Any) -> FunctionType | None:
@@ -47,16 +49,32 @@ def python_function(wrapper: Any) -> FunctionType | None:
 
 
 def captured(function: Any) -> dict[str, Any]:
-    """Return the numbers and words that set a closure or a `partial` apart from its siblings."""
-    own = python_function(function)
-    found = _closure(own) if own else {}
-    if isinstance(function, partial):
-        found |= {f"partial[{n}]": each for n, each in enumerate(function.args)} | function.keywords
+    """Return the numbers and words that set a closure or a `partial` apart from its siblings.
+
+    A word may be a secret that the caller never meant for a log, so it is given as a digest.
+    """
     return {
-        name: value
-        for name, value in found.items()
+        name: digest(value) if type(value) is str else value
+        for name, value in _bound(function).items()
         if type(value) in (bool, int, float) or (type(value) is str and value.isidentifier())
     }
+
+
+def reached(function: Any) -> dict[str, Any]:
+    """Return what a function can name besides its arguments."""
+    found = _bound(function)
+    if own := python_function(function):
+        found |= {n: own.__globals__[n] for n in _read(own.__code__).names if n in own.__globals__}
+    if isinstance(function, MethodType):
+        found |= {f"self.{n}": e for n, e in getattr(function.__self__, "__dict__", {}).items()}
+    return found
+
+
+def _bound(function: Any) -> dict[str, Any]:
+    found = _closure(own) if (own := python_function(function)) else {}
+    if isinstance(function, partial):
+        found |= {f"partial[{n}]": each for n, each in enumerate(function.args)} | function.keywords
+    return found
 
 
 def is_installed(file: str) -> bool:
@@ -91,8 +109,8 @@ class _Reader:
         elif isinstance(value, dict | list):  # It may be a cache, so only named functions count.
             items = value.values() if isinstance(value, dict) else value
             yield from self.parts(tuple(filter(_is_defined_by_name, filter(callable, items))))
-        elif type(value).__module__.startswith("cupy") and hasattr(value, "code"):
-            yield value.code
+        elif type(value).__module__.startswith("cupy"):  # a raw, elementwise or reduction kernel
+            yield from filter(None, (getattr(value, name, None) for name in _CUPY_SOURCES))
         elif not (own := python_function(value)):
             yield from self.parts(type(value))
         elif self._counts(str(own.__module__), own.__code__.co_filename):

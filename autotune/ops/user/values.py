@@ -39,11 +39,19 @@ def gpu_of(value: Any) -> str | None:
     if is_torch(value):
         backend = "hip" if sys.modules["torch"].version.hip else "cuda"
         return f"{backend}:{value.device.index}" if value.is_cuda else None
-    if not hasattr(type(value), "__cuda_array_interface__"):
+    if not (hasattr(type(value), "__cuda_array_interface__") and _is_on_gpu(value)):
         return None
     if allocator := getattr(value, "_allocated_by", None):
         return str(allocator.info.id)
     return f"cuda:{getattr(getattr(value, 'device', None), 'id', 0)}"
+
+
+def _is_on_gpu(array: Any) -> bool:
+    """JAX's arrays have the attribute wherever they are, but on the host reading it raises."""
+    try:
+        return bool(array.__cuda_array_interface__)
+    except (AttributeError, RuntimeError):
+        return False
 
 
 def token(value: Any) -> object:
@@ -97,6 +105,10 @@ def knob_value(value: Any) -> Any:
     return _plain(value, otherwise=getattr(value, "__name__", None) or _without_address(value))
 
 
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
 def _has_parts(value: Any) -> bool:
     """A tuple holds settings or arrays. A list of anything but arrays is data."""
     if not isinstance(value, _SMALL) or not 0 < len(value) <= _MOST_ITEMS:
@@ -120,7 +132,7 @@ def _plain(value: Any, otherwise: str) -> Plain:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
     if isinstance(value, str) and len(value) > _LONGEST_TEXT:
-        return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:16]
+        return digest(value)
     return value if isinstance(value, Plain) else otherwise
 
 
