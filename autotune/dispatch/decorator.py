@@ -9,8 +9,6 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from autotune.dispatch.advice import notify_untuned, tune_command
 from autotune.dispatch.functions import select
 from autotune.dispatch.lookup import UNTUNED
@@ -125,7 +123,7 @@ class Tunable:
         if pinned := self._knob_names & kwargs.keys():
             raise Error(f"{min(pinned)} is a knob, which tuning sets; leave it out")
         given = self._bound(args, kwargs)
-        keyed = given if self._key is None else self._ask("key", self._key, *args, **kwargs)
+        keyed = given if self._key is None else _ask("key", self._name, self._key, *args, **kwargs)
         if self._key is not None and not isinstance(keyed, Mapping):
             keyed = {"key": tuple(keyed) if isinstance(keyed, list) else keyed}
         arguments = tuple(
@@ -136,6 +134,8 @@ class Tunable:
         gpus = (values.gpu_of(part) for each in given.items() for _, part in values.parts(*each))
         call = replace(self.call, args=args, kwargs=kwargs)
         sizes = {name: given[name] for name in self._restricted_by}
+        # As a call, it can be sent to another process though it is a lambda.
+        restrict = self._restrict and Call(self._restrict, (), sizes, named=call.named)
         return Function(
             Signature(self._name, arguments, tuple(dict(self._knobs))),
             self._knobs,
@@ -143,7 +143,7 @@ class Tunable:
             call,
             next(filter(None, gpus), HOST),
             self._operations(args, kwargs),
-            functools.partial(self._allows, sizes) if self._restrict else None,
+            functools.partial(_allows, self._name, restrict) if restrict else None,
         )
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -188,11 +188,11 @@ class Tunable:
         """A key leaves out the device and what `restrict` reads, but the choice depends on them."""
         assert self._key
         keyed = self._key(*args, **kwargs)
-        seen = [token(tuple(keyed) if isinstance(keyed, list) else keyed)]
-        for each in *args, *kwargs.values():
-            if type(each) is not np.ndarray and values.is_array(each):
-                seen.append(values.device_token(each))
-                break
+        if isinstance(keyed, dict):
+            seen = [*keyed, *map(token, keyed.values())]
+        else:
+            seen = [token(tuple(keyed) if isinstance(keyed, list) else keyed)]
+        seen.append(values.device_token((*args, *kwargs.values())))
         if self._restricted_by:
             seen += map(token, self._pick(self._restricted_by, *args, **kwargs).values())
         return tuple(seen)
@@ -240,22 +240,25 @@ class Tunable:
             given = dict(zip(self._defaults, args, strict=False), **kwargs)
         return {name: given[name] if name in given else self._defaults[name] for name in names}
 
-    def _allows(self, arguments: dict[str, Any], config: Config) -> bool:
-        assert self._restrict
-        return bool(self._ask("restrict", self._restrict, self.call.values(config), **arguments))
-
     def _operations(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
         count: Any = self._flops or 0
-        count = self._ask("flops", count, *args, **kwargs) if callable(count) else count
+        count = _ask("flops", self._name, count, *args, **kwargs) if callable(count) else count
         if not (isinstance(count, Real) and 0 <= float(count) < math.inf):
             raise Error(f"flops must be a number of at least 0, not {count!r}")
         return round(float(count))
 
-    def _ask(self, role: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            raise Error(f"{role}= of {self._name} raised {error!r}") from error
+
+def _allows(name: str, restrict: Call, config: Config) -> bool:
+    return bool(
+        _ask("restrict", name, restrict.function, restrict.values(config), **restrict.kwargs)
+    )
+
+
+def _ask(role: str, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        raise Error(f"{role}= of {name} raised {error!r}") from error
 
 
 def _listed(name: object, given: Any) -> dict[Any, Any]:

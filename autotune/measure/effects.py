@@ -22,6 +22,7 @@ from autotune.tensor import Tensor
 Leaves = dict[str, Any]  # Numbers and arrays are NumPy's own copies.
 Tolerance = float | Mapping[str, float] | None
 _NUMBERS = int, float, complex, np.number, np.bool_
+_ITEMS = re.compile(r"(\.\w+)\[.*")  # This matches an attribute, and the way into its items.
 _OPAQUE = type, FunctionType, ModuleType, Number, PurePath  # These keep caches, or are whole.
 
 
@@ -62,9 +63,7 @@ class Effects:
                 theirs = dict(zip(ours, theirs.values(), strict=True)) if exempt else ours
         if is_reference and not self.is_void and right.is_void and self.returned:
             ours = theirs = {}  # It returns the argument that the reference only fills.
-        # An object may keep a cache of its own, which differs from config to config.
-        gained = {name for name in self.arguments.keys() ^ right.arguments if "." not in name}
-        if odd := ours.keys() ^ theirs or gained:
+        if odd := ours.keys() ^ theirs or _unmatched(self.arguments, right.arguments):
             name = max(sorted(odd), key=len)
             return f"{name} is {'not expected' if name in ours | self.arguments else 'missing'}"
         pairs = [(n, *_written(ours[n], theirs[n], self.before.get(n))) for n in ours]
@@ -75,6 +74,17 @@ class Effects:
         ]
         faults = (_difference(*pair, tolerance, is_reference) for pair in pairs)
         return next(filter(None, faults), None)
+
+
+def _unmatched(ours: Leaves, right: Leaves) -> set[str]:
+    """Return what only one call has left in its arguments.
+
+    An object may keep a cache that differs from config to config, in a container or a private
+    attribute. So of its attributes, only a public one that we lack altogether counts.
+    """
+    found, wanted = ({_ITEMS.sub(r"\1", name) for name in each} for each in (ours, right))
+    missing = {name for name in wanted - found if "._" not in name}
+    return missing | {name for name in found - wanted if "." not in name}
 
 
 def walk(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

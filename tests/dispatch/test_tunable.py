@@ -202,6 +202,12 @@ def test_a_known_call_reads_no_log_and_obeys_restrict(monkeypatch):
     assert [f(X + 1), f(X[:12])] == [8, 4]
 
 
+def test_a_workload_keeps_its_restriction_in_the_process_of_a_benchmark():
+    f = tunable(knobs={"k": [8, 7]}, restrict=lambda c, x: len(x) % c["k"] == 0)(lambda x, k: x)
+    restrict = pickle.loads(pickle.dumps(f.workload(X))).restrict
+    assert (restrict({"k": 8}), restrict({"k": 7})) == (True, False)
+
+
 def test_it_still_serves_as_a_function():
     class Filter:
         @tunable(knobs={"k": [3]})

@@ -229,6 +229,14 @@ def test_a_cache_in_an_argument_is_no_fault_and_is_filled_before_timing():
     assert session.median({"k": 1}, 1) == 1
 
 
+def test_a_config_that_does_not_set_an_attribute_is_wrong():
+    def setting(name):
+        return lambda owner, k: None if k else setattr(owner, name, (X, X))
+
+    assert fault(setting("answer"), Pair(0, 0)) == "owner.answer is missing"
+    assert fault(setting("_plan"), Pair(0, 0)) is None
+
+
 def test_copies_of_an_argument_share_the_caches_of_its_class():
     @functools.cache
     def compiled():

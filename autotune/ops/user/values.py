@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from pathlib import PurePath
 from types import ModuleType
@@ -22,6 +22,7 @@ _SMALL = tuple, list, dict
 _SIZED = *_SMALL, set, frozenset, bytes, bytearray, range
 _NAMED = Enum, PurePath, np.dtype, complex
 _EXACT = frozenset({bool, int, str, type(None)})
+_torch_kinds: set[type] = set()  # Looking a class up here is far quicker than `is_array`.
 
 
 def is_array(value: Any) -> bool:
@@ -61,10 +62,15 @@ def token(value: Any) -> object:
         return value.shape, value.dtype
     if kind in _EXACT:
         return kind, value
+    if kind in _torch_kinds:
+        return value.shape, value.dtype, value.device
     if kind is float:
         return value if value == value else "nan"
+    if is_torch(value):
+        _torch_kinds.add(kind)
+        return token(value)
     if is_array(value):
-        return kind, value.shape, getattr(value, "dtype", None), device_token(value)
+        return kind, value.shape, getattr(value, "dtype", None), device_token([value])
     if isinstance(value, dict) and _has_parts(value):
         return tuple(value), tuple(map(token, value.values()))
     if _has_parts(value):
@@ -74,9 +80,15 @@ def token(value: Any) -> object:
     return kind, _whole(value)
 
 
-def device_token(value: Any) -> object:
-    device = getattr(value, "device", None)
-    return getattr(device, "id", device)  # CuPy's devices cannot be hashed.
+def device_token(arguments: Iterable[Any]) -> object:
+    """Return what tells apart the devices of the first array that is not NumPy's."""
+    for value in arguments:
+        if (kind := type(value)) in _torch_kinds:
+            return value.device
+        if kind is not np.ndarray and kind not in _EXACT and is_array(value):
+            device = getattr(value, "device", None)
+            return getattr(device, "id", device)  # CuPy's devices cannot be hashed.
+    return None
 
 
 def parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
