@@ -112,7 +112,7 @@ def function_comparison(
     try:
         session = FunctionSession(FunctionCase.of(workload), device)
         with suppress(Exception):  # With a reference, the first values need not work.
-            session.find_outputs()
+            session.find_outputs(*session.survey())
         session.expect()
         fault = session.check(selection.config)
     except Exception as error:

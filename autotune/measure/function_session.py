@@ -36,6 +36,8 @@ _CACHED_BLOCKS = 8  # NumPy and malloc each keep seven freed blocks of a small s
 _MOST_TIMER_CALLS = 9
 _MOST_PROBES = 16
 
+_Outside = dict[str, tuple[Any, Any]]  # Each array that is no argument has a copy of its values.
+
 
 class _Start(NamedTuple):
     """A call starts from the arguments as they were given, but for these zeroed arrays."""
@@ -57,29 +59,31 @@ class FunctionSession:
             self._time, self._current = device.time, device.current
         self._rights: list[tuple[_Start, Effects]] = []
         self._outputs: list[str] = []  # These arrays are written, but held the answer already.
-        # Outputs that are not arguments are kept here, each with its values at the start.
-        self._outside: dict[str, tuple[Any, Any]] = {}
+        self._outside: _Outside = {}
         self._is_spoiled = False  # A call has changed the arguments.
         self._changed: dict[str, list[str]] = {}  # Each config changes these arguments.
         with self._current():
             fields, self._definitions = case.code.copy(device_id)
         self._call = Call(**fields)
 
-    def find_outputs(self) -> None:
-        """An output that holds an earlier call's answer would let a config that skips it pass.
-
-        An array that the function only names may be scratch. It counts if it is returned, or if
-        the function has no other effect.
-        """
+    def survey(self) -> tuple[Effects, _Outside]:
+        """Call the first values, and watch the arrays that the function names too."""
         named = reached(self._call.function).items()
         held = {name: each for pair in named for name, each in parts(*pair) if can_copy(each)}
         with self._current():
             copies = ArrayCopies([*held.values()]).made(self._device_id)
         self._outside = outside = {n: (held[n], e) for n, e in zip(held, copies, strict=True)}
         try:
-            effects = self._effects(self._with(self._case.first), self._start())
+            return self._effects(self._with(self._case.first), self._start()), outside
         finally:
             self._outside = {}
+
+    def find_outputs(self, effects: Effects, outside: _Outside) -> None:
+        """An output that holds an earlier call's answer would let a config that skips it pass.
+
+        An array that is no argument may be scratch. It counts if it is returned, or if the
+        function has no other effect.
+        """
         self._outside = {name: outside[name] for name in effects.returned if name in outside}
         self._probe(effects.changed)
         if effects.is_void and not self._outputs and outside.keys() >= {*effects.changed}:
@@ -222,8 +226,13 @@ class _Requests:
         self._session = FunctionSession(case, self._device_id)
         return Outcome()
 
+    def survey(self) -> Outcome:
+        self._surveyed = self._session.survey()
+        return Outcome()
+
     def find_outputs(self) -> Outcome:
-        self._session.find_outputs()
+        self._session.find_outputs(*self._surveyed)
+        del self._surveyed  # It holds copies of all the arrays.
         return Outcome()
 
     def expect(self) -> Outcome:

@@ -23,6 +23,7 @@ _LOAD_TIMEOUT = 300
 _COMPILE_GRACE = 10  # A compiler's first use in a process is slow.
 _LIBRARY_GRACE = 300  # CLBlast compiles all its kernels at the first call.
 _CHECKED_BYTES_PER_SECOND = 5e7
+_PROBE_SECONDS, _PROBE_CALLS = 2, 100
 _FATAL = (ErrorNumber.RUNTIME, ErrorNumber.BUILD_TIMEOUT, ErrorNumber.RUN_TIMEOUT)
 _VARIABLES = {"GOMP_SPINCOUNT": "10000"}  # Idle threads must not spin into another's turn.
 
@@ -170,7 +171,7 @@ class FunctionWorker(Worker):
         if (outcome := self._load(case)).error:
             return outcome
         self._case = None
-        if case is not self._unclearable and self._ask("find_outputs", timeout=2 * limit).error:
+        if case is not self._unclearable and not self._finds_outputs(limit):
             self._unclearable = case  # The first values fail, or cannot bear an array of zeros.
             return self._set_up(case, limit)
         limit = max(limit, _LOAD_TIMEOUT) if case.has_reference else limit
@@ -183,6 +184,14 @@ class FunctionWorker(Worker):
             outcome = replace(outcome, is_of_first_values=True)
             self._unanswered = case, outcome
         return outcome
+
+    def _finds_outputs(self, limit: float) -> bool:
+        """A solver may never converge on zeros, so this waits only as long as its calls justify."""
+        start = time.monotonic()
+        if self._ask("survey", timeout=limit).error:
+            return False
+        patience = _PROBE_SECONDS + _PROBE_CALLS * (time.monotonic() - start)
+        return not self._ask("find_outputs", timeout=min(patience, 2 * limit)).error
 
     def _new_process(self) -> Subprocess | session.InThisProcess:
         """It must run as the user's process does, with the same logs, caches and variables."""

@@ -284,6 +284,19 @@ def test_without_a_right_answer_only_the_failure_of_the_first_values_is_logged(h
     assert logged == [({"k": 0}, ErrorNumber.RUNTIME)] * 2
 
 
+@pytest.mark.slow
+def test_a_function_that_never_ends_on_zeros_is_tuned(monkeypatch):
+    monkeypatch.setattr(worker, "_PROBE_SECONDS", 0.1)
+
+    @tunable(knobs={"k": [2, 4]}, timer=lambda call, config: 1 / config["k"])
+    def f(x, *, k):
+        while not x.any():
+            time.sleep(0.01)
+        return -x
+
+    assert tune(f.workload(X)).best.config == {"k": 4}
+
+
 LOADED = """
 import ctypes, autotune
 library = ctypes.CDLL(None)
