@@ -36,7 +36,7 @@ class Effects:
 
     @staticmethod
     def of(
-        result: Any, arguments: Mapping[str, Any], before: Leaves, outputs: Collection[str]
+        result: Any, arguments: Mapping[str, Any], before: Leaves, outputs: Collection[str] = ()
     ) -> "Effects":
         """`outputs` count as changed, though they may have held the answer already."""
         results, after = dict(walk({"result": result})), dict(walk(arguments))
