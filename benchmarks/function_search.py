@@ -2,9 +2,9 @@
 
     python -m benchmarks.function_search
 
-Each seed tunes live, with an empty log. Every config is then timed here, and the leaders are timed
-again in turns with what the searches chose. There are two kernels, and it exits with 1 unless the
-median search of each is within 5% of its best.
+Each seed tunes live with an empty log, once with the default tuner and once at random. Every config
+is then timed here, and the leaders are timed again in turns with what the searches chose. There are
+two kernels, and it exits with 1 unless the default tuner's median on each is within 5% of its best.
 
 With plain loads, GCC may load a row of B again for each row of A in all tiles but one, which leaves
 a lone optimum. With `volatile` loads it loads the row once, and many configs are near the best.
@@ -14,7 +14,6 @@ import argparse
 import ctypes
 import functools
 import itertools
-import math
 import os
 import statistics
 import subprocess
@@ -34,6 +33,7 @@ from autotune.measure.turns import paired_medians, time_in_turns
 
 SIZE, NEAR, SHARE = 384, 1.05, 0.1
 LEADERS, FIRST_TURNS, LAST_TURNS = 40, 2, 30
+TUNERS = "xgb", "random"  # The first is judged, and the second is its baseline.
 LOADS = {"plain": "", "volatile": "volatile"}
 KNOBS = {
     "mr": [1, 2, 3, 4, 6, 8],
@@ -96,13 +96,14 @@ def gemm(a, b, folder, loads, *, mr, nr, kc, nc, packs):
     return c
 
 
-def searched(workload, trials, seed):
+def searched(workload, trials, tuner, seed):
     """Return the config that a search with no history chooses, and the seconds that it takes."""
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(AUTOTUNE_HOME=home, AUTOTUNE_LOGS="")
         started = time.monotonic()
-        best = autotune.tune(workload, trials=trials, seed=seed, log=Path(home, "a.log")).best
-    tell(f"seed {seed}: {best.config}")
+        log = Path(home, "a.log")
+        best = autotune.tune(workload, trials=trials, tuner=tuner, seed=seed, log=log).best
+    tell(f"{tuner}, seed {seed}: {best.config}")
     return tuple(best.config[name] for name in KNOBS), time.monotonic() - started
 
 
@@ -121,25 +122,31 @@ def timed(arguments, configs, chosen):
 
 
 def judged(folder, loads, configs, trials, seeds):
-    """Show one kernel's searches. Return their median over the best, and the kernel's row."""
+    """Show one kernel's searches. Return each tuner's times over the best, one for each seed."""
     a, b = np.random.default_rng(0).standard_normal((2, SIZE, SIZE), np.float32)
     arguments = a, b, folder, loads
-    searches = [searched(gemm.workload(*arguments), trials, seed) for seed in seeds]
-    seconds = timed(arguments, configs, [configs[0], *(config for config, _ in searches)])
+    workload = gemm.workload(*arguments)
+    searches = {
+        (tuner, seed): searched(workload, trials, tuner, seed) for seed in seeds for tuner in TUNERS
+    }
+    seconds = timed(arguments, configs, [configs[0], *(each for each, _ in searches.values())])
     best = min(seconds, key=seconds.get)
-    ratios = [seconds[config] / seconds[best] for config, _ in searches]
+    ratios = {search: seconds[each] / seconds[best] for search, (each, _) in searches.items()}
     first = duration(seconds[configs[0]])
-    show(f"\n{loads} loads: first values {first}, best {duration(seconds[best])} {best}")
-    rows = [
-        [seed, config, f"{ratio:.3f}", f"{spent:.1f} s"]
-        for seed, (config, spent), ratio in zip(seeds, searches, ratios, strict=True)
-    ]
-    show_table(["Seed", "Config", "Time over the best", "Search"], rows)
     near = sum(each <= NEAR * seconds[best] for each in seconds.values())
-    luck = 1 - math.comb(len(configs) - near, trials) / math.comb(len(configs), trials)
-    median, hits = statistics.median(ratios), sum(ratio <= NEAR for ratio in ratios)
-    figures = f"{median:.3f}", f"{max(ratios):.3f}", near, f"{hits} of {len(ratios)}", f"{luck:.0%}"
-    return median, [loads, *figures]
+    show(f"\n{loads} loads: first values {first}, best {duration(seconds[best])} {best}")
+    show(f"{near} of the {len(seconds)} configs that were timed again are within 5%")
+    rows = [
+        [*search, config, f"{ratios[search]:.3f}", f"{spent:.1f} s"]
+        for search, (config, spent) in sorted(searches.items())
+    ]
+    show_table(["Tuner", "Seed", "Config", "Time over the best", "Search"], rows)
+    return {tuner: [ratios[tuner, seed] for seed in seeds] for tuner in TUNERS}
+
+
+def summary(ratios):
+    hits = sum(ratio <= NEAR for ratio in ratios)
+    return f"{statistics.median(ratios):.3f}", f"{max(ratios):.3f}", f"{hits} of {len(ratios)}"
 
 
 def main():
@@ -156,11 +163,11 @@ def main():
         with ThreadPoolExecutor(usable_cores()) as threads:
             tiles = itertools.product(LOADS, KNOBS["mr"], KNOBS["nr"])
             list(threads.map(lambda tile: compile_tile(folder, *tile), tiles))
-        kernels = [judged(folder, loads, configs, trials, seeds) for loads in LOADS]
+        kernels = {loads: judged(folder, loads, configs, trials, seeds) for loads in LOADS}
     show()
-    near = ["Configs within 5%", "Searches within 5%", "Random searches within 5%"]
-    show_table(["Loads", "Median", "Worst", *near], [row for _, row in kernels])
-    return int(any(median > NEAR for median, _ in kernels))
+    rows = [[loads, tuner, *summary(kernels[loads][tuner])] for loads in LOADS for tuner in TUNERS]
+    show_table(["Loads", "Tuner", "Median", "Worst", "Searches within 5%"], rows)
+    return int(any(statistics.median(each[TUNERS[0]]) > NEAR for each in kernels.values()))
 
 
 if __name__ == "__main__":
