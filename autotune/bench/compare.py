@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from autotune import devices
 from autotune.bench import peers, requantized
 from autotune.bench.changing_sizes import traffic_comparison
 from autotune.bench.comparison import Comparison
@@ -27,6 +28,7 @@ from autotune.measure.function_case import FunctionCase
 from autotune.measure.function_session import FunctionSession, explained
 from autotune.measure.mismatch import mismatch
 from autotune.measure.timing import restoring
+from autotune.measure.worker import FunctionWorker
 from autotune.ops.convolution import Conv2d, Convolution
 from autotune.ops.deformable import DeformableConv2d
 from autotune.ops.products import Dense
@@ -109,10 +111,13 @@ def function_comparison(
     selection = select(workload, sources, None, device)
     result.origin, result.template = selection.origin, selection.template.name
     result.config, result.source_hash = json.loads(json.dumps(selection.config)), workload.code
+    case = FunctionCase.of(workload)
+    with closing(FunctionWorker(devices.require_device(None, device)[1])) as worker:
+        spared = worker.rehearse(case)
     try:
-        session = FunctionSession(FunctionCase.of(workload), device)
-        with suppress(Exception):  # With a reference, the first values need not work.
-            session.find_outputs(*session.survey())
+        session = FunctionSession(case, device)
+        if spared is not None:  # With a reference, the first values need not work.
+            list(session.find_outputs(spared))
         session.expect()
         fault = session.check(selection.config)
     except Exception as error:

@@ -6,7 +6,7 @@ import json
 import math
 import statistics
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from numbers import Real
@@ -36,8 +36,6 @@ _CACHED_BLOCKS = 8  # NumPy and malloc each keep seven freed blocks of a small s
 _MOST_TIMER_CALLS = 9
 _MOST_PROBES = 16
 
-_Outside = dict[str, tuple[Any, Any]]  # Each array that is no argument has a copy of its values.
-
 
 class _Start(NamedTuple):
     """A call starts from the arguments as they were given, but for these zeroed arrays."""
@@ -59,43 +57,43 @@ class FunctionSession:
             self._time, self._current = device.time, device.current
         self._rights: list[tuple[_Start, Effects]] = []
         self._outputs: list[str] = []  # These arrays are written, but held the answer already.
-        self._outside: _Outside = {}
+        # Outputs that are not arguments are kept here, each with its values at the start.
+        self._outside: dict[str, tuple[Any, Any]] = {}
         self._is_spoiled = False  # A call has changed the arguments.
         self._changed: dict[str, list[str]] = {}  # Each config changes these arguments.
         with self._current():
             fields, self._definitions = case.code.copy(device_id)
         self._call = Call(**fields)
 
-    def survey(self) -> tuple[Effects, _Outside]:
-        """Call the first values, and watch the arrays that the function names too."""
+    def find_outputs(self, spared: Collection[str] = ()) -> Iterator[str]:
+        """An output that holds an earlier call's answer would let a config that skips it pass.
+
+        So each array but the `spared` is zeroed in turn. Its name is yielded first, since the
+        function may then crash or hang. An array that is no argument may be scratch. It counts if
+        it is returned, or if the function has no other effect.
+        """
         named = reached(self._call.function).items()
         held = {name: each for pair in named for name, each in parts(*pair) if can_copy(each)}
         with self._current():
             copies = ArrayCopies([*held.values()]).made(self._device_id)
         self._outside = outside = {n: (held[n], e) for n, e in zip(held, copies, strict=True)}
         try:
-            return self._effects(self._with(self._case.first), self._start()), outside
+            effects = self._effects(self._with(self._case.first), self._start())
         finally:
             self._outside = {}
-
-    def find_outputs(self, effects: Effects, outside: _Outside) -> None:
-        """An output that holds an earlier call's answer would let a config that skips it pass.
-
-        An array that is no argument may be scratch. It counts if it is returned, or if the
-        function has no other effect.
-        """
         self._outside = {name: outside[name] for name in effects.returned if name in outside}
-        self._probe(effects.changed)
+        yield from self._probe([*effects.changed, *spared])
         if effects.is_void and not self._outputs and outside.keys() >= {*effects.changed}:
             self._outside = outside
-            self._probe(effects.changed)
+            yield from self._probe([*effects.changed, *spared])
         written = {*effects.changed, *self._outputs}
         self._outside = {name: each for name, each in self._outside.items() if name in written}
 
-    def _probe(self, changed: list[str]) -> None:
+    def _probe(self, skipped: list[str]) -> Iterator[str]:
         """An array is an output if the first values write it once it is zeroed."""
-        arrays = [n for n, each in walk(self._named()) if is_array(each) and n not in changed]
+        arrays = [n for n, each in walk(self._named()) if is_array(each) and n not in skipped]
         for name in sorted(arrays, key=len)[:_MOST_PROBES]:  # Arguments precede their attributes.
+            yield name
             with suppress(Exception):  # It is an input that must not be zero.
                 if name in self._effects(self._with(self._case.first), self._start([name])).changed:
                     self._outputs.append(name)
@@ -226,14 +224,13 @@ class _Requests:
         self._session = FunctionSession(case, self._device_id)
         return Outcome()
 
-    def survey(self) -> Outcome:
-        self._surveyed = self._session.survey()
-        return Outcome()
+    def find_outputs(self, spared: Collection[str]) -> Outcome:
+        self._probes = self._session.find_outputs(spared)
+        return self.probe()
 
-    def find_outputs(self) -> Outcome:
-        self._session.find_outputs(*self._surveyed)
-        del self._surveyed  # It holds copies of all the arrays.
-        return Outcome()
+    def probe(self) -> Outcome:
+        """The message names the array that the next probe will zero, if there is one."""
+        return Outcome(message=next(self._probes, ""))
 
     def expect(self) -> Outcome:
         self._session.expect()

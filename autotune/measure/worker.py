@@ -23,7 +23,7 @@ _LOAD_TIMEOUT = 300
 _COMPILE_GRACE = 10  # A compiler's first use in a process is slow.
 _LIBRARY_GRACE = 300  # CLBlast compiles all its kernels at the first call.
 _CHECKED_BYTES_PER_SECOND = 5e7
-_PROBE_SECONDS, _PROBE_CALLS = 2, 100
+_PROBE_SECONDS, _PROBE_CALLS = 2, 20  # A solver may never converge on zeros, so a probe gets these.
 _FATAL = (ErrorNumber.RUNTIME, ErrorNumber.BUILD_TIMEOUT, ErrorNumber.RUN_TIMEOUT)
 _VARIABLES = {"GOMP_SPINCOUNT": "10000"}  # Idle threads must not spin into another's turn.
 
@@ -145,8 +145,17 @@ class FunctionWorker(Worker):
     """A function compiles, if at all, within its first call, which therefore has longer."""
 
     _answer = staticmethod(function_session.answer)
-    _unclearable: FunctionCase | None = None
+    # A case cannot bear zeros in these arrays. With None, its first values fail as it is.
+    _spared: tuple[FunctionCase, list[str] | None] | None = None
     _unanswered: tuple[FunctionCase, Outcome] | None = None
+
+    def rehearse(self, case: FunctionCase) -> list[str] | None:
+        """Return what another process must spare to survive `find_outputs`, or None if it can't."""
+        self._set_up(case, _LOAD_TIMEOUT)
+        return self._spared_of(case)
+
+    def _spared_of(self, case: FunctionCase) -> list[str] | None:
+        return self._spared[1] if self._spared and self._spared[0] is case else []
 
     def _prepare(self, batch: Batch, case: AnyCase, slot: int) -> Outcome:
         assert isinstance(case, FunctionCase)
@@ -171,8 +180,7 @@ class FunctionWorker(Worker):
         if (outcome := self._load(case)).error:
             return outcome
         self._case = None
-        if case is not self._unclearable and not self._finds_outputs(limit):
-            self._unclearable = case  # The first values fail, or cannot bear an array of zeros.
+        if not self._survives_probes(case, limit):
             return self._set_up(case, limit)
         limit = max(limit, _LOAD_TIMEOUT) if case.has_reference else limit
         outcome = self._ask("expect", timeout=limit)
@@ -185,13 +193,20 @@ class FunctionWorker(Worker):
             self._unanswered = case, outcome
         return outcome
 
-    def _finds_outputs(self, limit: float) -> bool:
-        """A solver may never converge on zeros, so this waits only as long as its calls justify."""
+    def _survives_probes(self, case: FunctionCase, limit: float) -> bool:
+        """If a step fails, note it for the next attempt to leave out."""
+        if (spared := self._spared_of(case)) is None:
+            return True
         start = time.monotonic()
-        if self._ask("survey", timeout=limit).error:
+        if (outcome := self._ask("find_outputs", spared, timeout=limit)).error:
+            self._spared = case, None
             return False
-        patience = _PROBE_SECONDS + _PROBE_CALLS * (time.monotonic() - start)
-        return not self._ask("find_outputs", timeout=min(patience, 2 * limit)).error
+        patience = min(limit, _PROBE_SECONDS + _PROBE_CALLS * (time.monotonic() - start))
+        while array := outcome.message:
+            if (outcome := self._ask("probe", timeout=patience)).error:
+                self._spared = case, [*spared, array]
+                return False
+        return True
 
     def _new_process(self) -> Subprocess | session.InThisProcess:
         """It must run as the user's process does, with the same logs, caches and variables."""

@@ -10,12 +10,15 @@ import subprocess
 import sys
 import time
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import autotune
 from autotune import Error, Target, devices, read_log, tunable
+from autotune.bench.compare import function_comparison
+from autotune.dispatch import log_sources
 from autotune.measure import worker
 from autotune.records import ErrorNumber
 from autotune.templates import templates_for
@@ -285,16 +288,19 @@ def test_without_a_right_answer_only_the_failure_of_the_first_values_is_logged(h
 
 
 @pytest.mark.slow
-def test_a_function_that_never_ends_on_zeros_is_tuned(monkeypatch):
-    monkeypatch.setattr(worker, "_PROBE_SECONDS", 0.1)
+def test_a_function_that_cannot_bear_zeros_is_still_checked_and_benchmarked(monkeypatch):
+    monkeypatch.setattr(worker, "_PROBE_SECONDS", 0.5)
 
-    @tunable(knobs={"k": [2, 4]}, timer=lambda call, config: 1 / config["k"])
-    def f(x, *, k):
+    @tunable(knobs={"skip": [0, 1]})
+    def f(x, out, *, skip):
         while not x.any():
             time.sleep(0.01)
-        return -x
+        out[skip:] = x[skip:]
 
-    assert tune(f.workload(X)).best.config == {"k": 4}
+    workload = f.workload(X + 1, X + 1)
+    assert "out[0] is 0" in tune(workload).records[1].message
+    comparison = function_comparison(mock.Mock(), workload, None, log_sources(None))
+    assert comparison.result.origin == "tuned"
 
 
 LOADED = """

@@ -22,7 +22,7 @@ X = np.arange(1.0, 9.0)
 def session_of(function, *arguments, **options):
     workload = tunable(knobs={"k": [0, 1]}, **options)(function).workload(*arguments)
     session = FunctionSession(FunctionCase.of(workload), "python:0")
-    session.find_outputs(*session.survey())
+    list(session.find_outputs())
     session.expect()
     return session
 
