@@ -61,6 +61,9 @@ class Effects:
             if self.is_void and len(self.changed) == len(theirs):
                 ours = {name: self.arguments[name] for name in self.changed}
                 theirs = dict(zip(ours, theirs.values(), strict=True)) if exempt else ours
+            elif self.is_void and not right.is_void:
+                changed, returned = (", ".join(each) or "nothing" for each in (exempt, theirs))
+                return f"it changes {changed}, but the reference gives {returned}"
         if is_reference and not self.is_void and right.is_void and self.returned:
             ours = theirs = {}  # It returns the argument that the reference only fills.
         if odd := ours.keys() ^ theirs or _unmatched(self.arguments, right.arguments):
@@ -187,6 +190,9 @@ def _difference(
         tolerance = tolerance.get(re.split(r"[.\[]", name)[0])
     if tolerance == math.inf or _same(actual, expected):
         return None
+    if (fields := _fields(actual)) and fields == _fields(expected):
+        pairs = ((f"{name}[{each!r}]", actual[each], expected[each]) for each in fields)
+        return next(filter(None, (_difference(*e, tolerance, is_reference) for e in pairs)), None)
     if not all(_is_numeric(each) for each in (actual, expected)):
         # The message is logged, and these may be the caller's text.
         found, wanted = ("None" if e is None else type(e).__name__ for e in (actual, expected))
@@ -204,6 +210,10 @@ def _difference(
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     fault = mismatch(actual, expected, tolerance, name)
     return fault and fault.replace("1 of 1 values are wrong: ", "").replace("[] is", " is")
+
+
+def _fields(value: Any) -> tuple[str, ...] | None:
+    return value.dtype.names if isinstance(value, np.ndarray) else None
 
 
 def _is_numeric(value: Any) -> bool:

@@ -6,7 +6,7 @@ import json
 import math
 import statistics
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from numbers import Real
@@ -57,6 +57,7 @@ class FunctionSession:
             self._time, self._current = device.time, device.current
         self._rights: list[tuple[_Start, Effects]] = []
         self._outputs: list[str] = []  # These arrays are written, but held the answer already.
+        self._written: set[str] = set()  # The first values write these.
         # Outputs that are not arguments are kept here, each with its values at the start.
         self._outside: dict[str, tuple[Any, Any]] = {}
         self._is_spoiled = False  # A call has changed the arguments.
@@ -86,7 +87,7 @@ class FunctionSession:
         if effects.is_void and not self._outputs and outside.keys() >= {*effects.changed}:
             self._outside = outside
             yield from self._probe([*effects.changed, *spared])
-        written = {*effects.changed, *self._outputs}
+        self._written = written = {*effects.changed, *self._outputs}
         self._outside = {name: each for name, each in self._outside.items() if name in written}
 
     def _probe(self, skipped: list[str]) -> Iterator[str]:
@@ -114,6 +115,16 @@ class FunctionSession:
             self._changed[str(config)] = effects.changed
             if fault := effects.fault(right, self._call.tolerance, self._case.has_reference):
                 return fault
+            if fault := self._misplaced(effects, right):
+                return fault
+        return None
+
+    def _misplaced(self, effects: Effects, right: Effects) -> str | None:
+        """A reference's result does not say which argument should hold it. The first values do."""
+        changed = {*effects.changed}
+        is_paired = effects.is_void and not right.is_void and len(changed) == len(self._written)
+        if is_paired and changed != self._written:
+            return f"it writes {min(changed - self._written)}, not {min(self._written - changed)}"
         return None
 
     def median(self, config: Config, calls: int) -> float:
@@ -184,8 +195,8 @@ class FunctionSession:
             self._is_spoiled = True
             with self._stale_memory_spoiled():
                 result = function(*self._args, **self._kwargs)
-            if isinstance(result, Iterator):
-                raise Error("it returns an iterator, so a call does none of the work")
+            if isinstance(result, Iterator | AsyncIterator | Awaitable):
+                raise Error("it returns an iterator or an awaitable, so a call leaves work undone")
             return Effects.of(result, self._named(), start.before, outputs)
 
     @contextmanager

@@ -61,6 +61,8 @@ class Mode(enum.Enum):
         (lambda x, k: Slotted(x + k), "result.held[0] is 2, not 1"),
         (lambda x, k: (ctypes.c_double * 2)(1, 1 + k), "result[1] is 2, not 1"),
         (lambda x, k: np.ma.masked_less(x, 2 + k), "result.mask[1]"),
+        (lambda x, k: np.array([(1 + k * 1e-9, 1)], "f8, i4"), None),
+        (lambda x, k: np.array([(1, 1 + k)], "f8, i4"), "result['f1'][0] is 2, not 1"),
         (lambda x, k: 10**9 + k, "result is 1000000001, not 1000000000"),
         (lambda x, k: 10**30 + k, "result differs"),
         (lambda x, k: x[k:], "has the shape (7,), not (8,)"),
@@ -140,6 +142,31 @@ def test_a_captured_output_is_checked(way, holds_answer):
     out = 2 * X * holds_answer
     assert "[0] is 0, not 2" in fault(lambda k: way(X, out, k))
     assert (out == 2 * X * holds_answer).all()
+
+
+@pytest.mark.parametrize(
+    ("targets", "message"),
+    [
+        ([0], "it writes x, not out"),
+        ([1, 0], "it changes x, out, but the reference gives result"),
+        ([], "it changes nothing, but the reference gives result"),
+    ],
+)
+def test_what_a_reference_returns_belongs_where_the_first_values_put_it(targets, message):
+    def f(x, out, k):
+        for place in targets if k else [1]:
+            (x, out)[place][:] = 2 * x
+
+    assert fault(f, X, 0 * X, reference=lambda x, out: 2 * x) == message
+
+
+@pytest.mark.filterwarnings("ignore:coroutine")
+def test_a_coroutine_is_refused():
+    async def f(x, k):
+        return x
+
+    with pytest.raises(Error, match="awaitable"):
+        session_of(f, X)
 
 
 def test_captured_scratch_is_not_checked():
