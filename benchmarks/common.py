@@ -26,11 +26,23 @@ def tell_result(result):
         tell(f"warning: {peer} is left out: {error}")
 
 
-def photograph(name):
+def photograph(name, size=224):
     """Return one of scikit-image's photographs as RGB bytes, and as an ImageNet model's input."""
     from PIL import Image, ImageOps
 
     path = Path(find_spec("skimage").origin).parent / "data" / name
-    pixels = np.asarray(ImageOps.fit(Image.open(path).convert("RGB"), (224, 224)))
+    pixels = np.asarray(ImageOps.fit(Image.open(path).convert("RGB"), (size, size)))
     normalized = (pixels / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
     return pixels, normalized.astype(np.float32).transpose(2, 0, 1)[None]
+
+
+class Photographs:
+    """ONNX Runtime's quantizer reads these to calibrate a classifier."""
+
+    NAMES = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg")
+
+    def __init__(self):
+        self._feeds = ({"image": photograph(name)[1]} for name in self.NAMES)
+
+    def get_next(self):
+        return next(self._feeds, None)

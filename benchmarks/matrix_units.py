@@ -17,7 +17,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from common import add_repeat_flags, photograph, tell_result
+from common import Photographs, add_repeat_flags, photograph, tell_result
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 
@@ -37,7 +37,6 @@ from autotune.measure.turns import paired_medians, time_in_turns
 
 BFLOAT16, THEIR_DEFAULT = Numerics.of("bfloat16"), "OpenVINO bf16"
 AMX_GOAL, INT8_GOAL, DOT_GOAL = 1.0, 1.0, 1.25
-CALIBRATION = ["astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg"]
 TURNS = 21
 
 
@@ -80,7 +79,7 @@ def over_float32(target):
         models = [made(numerics=numerics) for numerics in (FLOAT32, BFLOAT16)]
         inputs = random_inputs(network, models[0].inputs)
         if network.shapes != zoo.TOKENS:
-            inputs = dict.fromkeys(inputs, photograph(CALIBRATION[0])[1])
+            inputs = dict.fromkeys(inputs, photograph(Photographs.NAMES[0])[1])
         plain, rounded = calls = [partial(model, **inputs) for model in models]
         rows.append([name, f"{error_of(rounded(), plain()):.1e}"])
         if not models[0].target.is_emulated:
@@ -94,14 +93,6 @@ def over_float32(target):
 def warm_seconds(call):
     call()
     return wall_time(call, 1)
-
-
-class Photographs(quantization.CalibrationDataReader):
-    def __init__(self):
-        self._feeds = ({"image": photograph(name)[1]} for name in CALIBRATION)
-
-    def get_next(self):
-        return next(self._feeds, None)
 
 
 def quantized(folder):

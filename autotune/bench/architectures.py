@@ -104,11 +104,11 @@ def _mobilenet_v2() -> nn.Module:
     return model.append(_relu6_layer(channels, 1280, 1)).extend(nn.Sequential(*head))
 
 
-def seeded(make: Callable[[], nn.Module]) -> nn.Module:
+def seeded(make: Callable[[], nn.Module], images: Tensor | None = None) -> nn.Module:
     """Make a network with seeded random weights, whose batch norms keep activations near one.
 
     With untrained statistics the signal fades from layer to layer, until the output is the last
-    bias whatever the kernels before it compute.
+    bias whatever the kernels before it compute. The statistics are those of `images`, or of noise.
     """
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
@@ -120,7 +120,7 @@ def seeded(make: Callable[[], nn.Module]) -> nn.Module:
             norm.weight.uniform_(0.5, 1.0)
             norm.bias.uniform_(0.0, 1.0)
         if norms:
-            model(torch.randn(4, 3, 224, 224))
+            model(torch.randn(4, 3, 224, 224) if images is None else images)
     return model.eval()
 
 
