@@ -9,6 +9,7 @@ from autotune.errors import Error
 from autotune.extent import NeedsSize, Unequal
 from autotune.graph.budget import Budget
 from autotune.graph.builder import Builder
+from autotune.graph.expansions import EXPANSIONS
 from autotune.graph.fusion.activations import recognise_activations
 from autotune.graph.fusion.elementwise import fuse_elementwise
 from autotune.graph.fusion.epilogues import fuse_epilogues
@@ -27,7 +28,7 @@ from autotune.graph.rewrites.attention import recognise_attention
 from autotune.graph.rewrites.batch_norms import fold_batch_norms
 from autotune.graph.rewrites.caches import recognise_caches
 from autotune.graph.rewrites.constants import fold_constants
-from autotune.graph.rewrites.dequantized import recognise_dequantized
+from autotune.graph.rewrites.dequantized import recognise_dequantized, skip_round_trips
 from autotune.graph.rewrites.layer_norms import recognise_layer_norms
 from autotune.ops.workload import Workload
 from autotune.target import Target
@@ -51,6 +52,7 @@ def unfinished(graph: ir.Graph, target: Target, *, appends: bool = False) -> Net
     With `appends`, a decoder's caches can grow in place.
     """
     fold_constants(graph, budget := Budget.of(graph))
+    skip_round_trips(graph)
     recognise_dequantized(graph)
     fold_batch_norms(graph)
     recognise_layer_norms(graph)
@@ -130,7 +132,8 @@ class _Lowering:
             while name in network.outputs:  # a model may list an output twice
                 name += "'"
             network.outputs[name] = self._output(value)
-        network.values = {value.name: view for value, view in self._views.items() if value.name}
+        named = (value for value in self._views if value.name and "is_inner" not in value.meta)
+        network.values = {str(value.name): self._views[value] for value in named}
         network.conditions = self._graph.meta.get("conditions", {})
         network.prune()
         return network
@@ -139,7 +142,7 @@ class _Lowering:
         node = Node(given)
         unknown = [v for v in node.inputs if v is not None and not tensor_of(v)]
         is_blocked = (unknown and self._refused) or not self._blocked.isdisjoint(node.inputs)
-        if is_blocked and (node.kind in LOWERINGS or node.kind in _FOLDED):
+        if is_blocked and any(node.kind in kinds for kinds in (LOWERINGS, EXPANSIONS, _FOLDED)):
             self._blocked.update(node.outputs)
             return
         try:

@@ -33,7 +33,7 @@ class Node:
         assert node.graph is not None
         self.inputs, self.outputs, self._attributes = node.inputs, node.outputs, node.attributes
         self._graph = node.graph
-        self.opset = node.graph.opset_imports[""]
+        self.opset = node.version or node.graph.opset_imports[""]
         self.kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
         self.name = (
             node.name or f"{node.op_type} {next((v.name for v in node.outputs if v.name), '')}"

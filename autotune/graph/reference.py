@@ -5,7 +5,7 @@ no pass with what it judges.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
@@ -24,11 +24,14 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime is
 import onnxruntime
 
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-# These nodes jump at some values of this operand. A requantizing product is moved by its scale.
+# These nodes jump at some values of this operand. One that requantizes is moved by a scale.
 _JUMPS = {
     **dict.fromkeys(["QuantizeLinear", "Floor", "Ceil", "Round", "Sign", "Cast", "Mod"], 0),
     **dict.fromkeys([*_COMPARISONS, "ArgMax", "ArgMin"], 0),
-    **dict.fromkeys(["QLinearConv", "QLinearMatMul"], 6),
+    **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"], 6),
+    **dict.fromkeys(["QLinearAveragePool", "QLinearGlobalAveragePool"], 3),
+    **{"QLinearSigmoid": 3, "QLinearLeakyRelu": 3, "QLinearSoftmax": 1, "QLinearConcat": 0},
+    "QGemm": 7,
 }
 # How far a right kernel's operand may be from the reference's, as a share of its largest magnitude.
 _NUDGES = {TensorProto.FLOAT: 2e-5, TensorProto.FLOAT16: 2e-3}
@@ -38,8 +41,11 @@ _SUMS, _ROUNDING = ("ReduceSum", "ReduceMean", "GlobalAveragePool"), 1e-2
 _BYTES = {
     **dict.fromkeys(["MatMulInteger", "ConvInteger"], ((0, 2), (1, 3))),
     **dict.fromkeys(["QLinearMatMul", "QLinearConv"], ((0, 2), (3, 5), (7, 7))),
+    **{"QGemm": ((0, 2), (3, 5), (8, 8)), "QAttention": ((0, 6), (1, 7))},
+    **{"MatMulIntegerToFloat": ((0, 4), (1, 5)), "DynamicQuantizeMatMul": ((1, 3),)},
 }
-_WIDENING = ("MatMulNBits", "GatherBlockQuantized")  # ONNX's inference does not know these.
+_DOMAINS = ("", "com.microsoft")  # of the nodes in these tables
+_TRUNCATION = "autotune truncation"  # This names the cast that ends a Resize of bytes.
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _IR_VERSION = 10  # ONNX Runtime refuses a number newer than its own, whatever the file holds
 
@@ -97,15 +103,17 @@ class _Graph:
         for value in (*graph.input, *graph.output):
             value.type.tensor_type.ClearField("shape")
         self._types = _inferred_types(self._proto)
-        if widening := [node for node in graph.node if node.op_type in _WIDENING]:
-            for node in widening:
-                self._describe_widening(node)
-            self._types = _inferred_types(self._proto)
+        if foreign := [node for node in graph.node if not onnx.defs.has(node.op_type, node.domain)]:
+            self._describe([name for node in foreign for name in node.output if name])
+        for node in foreign:
+            if node.op_type == "MatMulNBits":
+                self._make_exact(node)
 
         self._cuts = [name for node in graph.node for name in node.output if name in stored]
         self._results = {name: name for name in self._cuts}  # the graph's name for each
         self._results |= zip(outputs, (each.name for each in graph.output), strict=True)
         self._rewrite(self._unsigned)
+        self._rewrite(self._interpolated)
 
     def cut_at_stored(self) -> None:
         """Make each stored tensor an input, so that its readers get the one that they are fed."""
@@ -146,16 +154,18 @@ class _Graph:
             yield self.run({**tensors, **nudges})
 
     def run(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
-        self._session = self._session or self._new_session()
+        if not self._session:
+            self._session = self._new_session(self._results.values())
+            del self._graph.initializer[:]
         feeds = {each.name: tensors[each.name] for each in self._session.get_inputs()}
-        names = [each.name for each in self._graph.output]
+        names = [each.name for each in self._session.get_outputs()]
         arrays = dict(zip(names, self._session.run(names, feeds), strict=True))
         return {key: arrays[name] for key, name in self._results.items()}
 
-    def _new_session(self) -> Any:
+    def _new_session(self, names: Iterable[str]) -> Any:
+        own = list(self._graph.output)
         del self._graph.output[:]
-        names = dict.fromkeys(self._results.values())
-        self._graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+        self._graph.output.extend(map(helper.make_empty_tensor_value_info, dict.fromkeys(names)))
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4  # its errors arrive as exceptions
@@ -163,7 +173,8 @@ class _Graph:
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(self._folder))
         serialized = self._proto.SerializeToString()
-        del self._graph.initializer[:]
+        del self._graph.output[:]
+        self._graph.output.extend(own)
         return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
 
     def _rewrite(self, replacements: Callable[[onnx.NodeProto], Iterator[onnx.NodeProto]]) -> None:
@@ -171,10 +182,16 @@ class _Graph:
         del self._graph.node[:]
         self._graph.node.extend(nodes)
 
-    def _describe_widening(self, node: onnx.NodeProto) -> None:
-        """Give its result a type. Its data is not to be rounded, even where the file permits it."""
-        dtype = self._types.get(node.input[2], TensorProto.UNDEFINED)  # that of its scales
-        self._graph.value_info.append(helper.make_tensor_value_info(node.output[0], dtype, None))
+    def _describe(self, names: list[str]) -> None:
+        """ONNX's inference does not know ONNX Runtime's own nodes, so it is told their types."""
+        for each in self._new_session(names).get_outputs():
+            if each.type.startswith("tensor("):
+                dtype = TensorProto.DataType.Value(each.type[len("tensor(") : -1].upper())
+                self._graph.value_info.append(helper.make_tensor_value_info(each.name, dtype, None))
+        self._types = _inferred_types(self._proto)
+
+    def _make_exact(self, node: onnx.NodeProto) -> None:
+        """A MatMulNBits is not to round its data, even where the file permits it."""
         for attribute in node.attribute:
             if attribute.name == "accuracy_level":
                 attribute.i = 1
@@ -185,14 +202,14 @@ class _Graph:
             n, k, block = (helper.get_node_attr_value(node, a) for a in ("N", "K", "block_size"))
             pairs = numpy_helper.to_array(held[0], str(self._folder))
             wide = np.stack([pairs & 15, pairs >> 4], -1).reshape(n, -1)[:, : -(-k // block)]
-            wide = wide.astype(helper.tensor_dtype_to_np_dtype(dtype))
+            wide = wide.astype(helper.tensor_dtype_to_np_dtype(self._types[node.output[0]]))
             node.input[3] = self._constant(f"{node.output[0]} zero points", wide)
 
     def _unsigned(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
         """Without VNNI, ONNX Runtime's sums saturate on int8. On uint8 they are always exact."""
         label, restored = node.output[0] if node.output else "", []
-        for values, zero in () if node.domain else _BYTES.get(node.op_type, ()):
-            if self._types.get(node.input[values]) != TensorProto.INT8:
+        for values, zero in _BYTES.get(node.op_type, ()) if node.domain in _DOMAINS else ():
+            if self._input_type(node, values) != TensorProto.INT8:
                 continue
             node.input.extend([""] * (zero + 1 - len(node.input)))
             node.input[zero] = node.input[zero] or self._constant(f"{label} {zero}", np.int8(0))
@@ -204,6 +221,21 @@ class _Graph:
                 restored = self._shifted(node.output[0], label, -128, TensorProto.INT8)
         yield node
         yield from restored
+
+    def _interpolated(self, node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+        """A linear Resize of bytes drops the fraction of a float, which is made a jump here."""
+        dtype = self._input_type(node, 0) if node.op_type in ("Resize", "Upsample") else None
+        is_linear = any(each.s == b"linear" for each in node.attribute)
+        is_smoothed = any(each.name == "antialias" and each.i for each in node.attribute)
+        if dtype not in (TensorProto.INT8, TensorProto.UINT8) or not is_linear or is_smoothed:
+            yield node
+            return
+        source, result = node.input[0], node.output[0]
+        node.input[0], node.output[0] = f"{result} source", f"{result} wide"
+        self._types[node.output[0]] = TensorProto.FLOAT
+        yield helper.make_node("Cast", [source], node.input[:1], to=TensorProto.FLOAT)
+        yield node
+        yield helper.make_node("Cast", node.output, [result], f"{_TRUNCATION} {result}", to=dtype)
 
     def _shifted(self, source: str, result: str, offset: int, dtype: int) -> list[onnx.NodeProto]:
         addend = self._constant(f"{result} offset", np.int32(offset))
@@ -223,7 +255,7 @@ class _Graph:
             node = helper.make_node("QuantizeLinear", given, [result])
         # A quantizer divides before it rounds. The other jumps are exact on a tensor that is fed.
         inexact, is_sum = varying.intersection(node.input), node.op_type in _SUMS
-        inexact = inexact if is_sum or "Linear" in node.op_type else inexact - fed
+        inexact = inexact if is_sum or _quantizes(node) else inexact - fed
         if inexact and self._rounds(node):
             position = _JUMPS.get(node.op_type, 0)
             if node.op_type in _COMPARISONS and node.input[0] not in inexact:
@@ -242,11 +274,14 @@ class _Graph:
 
     def _rounds(self, node: onnx.NodeProto) -> bool:
         """Return whether a node is a jump or a sum of floats. A cast between floats is neither."""
-        if node.domain or node.op_type not in (*_JUMPS, *_SUMS):
+        if node.domain not in _DOMAINS or node.op_type not in (*_JUMPS, *_SUMS):
             return False
         if node.op_type == "Cast" and helper.get_node_attr_value(node, "to") in _NUDGES:
             return False
-        return self._types.get(node.input[_JUMPS.get(node.op_type, 0)]) in _NUDGES
+        return self._input_type(node, _JUMPS.get(node.op_type, 0)) in _NUDGES
+
+    def _input_type(self, node: onnx.NodeProto, position: int) -> int | None:
+        return self._types.get(node.input[position]) if position < len(node.input) else None
 
     def _add_input(self, name: str, dtype: int) -> None:
         self._graph.input.append(helper.make_tensor_value_info(name, dtype, None))
@@ -263,13 +298,17 @@ def _inferred_types(proto: onnx.ModelProto) -> dict[str, Any]:
     return types | {each.name: each.data_type for each in proto.graph.initializer}
 
 
+def _quantizes(node: onnx.NodeProto) -> bool:
+    return "Linear" in node.op_type or node.op_type == "QGemm" or node.name.startswith(_TRUNCATION)
+
+
 def _may_move(node: onnx.NodeProto, operand: Array) -> Array:
     """Return where a right kernel's operand may lie on the other side of one of the node's jumps.
 
     Zeros, saturated values and tensors of whole numbers lie on a jump by construction, as after a
     Relu, a Clip or a Round. A right kernel gives those exactly.
     """
-    if node.op_type in _SUMS or "Linear" in node.op_type or not operand.size:
+    if node.op_type in _SUMS or _quantizes(node) or not operand.size:
         return np.asarray(True)
     if node.op_type in ("ArgMax", "ArgMin"):  # moving the winner alone shows a close runner-up
         axis = next((each.i for each in node.attribute if each.name == "axis"), 0)

@@ -11,6 +11,8 @@ from autotune.ops import arguments
 from autotune.ops.narrowing import Narrowable
 from autotune.tensor import Array, Shape, Tensor
 
+BYTES = ("int8", "uint8")
+
 
 class Window(NamedTuple):
     """This describes the windows along one axis."""
@@ -67,12 +69,13 @@ class Pool(Narrowable):
 
     def reference(self, *arrays: Array) -> Array:
         result = arrays[0].astype(np.float64)
+        lowest = np.iinfo(self.dtype).min if self.dtype in BYTES else -math.inf
         for axis, window in (1, self.down), (2, self.across):
             places, length = window.places(), self.data[axis]
             is_inside = (places >= 0) & (places < length)
             under = np.moveaxis(result, axis, -1)[..., places * is_inside]
             if self.reducer == "max":
-                pooled = under.max(axis=-1, where=is_inside, initial=-math.inf)
+                pooled = under.max(axis=-1, where=is_inside, initial=lowest)
             else:
                 low, high = -window.counted_before, length + window.counted_after
                 counts = (places >= low) & (places < high)
@@ -96,5 +99,5 @@ def pool(
         windows[0],
         windows[1],
         arguments.one_of("reducer", reducer, ["max", "mean"]),
-        arguments.dtype(dtype),
+        arguments.dtype(dtype, (*arguments.FLOATS, *(BYTES if reducer == "max" else ()))),
     )

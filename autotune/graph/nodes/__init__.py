@@ -25,7 +25,7 @@ SYMBOLIC_SHAPES: dict[str, Callable[[Node], Any]] = {}
 LAYERS: dict[str, Callable[[Node], Workload]] = {}
 
 
-def _registering(table: dict[str, Any], *kinds: str) -> Callable[[Any], Any]:
+def registering(table: dict[str, Any], *kinds: str) -> Callable[[Any], Any]:
     def register(function: Any) -> Any:
         table.update(dict.fromkeys(kinds, function))
         return function
@@ -34,10 +34,10 @@ def _registering(table: dict[str, Any], *kinds: str) -> Callable[[Any], Any]:
 
 
 # Each of these decorators enters a function in its table, under the kinds of node that it is given.
-lowers = partial(_registering, LOWERINGS)
-shapes = partial(_registering, SHAPES)
-symbolic_shapes = partial(_registering, SYMBOLIC_SHAPES)
-describes = partial(_registering, LAYERS)
+lowers = partial(registering, LOWERINGS)
+shapes = partial(registering, SHAPES)
+symbolic_shapes = partial(registering, SYMBOLIC_SHAPES)
+describes = partial(registering, LAYERS)
 
 
 def lowered(

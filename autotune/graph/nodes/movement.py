@@ -22,6 +22,7 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers, symbolic_shapes
 from autotune.graph.nodes.elementwise import cast
+from autotune.graph.nodes.signs import selected
 from autotune.ops.movement import concat
 from autotune.plan import KEPT, ROOM
 from autotune.tensor import Shape
@@ -32,7 +33,8 @@ _ENDLESS = 2**31 - 1  # Exporters write at least this for a slice that runs to t
 
 @lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 def _reshape(b: Builder, node: Node, x: View, *_: View) -> View:
-    return b.reshape(x, node.result().shape)
+    shape = node.result().shape
+    return x.reshaped(shape) or selected(b, lambda view: b.reshape(view, shape), x)
 
 
 @symbolic_shapes("Reshape")
@@ -199,7 +201,7 @@ def _pieces(node: Node) -> list[Shape] | None:
 
 @lowers("Concat")
 def _concat(b: Builder, node: Node, *pieces: View) -> View:
-    return b.concat(list(pieces), node.attribute("axis"))
+    return selected(b, lambda *views: b.concat(list(views), node.attribute("axis")), *pieces)
 
 
 @lowers("autotune.Append")

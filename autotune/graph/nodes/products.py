@@ -32,7 +32,7 @@ def gemm_result(b: Builder, node: Node, result: View, addend: View | None) -> Vi
     return result
 
 
-@symbolic_shapes("MatMul", "Gemm")
+@symbolic_shapes("MatMul", "Gemm", "MatMulInteger")
 def _product_shape(node: Node) -> Shape:
     left, right = (View.of("", node.tensor(position)) for position in (0, 1))
     data, weight = _factors(node, left, right)

@@ -23,8 +23,8 @@ from autotune.graph.nodes.elementwise import cast
 from autotune.graph.nodes.movement import padded
 from autotune.graph.nodes.products import product
 from autotune.graph.nodes.reductions import reduced
+from autotune.graph.nodes.signs import as_signed, as_unsigned
 from autotune.graph.nodes.windows import window_steps
-from autotune.ops.elementwise import Elementwise
 from autotune.view import View
 
 # Depthwise layers have no channels to pack into words. On a GPU, or where a weight's zero point
@@ -90,13 +90,9 @@ def _dequantized(b: Builder, node: Node, *inputs: View) -> View:
 
 def _quantized(b: Builder, ratio: View, zero: View | None, dtype: str) -> View:
     _require_bytes(dtype)
-    zero = _shifted(b, zero or b.constant(np.zeros((), dtype)))
+    zero = as_signed(b, zero or b.constant(np.zeros((), dtype)))
     result = b.apply("quantize", ratio, cast(b, zero, "float32"), dtype="int8")
-    if dtype == "int8":
-        return result
-    unsigned = b.apply("flip", result, dtype="uint8")
-    b.network.signed[unsigned.buffer] = result.buffer
-    return unsigned
+    return result if dtype == "int8" else as_unsigned(b, result)
 
 
 def _difference(b: Builder, values: View, zero: View | None) -> View:
@@ -106,20 +102,9 @@ def _difference(b: Builder, values: View, zero: View | None) -> View:
 
 def _signed(b: Builder, x: View, zero: View | None) -> Signed:
     _require_bytes(x.dtype)
-    zero = cast(b, _shifted(b, zero or b.constant(np.zeros((), x.dtype))), "int32")
+    zero = cast(b, as_signed(b, zero or b.constant(np.zeros((), x.dtype))), "int32")
     is_needless = (known := b.known(zero)) is not None and not known.any()
-    return Signed(_shifted(b, x), None if is_needless else zero)
-
-
-def _shifted(b: Builder, x: View) -> View:
-    """Return bytes as int8. A uint8 that was made from an int8 is replaced by that one."""
-    if x.dtype == "int8":
-        return x
-    call = next((each for each in reversed(b.network.calls) if each.output == x.buffer), None)
-    steps = call.workload.steps if call and isinstance(call.workload, Elementwise) else ()
-    if call and [step.function for step in steps] == ["flip"]:
-        return x._replace(buffer=call.arguments[0], dtype="int8")
-    return b.apply("flip", x, dtype="int8")
+    return Signed(as_signed(b, x), None if is_needless else zero)
 
 
 def _require_bytes(dtype: str) -> None:

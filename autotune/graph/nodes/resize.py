@@ -8,6 +8,7 @@ little less, so exact arithmetic would make 6 pixels of 10 where they make 7.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers, shapes
 from autotune.graph.nodes.elementwise import cast
+from autotune.graph.nodes.signs import selected
 from autotune.tensor import MAX_ELEMENTS, Array, Shape
 from autotune.view import View
 
@@ -106,12 +108,20 @@ def _shape(node: Node) -> Shape | None:
 
 @lowers("Resize", "Upsample")
 def _resize(b: Builder, node: Node, x: View, *_: View) -> View:
+    if node.attribute("mode", "nearest") == "nearest":
+        return selected(b, partial(_resized, b, node), x)
+    return _resized(b, node, x)
+
+
+def _resized(b: Builder, node: Node, x: View) -> View:
     stretches, mode = _stretches(node), node.attribute("mode", "nearest")
     if node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise Error("it has the coordinate_transformation_mode tf_crop_and_resize")
     if node.result().shape == x.shape:  # both runtimes copy, whatever the scales
         return x
-    is_smoothed = mode != "nearest" and node.attribute("antialias")
+    is_smoothed, dtype = mode != "nearest" and node.attribute("antialias"), x.dtype
+    if mode == "linear" and not is_smoothed and dtype in ("int8", "uint8"):
+        x = cast(b, x, "float32")  # ONNX Runtime too interpolates floats, and drops the fraction.
     # The innermost axis is the slowest to take along, so it goes first, while there is least of it.
     for axis, stretch in reversed(list(enumerate(stretches))):
         # With antialias, both runtimes also leave alone each axis that keeps its length.
@@ -130,7 +140,7 @@ def _resize(b: Builder, node: Node, x: View, *_: View) -> View:
             weights = [b.constant(shares.astype(np.float32))]
         indices = indices.clip(0, stretch.length - 1).astype(np.int64)
         x = b.take(x, axis, b.constant(indices), *weights)
-    return x
+    return cast(b, x, dtype)
 
 
 def _rounding(node: Node, stretch: _Stretch) -> str:

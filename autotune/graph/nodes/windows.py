@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from autotune.errors import Error
 from autotune.extent import is_at_least, is_positive, is_symbolic, maximum
@@ -9,6 +10,7 @@ from autotune.graph.builder import Builder
 from autotune.graph.node import Node
 from autotune.graph.nodes import lowers, shapes
 from autotune.graph.nodes.elementwise import cast
+from autotune.graph.nodes.signs import selected
 from autotune.ops import arguments
 from autotune.ops.pooling import Window, pool
 from autotune.tensor import Shape
@@ -68,6 +70,10 @@ def window_counts(node: Node, taps: Sequence[int]) -> list[int]:
 
 @lowers("MaxPool", "AveragePool")
 def _pool(b: Builder, node: Node, x: View) -> View:
+    return selected(b, partial(_pooled, b, node), x)
+
+
+def _pooled(b: Builder, node: Node, x: View) -> View:
     taps, shape = node.attribute("kernel_shape"), node.result().shape
     is_counted = node.attribute("count_include_pad", 0)
     windows = [

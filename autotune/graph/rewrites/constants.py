@@ -9,6 +9,7 @@ from autotune.errors import Error
 from autotune.extent import is_symbolic
 from autotune.graph.budget import Budget, OverBudget
 from autotune.graph.evaluation import Known, evaluate, has_known_inputs, known
+from autotune.graph.expansions import EXPANSIONS, expand
 from autotune.graph.inference import infer
 from autotune.graph.node import Node, inputs_of, scalar, subgraphs
 from autotune.graph.nodes import SHAPES
@@ -38,7 +39,8 @@ class _Folding:
         for node in graph:
             aligning = align_operand(node, graph)
             for each in [node] if aligning is None else [aligning, node]:
-                if (not each.domain or Node(each).kind in SHAPES) and self._folds(each, graph):
+                is_known = not each.domain or Node(each).kind in SHAPES.keys() | EXPANSIONS.keys()
+                if is_known and self._folds(each, graph):
                     self._remove(each, graph)
 
     def _folds(self, node: ir.Node, graph: ir.Graph) -> bool:
@@ -46,6 +48,8 @@ class _Folding:
         try:
             if _adopt_constant(node) or _inline_branch(node, graph):
                 return True
+            if Node(node).kind in EXPANSIONS:
+                return expand(node, graph)
             infer(node)
             if (sizes := computed_sizes(Node(node))) is not None:
                 return self._hold_sizes(node.outputs[0], sizes)

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from autotune.graph.node import Node, producer, rewrite, tensor_of
+from autotune.graph.node import Node, producer, rewrite, scalar, tensor_of
 from autotune.graph.nodes.quantized_weights import DTYPE_BITS
 from autotune.ops.quantization import BLOCKS
 
 PRODUCTS = {"Conv": "Conv", "MatMul": "MatMul", "Gemm": "MatMul"}
+_SELECTING = ("MaxPool", "Resize", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 
 
 def is_quantized_weight(node: ir.Node) -> bool:
@@ -42,6 +43,32 @@ def recognise_dequantized(graph: ir.Graph) -> None:
             attributes = {name: each.value for name, each in given.attributes.items()}
             attributes |= {"transB": along_k, "block_size": block}
             rewrite(given, "autotune.WidenedMatMul", inputs, [weight], **attributes)
+
+
+def skip_round_trips(graph: ir.Graph) -> None:
+    """Bytes need not be dequantized to be selected, if they are then quantized as they were."""
+    for last in graph:
+        if Node(last).kind != "QuantizeLinear" or "fault" in last.meta:
+            continue
+        middle = producer(last.inputs[0], *_SELECTING)
+        first = producer((middle or last).inputs[0], "DequantizeLinear")
+        if first is None or not _dequantizes_bytes(first) or not _undoes(Node(last), Node(first)):
+            continue
+        if middle is None:
+            rewrite(last, "Identity", [first.inputs[0]], [first])
+        elif "fault" not in middle.meta and Node(middle).attribute("mode", "nearest") == "nearest":
+            inputs, last.version = [first.inputs[0], *middle.inputs[1:]], middle.version
+            rewrite(last, middle.op_type, inputs, [first, middle], **middle.attributes)
+
+
+def _undoes(quantize: Node, dequantize: Node) -> bool:
+    def form(node: Node) -> tuple[float | None, float | None]:
+        return scalar(node.input(1)), 0 if node.input(2) is None else scalar(node.input(2))
+
+    (scale, zero), result = form(quantize), tensor_of(quantize.outputs[0])
+    is_exact = scale is not None and zero is not None and 1e-30 < scale < 1e30
+    is_alike = result is not None and result.dtype == dequantize.tensor(0).dtype
+    return is_exact and is_alike and form(dequantize) == (scale, zero)
 
 
 def _readers(matrix: ir.Value) -> Iterator[tuple[ir.Node, int, int]]:
