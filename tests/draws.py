@@ -15,8 +15,11 @@ from autotune.ops import (
     separable,
 )
 from autotune.ops.quantized_dense import quantized_dense
+from autotune.ops.recurrence import CELLS, DIRECTIONS, recurrence
 from autotune.ops.reductions import REDUCERS
+from autotune.ops.sampling import PADDINGS, TAPS, grid_sample
 from autotune.ops.scan import scan
+from autotune.ops.selection import top_k
 from autotune.templates import template_classes, templates_for
 
 SMALL = [1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17]
@@ -184,6 +187,9 @@ def _other(random):
         _arange,
         _scan,
         _matmul,
+        _recurrence,
+        _top_k,
+        _grid_sample,
     ]
     return random.choice(makers)(random)
 
@@ -238,6 +244,38 @@ def _scan(random):
     reducer, dtype = random.choice([("sum", _float(random)), ("sum", "int64"), ("max", "int64")])
     shape = (random.choice(SMALL), random.choice(MEDIUM), random.choice(SMALL))
     return scan(shape, reducer=reducer, keeps_steps=random.random() < 0.5, dtype=dtype)
+
+
+def _recurrence(random):
+    pick = random.choice
+    cell, own = pick(list(CELLS)), [("hardsigmoid", 0.2, 0.5), ("softsign",), ("elu", 0.5)]
+    return recurrence(
+        cell,
+        (pick(SMALL[:6]), pick(SMALL[:8]), pick(MEDIUM)),
+        direction=pick(DIRECTIONS),
+        activations=pick([[], own[: len(CELLS[cell].activations)]]),
+        clip=pick([None, 1.5]),
+        has_peepholes="lstm" in cell and random.random() < 0.5,
+        has_lengths=random.random() < 0.5,
+    )
+
+
+def _top_k(random):
+    pick, length = random.choice, random.choice(LONG)
+    k, dtype = min(pick([*MEDIUM, 300]), length), pick(["float32", "float32", "int32", "int64"])
+    return top_k((pick(SMALL[:4]), length), k, largest=random.random() < 0.7, dtype=dtype)
+
+
+def _grid_sample(random):
+    pick = random.choice
+    return grid_sample(
+        (pick([1, 2]), *random.choices(SMALL[:7], k=pick([1, 2, 2, 3])), pick(MEDIUM)),
+        pick(MEDIUM),
+        mode=pick(list(TAPS)),
+        padding=pick(PADDINGS),
+        align_corners=random.random() < 0.5,
+        dtype=_float(random),
+    )
 
 
 def _pool(random):

@@ -13,8 +13,11 @@ from autotune.ops import (
     normalization,
     pooling,
     quantized_dense,
+    recurrence,
+    sampling,
     scaled_attention,
     scan,
+    selection,
     separable,
 )
 from autotune.ops.narrowing import Narrowable
@@ -91,7 +94,10 @@ _INTERNAL: list[Callable[..., Workload]] = [
     normalization.layer_norm,
     pooling.pool,
     quantized_dense.quantized_dense,
+    recurrence.recurrence,
+    sampling.grid_sample,
     scan.scan,
+    selection.top_k,
     scaled_attention.strided_attention,
     separable.separable_conv2d,
 ]

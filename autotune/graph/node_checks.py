@@ -32,6 +32,7 @@ _CHOICES = {
 _MODES = {
     "Pad": ["constant", "reflect", "edge", "wrap"],
     "Resize": ["nearest", "linear", "cubic"],
+    "GridSample": ["nearest", "linear", "cubic", "bilinear", "bicubic"],
     "Upsample": ["nearest", "linear"],
     "DepthToSpace": ["DCR", "CRD"],
     "SpaceToDepth": ["DCR", "CRD"],

@@ -105,6 +105,7 @@ FUNCTIONS = {
     **RESCALING,
     "log1p": Function(np.log1p, "log_of_one_plus(x)"),
     "expm1": Function(np.expm1, "exp_less_one(x)"),
+    "atan": Function(np.arctan, "atan(x)"),
     "floor": Function(np.floor, "floor(x)"),
     "ceil": Function(np.ceil, "ceil(x)"),
     "round": Function(np.rint, "rint(x)"),

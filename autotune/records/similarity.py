@@ -10,8 +10,11 @@ from autotune.ops.elementwise import Elementwise
 from autotune.ops.normalization import LayerNorm
 from autotune.ops.pooling import Pool
 from autotune.ops.products import Product
+from autotune.ops.recurrence import Recurrence
 from autotune.ops.reductions import Reduce, Softmax
+from autotune.ops.sampling import GridSample
 from autotune.ops.scaled_attention import Attention, StridedAttention
+from autotune.ops.selection import TopK
 from autotune.ops.separable import SeparableConv2d
 from autotune.ops.user.function import Function, Signature
 from autotune.ops.user.kernel import Custom
@@ -36,7 +39,7 @@ def family(workload: Workload | Opaque) -> str:
             return f"reduce {[run.reduced for run in workload.runs[-1:]]}"
         case Product() | DeformableConv2d() | Correlation() | SeparableConv2d():
             return workload.op
-        case Pool() | LayerNorm():
+        case Pool() | LayerNorm() | Recurrence() | TopK() | GridSample():
             return workload.op
         case Elementwise():
             gathers = any(each.strides[-1] not in (0, 1) for each in workload.operands)
@@ -85,6 +88,12 @@ def position(workload: Workload | Opaque) -> list[float]:
             sizes += [down.stride * across.stride]
         case LayerNorm(data=(rows, length)):
             sizes = [rows, length**2]
+        case Recurrence(sizes=(_, batch, size)):
+            sizes = [batch, size**2, workload.gates, workload.directions]
+        case TopK(data=(rows, length)):
+            sizes = [rows, length**2, workload.k]
+        case GridSample():
+            sizes = [workload.output.size, workload.data[-1], workload.taps]
         case Elementwise(operands=operands):
             row = min(each.shape[-1] for each in operands)
             sizes = [workload.output.size**2, row, len(operands), 1 + len(workload.steps)]

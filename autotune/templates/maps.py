@@ -13,6 +13,7 @@ from autotune.extent import common_divisor, is_at_least, is_symbolic, minimum
 from autotune.ops.elementwise import Elementwise
 from autotune.ops.movement import FAULT, Arange, Concat, Take
 from autotune.ops.pooling import Pool
+from autotune.ops.sampling import GridSample
 from autotune.ops.scan import Scan
 from autotune.plan import Launch, Plan
 from autotune.space import Config, Space
@@ -50,7 +51,7 @@ def _elementwise_matrix(workload: Elementwise) -> Matrix:
     return Matrix((columns,), strides, workload.dtypes, {"row_axes": row_axes})
 
 
-class Map(Template[Elementwise | Concat | Take | Pool | Scan | Arange]):
+class Map(Template[Elementwise | Concat | Take | Pool | Scan | Arange | GridSample]):
     @cached_property
     def matrix(self) -> Matrix:
         match workload := self.workload:
@@ -61,7 +62,7 @@ class Map(Template[Elementwise | Concat | Take | Pool | Scan | Arange]):
                 return Matrix(workload.widths, strides, {workload.dtype}, {}, workload.room)
             case Take() if workload.quantization:
                 return Matrix(workload.data[-1:], {}, {workload.dtype, "int32"}, {})
-            case Take() | Pool() | Scan():
+            case Take() | Pool() | Scan() | GridSample():
                 return Matrix(workload.data[-1:], {"data": 1}, {workload.dtype}, {})
             case Arange():
                 return Matrix((workload.count,), {}, {"int64"}, {})
@@ -204,3 +205,13 @@ class CpuPool(CpuMap):
 class GpuPool(GpuMap):
     name = "pool.gpu"
     computes = Pool
+
+
+class CpuGridSample(CpuMap):
+    name = "grid_sample.cpu"
+    computes = GridSample
+
+
+class GpuGridSample(GpuMap):
+    name = "grid_sample.gpu"
+    computes = GridSample

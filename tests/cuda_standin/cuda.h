@@ -90,6 +90,8 @@ inline float exp(float x) { return expf(x); }
 inline float log(float x) { return logf(x); }
 inline float sqrt(float x) { return sqrtf(x); }
 inline float sin(float x) { return __builtin_sinf(x); }
+inline float atan(float x) { return __builtin_atanf(x); }
+inline float fabs(float x) { return __builtin_fabsf(x); }
 inline float cos(float x) { return __builtin_cosf(x); }
 inline float floor(float x) { return __builtin_floorf(x); }
 inline float ceil(float x) { return __builtin_ceilf(x); }

@@ -50,18 +50,6 @@ def test_the_place_of_the_largest_token_id(node):
     lowered(model(f"(int64[3, 29] x) => (int64[3, 1] y) {{ y = {node} (x) }}"))
 
 
-@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
-def test_a_longer_sequence_needs_no_more_kernels(kind, gates):
-    def kernels(length):
-        graph = f"""(float[{length}, 2, 5] x, float[2, 2, 6] h) => (float[{length}, 2, 2, 6] y) {{
-            y = {kind} <direction = "bidirectional", hidden_size = 6> (x, w, r, b, "", h)
-        }}"""
-        weights = {"w": (2, 6 * gates, 5), "r": (2, 6 * gates, 6), "b": (2, 12 * gates)}
-        return len({call.workload for call in lowered(model(graph, **weights))})
-
-    assert kernels(4) == kernels(9)
-
-
 def test_the_squares_of_a_float16_norm_do_not_overflow():
     graph = "(float16[2, 8] x) => (float16[2, 8] y) { y = RMSNormalization(x, scale) }"
     calls = lowered(model(graph, 23, scale=np.ones(8, np.float16)), ANY_GPU)

@@ -27,8 +27,7 @@ REDUCTIONS = [kind for kind in KINDS if kind.startswith(("Reduce", "Arg")) or "S
 FIRST_CONSTANT = {
     **dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze", "Expand", "Slice", "Split", "Pad"], 1),
     **dict.fromkeys(["Resize", "Dropout", "Tile", "Trilu", "CumSum", *REDUCTIONS], 1),
-    **dict.fromkeys(["LSTM", "GRU"], 4),
-    **{"Upsample": 1, "ConstantOfShape": 0, "Range": 0},
+    **{"Upsample": 1, "TopK": 1, "ConstantOfShape": 0, "Range": 0},
 }
 
 pytestmark = pytest.mark.slow

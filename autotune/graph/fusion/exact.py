@@ -22,7 +22,7 @@ from autotune.templates import templates_for
 
 # A small error in an operand of these stays small. Any other function is taken to magnify it.
 _STABLE = {*ACTIVATIONS, "add", "sub", "mul", "max", "min", "neg", "abs", "where"}
-_STABLE |= {"exp", "expm1", "erf", "sin", "cos", "log1p"}  # only Softplus uses log1p, on (0, 1]
+_STABLE |= {"exp", "expm1", "erf", "sin", "cos", "atan", "log1p"}  # Softplus has log1p on (0, 1].
 
 
 def choose_exact(

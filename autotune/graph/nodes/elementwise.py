@@ -11,7 +11,7 @@ from autotune.tensor import Shape
 from autotune.view import View, broadcast
 
 _SAME_NAME = """Sigmoid Tanh HardSwish Erf Exp Log Sqrt Sin Cos Floor Ceil Round Neg Abs Add Sub Mul
-    Equal Less And Or Not IsNaN Where"""
+    Atan Equal Less And Or Not IsNaN Where"""
 _FUNCTIONS = {kind: kind.lower() for kind in _SAME_NAME.split()} | {"LessOrEqual": "less_equal"}
 
 

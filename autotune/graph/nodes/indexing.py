@@ -1,4 +1,7 @@
-"""Each gather and scatter is lowered to a `take`, whose indices are checked at run time."""
+"""These nodes choose elements by their places, or find those places.
+
+Each gather and scatter is lowered to a `take`, whose indices are checked at run time.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from autotune.errors import Error
-from autotune.extent import is_at_least
+from autotune.extent import is_at_least, is_symbolic
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
-from autotune.graph.nodes import lowers
+from autotune.graph.nodes import lowers, symbolic_shapes
 from autotune.graph.nodes.elementwise import cast
+from autotune.ops.sampling import grid_sample
+from autotune.ops.selection import top_k
 from autotune.tensor import Shape
-from autotune.view import View
+from autotune.view import View, same_size
 
 
 @lowers("Gather")
@@ -49,6 +54,55 @@ def _scatter(b: Builder, node: Node, x: View, indices: View, updates: View) -> V
     sources[written.ravel()] = count + np.arange(written.size)
     both = b.concat([rows, b.reshape(updates, (written.size, width))], 0)
     return b.reshape(b.take(both, 0, b.constant(sources[:, None])), x.shape)
+
+
+@lowers("TopK")
+def _top_k(b: Builder, node: Node, x: View, *_: View) -> list[View]:
+    """The results are sorted, whether or not the node asks for that."""
+    axis, k = node.axis(node.attribute("axis", -1)), _k(node)
+    order = [*(each for each in x.order if each != axis), axis]
+    *others, length = (laid := x.permuted(order)).shape
+    if is_symbolic(length, k):
+        node.assume_at_least(length, k)
+    rows = b.dense(b.reshape(laid, (math.prod(others), length)))
+    dtype = "float32" if x.tensor.is_float else "int64" if x.dtype == "int64" else "int32"
+    workload = top_k(rows.shape, k, largest=node.attribute("largest", 1), dtype=dtype)
+    indices = places = b.call(workload, cast(b, rows, dtype))
+    if rows.shape[0] != 1:
+        starts = b.arange(rows.shape[0], step=length)
+        places = b.apply("add", indices, b.reshape(starts, (starts.size, 1)))
+    values = b.take(b.reshape(rows, (rows.size,)), 0, b.reshape(places, (places.size, 1)))
+    return [b.reshape(each, (*others, k)).unpermuted(order) for each in (values, indices)]
+
+
+@symbolic_shapes("TopK")
+def _top_k_shape(node: Node) -> Shape:
+    shape, axis = node.tensor(0).shape, node.axis(node.attribute("axis", -1))
+    return *shape[:axis], _k(node), *shape[axis + 1 :]
+
+
+def _k(node: Node) -> int:
+    if len(numbers := node.numbers(1, "k")) != 1:
+        raise Error("its k must be one number")
+    return numbers[0]  # type: ignore[no-any-return]
+
+
+@lowers("GridSample")
+def _grid_sample(b: Builder, node: Node, x: View, grid: View) -> View:
+    if x.rank < 3 or grid.rank != x.rank or grid.shape[-1] != x.rank - 2:
+        raise Error(f"a grid of shape {grid.shape} does not suit data of shape {x.shape}")
+    order, (batch, *points, _) = [0, *range(2, x.rank), 1], grid.shape
+    same_size(batch, x.shape[0])
+    workload = grid_sample(
+        x.permuted(order).shape,
+        math.prod(points),
+        mode=node.attribute("mode", "linear").removeprefix("bi"),
+        padding=node.attribute("padding_mode", "zeros"),
+        align_corners=node.attribute("align_corners", 0),
+        dtype=x.dtype,
+    )
+    result = b.call(workload, x.permuted(order), cast(b, grid, "float32"))
+    return b.reshape(result, (batch, *points, x.shape[1])).unpermuted(order)
 
 
 def _addressed(b: Builder, node: Node, x: View, indices: View) -> tuple[View, View]:

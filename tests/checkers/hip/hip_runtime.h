@@ -36,12 +36,17 @@ template <class T> BUILT_IN T min(T a, T b) { return b < a ? b : a; }
 template <class T> BUILT_IN T max(T a, T b) { return a < b ? b : a; }
 BUILT_IN float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 BUILT_IN unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+BUILT_IN int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 BUILT_IN bool isnan(float x) { return __builtin_isnan(x); }
 BUILT_IN float expf(float x) { return __builtin_expf(x); }
 BUILT_IN float logf(float x) { return __builtin_logf(x); }
 BUILT_IN float exp(float x) { return expf(x); }
 BUILT_IN float log(float x) { return logf(x); }
 BUILT_IN float sqrt(float x) { return __builtin_sqrtf(x); }
+BUILT_IN float fabs(float x) { return __builtin_fabsf(x); }
+BUILT_IN float floor(float x) { return __builtin_floorf(x); }
+BUILT_IN float rint(float x) { return __builtin_rintf(x); }
+BUILT_IN float fmod(float x, float y) { return __builtin_fmodf(x, y); }
 BUILT_IN float pow(float x, float y) { return expf(y * logf(x)); }
 BUILT_IN float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 BUILT_IN float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
