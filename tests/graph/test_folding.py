@@ -109,7 +109,9 @@ def refusal(body, **weights):
     return str(raised.value)
 
 
-OPERANDS = {"s": (3, 1, 2), "w": (1, 2, 2), "image": (1, 1, 5, 5), "grid": (1, 3, 3, 2)}
+OPERANDS = {"s": (3, 1, 2), "w": (1, 2, 2), "image": (1, 1, 5, 5)}
+OPERANDS |= {"wide_image": np.arange(25.0).reshape(1, 1, 5, 5)}  # No kernel takes float64.
+OPERANDS |= {"wide_grid": np.linspace(-2, 2, 18).reshape(1, 3, 3, 2)}
 OPERANDS |= {"box": np.float32([[0, 0, 3, 3]]), "first": [0], "theta": (1, 2, 3)}
 OPERANDS |= {"row": [1, 1, 1, 3], "square": [1, 1, 3, 3]}
 OPERANDS |= {"tiny": np.float32(1e-12), "step": np.float32(0.1), "zero": np.int16(0)}
@@ -118,11 +120,15 @@ OPERANDS |= {"tiny": np.float32(1e-12), "step": np.float32(0.1), "zero": np.int1
 @pytest.mark.parametrize(
     ("node", "wrong", "right"),
     [
-        ("RNN <hidden_size = 2 FORM> (s, w, w)", (", clip = 0.1", 20), ("", 20)),
+        (
+            'RNN <hidden_size = 2, activations = ["FORM"]> (s, w, w)',
+            ("ThresholdedRelu", 20),
+            ("Relu", 20),
+        ),
         ("LpPool <kernel_shape = [2, 2], ceil_mode = FORM> (image)", ("1", 20), ("0", 20)),
         ("RoiAlign(image, box, first)", ("", 10), ("", 16)),
         (
-            'GridSample <padding_mode = "border", mode = "FORM"> (image, grid)',
+            'GridSample <padding_mode = "border", mode = "FORM"> (wide_image, wide_grid)',
             ("cubic", 20),
             ("linear", 20),
         ),
