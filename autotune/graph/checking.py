@@ -4,6 +4,9 @@ Each step is judged on the inputs that it really got, so that the step at fault 
 The outputs are also judged from the model's inputs, unless it quantizes its activations. There a
 last bit can change one rounding, which changes many in the next layer, so two right runtimes
 drift apart.
+
+ONNX Runtime has the file's weights, so it can only loosely judge a step whose weights we quantized.
+Such a step is also judged by NumPy, which is given the quantized ones.
 """
 
 import importlib.util
@@ -27,7 +30,7 @@ from autotune.measure.mismatch import (
 )
 from autotune.runtime.executor import NO_SIZES, Executor
 from autotune.runtime.schedule import Schedule, Step
-from autotune.tensor import Array
+from autotune.tensor import Array, Tensor
 
 # It takes a tensor's name, its values and the error that its step may make, and returns its fault.
 _Judge = Callable[[str, Array, float], str | None]
@@ -80,7 +83,9 @@ class ModelCheck:
         ours = executor.trace(inputs, sizes)
         ours |= zip(self._outputs, executor.run(inputs, sizes), strict=True)
         writers = _writers(schedule)
-        allowed = self._allowed_errors(schedule, {writers.get(name) for name in self.tensors})
+        judged = {writers.get(name) for name in self.tensors}
+        allowed = _passed_on(schedule, judged, lambda step: _allowed(step, self._numerics))
+        coarse = _passed_on(schedule, judged, lambda step: _quantizing(step, self._numerics))
 
         def first(judge: _Judge, names: Sequence[str] = self.tensors) -> Difference | None:
             for name in filter(writers.__contains__, names):
@@ -92,8 +97,12 @@ class ModelCheck:
         if difference := first(lambda name, actual, _: misfit(name, actual, self._whole[name])):
             return difference  # ONNX Runtime cannot go on from such a tensor
         results = self._reference.stepwise(ours | self._inputs)
-        if first(_between(exact := next(results))) and (found := first(_between(exact, *results))):
-            return found
+        found = [
+            first(_between(exact := next(results))) and first(_between(exact, *results)),
+            _differs_from_numpy(executor, schedule, inputs, sizes, coarse) if any(coarse) else None,
+        ]
+        if difference := min(filter(None, found), key=lambda each: each.number, default=None):
+            return difference
         # Small errors may have added up.
         return first(self._drift) if first(self._drift, self._outputs) else None
 
@@ -103,16 +112,6 @@ class ModelCheck:
         if len(arrays) != len(self._outputs):
             return f"there are {len(arrays)} outputs, not {len(self._outputs)}"
         return next(filter(None, map(self._drift, self._outputs, arrays)), None)
-
-    def _allowed_errors(self, schedule: Schedule, judged: Collection[int | None]) -> list[float]:
-        """A step whose result has no name in the model passes its error on to its readers."""
-        errors, carried = list[float](), dict[str, float]()
-        for number, step in enumerate(schedule.steps):
-            inherited = (carried.get(step.buffers[name], 0) for name in step.workload.inputs)
-            errors.append(max(_allowed(step, self._numerics), *inherited, 0))
-            if number not in judged:
-                carried[step.buffers["out"]] = errors[-1]
-        return errors
 
     def error_in_outputs(self, outputs: Array | Sequence[Array]) -> float:
         arrays = [outputs] if isinstance(outputs, np.ndarray) else outputs
@@ -143,13 +142,54 @@ def _writers(schedule: Schedule) -> dict[str, int]:
     return dict(sorted(stored.items(), key=lambda item: item[1]))
 
 
-def _rounding(step: Step, numerics: Numerics) -> float:
-    """Return the error that the numerics may cause in a step."""
+def _passed_on(
+    schedule: Schedule, judged: Collection[int | None], own: Callable[[Step], float]
+) -> list[float]:
+    """Return each step's error. A result with no name in the model passes its error on."""
+    errors, carried = list[float](), dict[str, float]()
+    for number, step in enumerate(schedule.steps):
+        inherited = (carried.get(step.buffers[name], 0) for name in step.workload.inputs)
+        errors.append(max(own(step), *inherited, 0))
+        if number not in judged:
+            carried[step.buffers["out"]] = errors[-1]
+    return errors
+
+
+def _differs_from_numpy(
+    executor: Executor, schedule: Schedule, inputs: list[Array], sizes: Sizes, coarse: list[float]
+) -> Difference | None:
+    """Judge each step that is `coarse` by its workload's answer for the operands that it got."""
+    held = executor.step_results(inputs, sizes)
+    held |= zip((view.buffer for view in schedule.inputs.values()), inputs, strict=True)
+    names = {number: name for name, number in _writers(schedule).items()}
+
+    def operand(buffer: str, tensor: Tensor) -> Array:
+        if (array := held.get(buffer)) is None:
+            array = np.empty(*schedule.buffers[buffer])
+            executor.device.read(executor.constant(buffer), array)
+        return array.ravel()[: tensor.size].reshape(tensor.shape).astype(tensor.dtype, copy=False)
+
+    for number, step in enumerate(schedule.steps):
+        if not coarse[number] or step.packing:  # A packed weight is no longer as NumPy takes it.
+            continue
+        operands = (operand(step.buffers[n], each) for n, each in step.workload.inputs.items())
+        actual, name = held[out := step.buffers["out"]], names.get(number, out)
+        expected = step.workload.reference(*operands).astype(actual.dtype).reshape(actual.shape)
+        if fault := tensor_fault(name, actual, expected, _allowed(step, FLOAT32)):
+            return Difference(number + 1, step, name, f"{fault}, given the quantized weights")
+    return None
+
+
+def _rounding(step: Step) -> float:
+    """Return the error that its precision may cause in a step."""
     rounds = getattr(step.workload, "precision", None) in ("tf32", "float16", "bfloat16")
-    errors = [HALF_MODEL_TOLERANCE * rounds]
-    if getattr(step.workload, "quantization", None):  # A table may share a layer's weight.
-        errors += [_QUANTIZED_ERRORS[kind] for kind in _weights_in(numerics)]
-    return max(errors)
+    return HALF_MODEL_TOLERANCE * rounds
+
+
+def _quantizing(step: Step, numerics: Numerics) -> float:
+    """Return the error that our quantizer may cause in a layer, or in a table tied to one."""
+    kinds = _weights_in(numerics) if getattr(step.workload, "quantization", None) else ()
+    return max((_QUANTIZED_ERRORS[kind] for kind in kinds), default=0)
 
 
 def _weights_in(numerics: Numerics) -> set[str]:
@@ -159,7 +199,7 @@ def _weights_in(numerics: Numerics) -> set[str]:
 def _allowed(step: Step, numerics: Numerics) -> float:
     tensors = *step.workload.inputs.values(), step.workload.output
     has_halves = any(each.dtype in ("float16", "bfloat16") for each in tensors)
-    return max(HALF_MODEL_TOLERANCE * has_halves, _rounding(step, numerics))
+    return max(HALF_MODEL_TOLERANCE * has_halves, _rounding(step), _quantizing(step, numerics))
 
 
 def allowed_drift(schedule: Schedule, numerics: Numerics) -> float:
@@ -168,7 +208,7 @@ def allowed_drift(schedule: Schedule, numerics: Numerics) -> float:
         return numerics.choice.tolerance + MODEL_TOLERANCE
     if _weights_in(numerics):
         return math.inf
-    return max((_rounding(step, numerics) for step in schedule.steps), default=0)
+    return max(map(_rounding, schedule.steps), default=0)
 
 
 def _between(*bounds: Mapping[str, Array]) -> _Judge:

@@ -130,6 +130,18 @@ class Executor:
 
     def trace(self, inputs: Sequence[Argument], sizes: Sizes = NO_SIZES) -> dict[str, Array]:
         """Run step by step, and return each of the model's tensors that a step stores."""
+        stored = self.step_results(inputs, sizes)
+        unsigned = {
+            name: np.array(view.read(stored[view.buffer]).view(np.uint8) ^ 128)
+            for name, view in at(self.schedule.signed, sizes).items()
+        }
+        return unsigned | {
+            name: view.read(stored[view.buffer]).copy()
+            for name, view in at(self.schedule.values, sizes).items()
+        }
+
+    def step_results(self, inputs: Sequence[Argument], sizes: Sizes) -> dict[str, Array]:
+        """Run step by step, and return what each step wrote, by the name of its buffer."""
         tensors = at(self.schedule.buffers, sizes)
         stored = {name: np.empty(*tensor) for name, tensor in tensors.items() if not tensor.size}
         with self._lock:
@@ -141,14 +153,7 @@ class Executor:
                 if tensors[name].dtype == "bfloat16" and name not in self.schedule.parameters:
                     stored[name] = stored[name].astype(np.float32)  # That is the model's own type.
             self._after_waiting()
-        unsigned = {
-            name: np.array(view.read(stored[view.buffer]).view(np.uint8) ^ 128)
-            for name, view in at(self.schedule.signed, sizes).items()
-        }
-        return unsigned | {
-            name: view.read(stored[view.buffer]).copy()
-            for name, view in at(self.schedule.values, sizes).items()
-        }
+        return stored
 
     def step_seconds(
         self, inputs: Sequence[Argument], runs: int, sizes: Sizes = NO_SIZES

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 import autotune
 from autotune.graph.checking import ModelCheck
 from autotune.graph.fusion.weights import KINDS, quantize_weights
+from autotune.graph.numerics import Numerics
 from autotune.graph.quantizer import quantized
 from autotune.ops.quantization import Levels, unpacked
 from tests.graph.networks import compiler, lowered, model, saved
@@ -219,3 +220,17 @@ def test_check_finds_a_wrong_scale(tmp_path):
     scales = numpy_helper.to_array(matmul_nbits().graph.initializer[1])
     path = saved(matmul_nbits(s=scales * np.float32(1.01)), tmp_path / "other.onnx")
     assert ModelCheck(path, compiled._schedule, inputs).first_difference(compiled._executor)
+
+
+@pytest.mark.slow
+def test_check_finds_a_fault_that_is_smaller_than_the_weights_rounding(tmp_path, monkeypatch):
+    path, inputs = saved(tied(), tmp_path / "tied.onnx"), {"ids": np.arange(5)}
+    compiled = autotune.compile(path, "llvm", weights="int4")
+    check = ModelCheck(path, compiled._schedule, inputs, Numerics(weights="int4"))
+    executor = compiled._executor
+    assert check.first_difference(executor) is None
+    results, last = executor.step_results, compiled._schedule.steps[-1].buffers["out"]
+    monkeypatch.setattr(
+        executor, "step_results", lambda *given: (r := results(*given)) | {last: r[last] * 1.01}
+    )
+    assert check.first_difference(executor).step.nodes == ["y"]
