@@ -10,7 +10,7 @@ from autotune.errors import Error
 from autotune.graph.network import Call
 from autotune.graph.samples import NEEDS_REAL, labelled
 from autotune.ops import arguments
-from autotune.ops.precision import PRECISIONS
+from autotune.ops.precision import PRECISIONS, known_precision
 from autotune.runtime.choice import Choice
 
 WEIGHTS = ("int8", "int4")
@@ -36,7 +36,7 @@ class Numerics:
     ) -> "Numerics":
         """Check a caller's keywords."""
         if precision is not None:
-            arguments.one_of("precision", precision, PRECISIONS)
+            known_precision(precision)
         if weights is not None:
             arguments.one_of("weights", weights, WEIGHTS)
         if tolerance is None:
