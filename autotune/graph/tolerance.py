@@ -66,7 +66,8 @@ def resolved(compiler: Compiler, specialised: Shapes) -> Numerics:
         if trials.cache_info().currsize:  # It has only now been made.
             return first
         layers = Choice(*json.loads(first)).layers
-        if layer_search.predicted(trials().errors(layers, everything)) > _SLACK * tolerance:
+        errors = trials().errors(layers, everything)
+        if max(*errors, layer_search.predicted(errors) / _SLACK) > tolerance:
             return new_choice()
         return measured(layers, must_gain=False)
 

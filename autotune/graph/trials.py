@@ -43,6 +43,7 @@ _FEW_ROWS = 32  # With more, a dense layer waits for its arithmetic and not for 
 _LEAST_GAIN = 0.05  # of a layer's time
 _FEWEST_TURNS, _MOST_TURNS = 9, 25
 _TIMED_SECONDS = 4
+_MASK = -1e4  # Models mask a score with this or less, down to the lowest float.
 
 
 class Run(NamedTuple):
@@ -66,6 +67,8 @@ class Trials:
         self._expected = [self._float32[r.form].run(r.inputs, r.sizes) for r in self._runs]
         if not all(any(np.isfinite(x).any() for x in each) for each in self._expected):
             raise Error(f"{NEEDS_REAL}; on one of these, even float32 gives no finite output")
+        if not any(x.any() for each in self._expected for x in each):
+            raise Error(f"{NEEDS_REAL}; on these, even float32 gives only zeros")
         self._errors: dict[tuple[frozenset[tuple[str, str]], int], float] = {}
         by_size = {tuple(x.shape for x in run.inputs): run for run in self._runs}.values()
         ordered = sorted(by_size, key=lambda run: sum(x.size for x in run.inputs))
@@ -80,7 +83,7 @@ class Trials:
                 if form not in executors:
                     executors[form] = self._executor(self._networks[form], layers)
                 outputs = executors[form].run(inputs, sizes)
-                self._errors[key, number] = max(map(error_of, outputs, self._expected[number]))
+                self._errors[key, number] = max(map(_error, outputs, self._expected[number]))
         return [self._errors[key, number] if layers else 0.0 for number in numbers]
 
     def gains(self, option: str) -> dict[str, float]:
@@ -215,6 +218,12 @@ class Trials:
         _expose_scores(network)
         self._float32.append(self._executor(network, {}))
         self._networks.append(network)
+
+
+def _error(actual: Array, expected: Array) -> float:
+    """Masked scores are left out, since their magnitude would hide any error in the others."""
+    counts = (actual != expected) | (expected > _MASK)
+    return error_of(actual[counts], expected[counts])
 
 
 def _is_offered(precision: str, workload: Workload, target: Target) -> bool:

@@ -110,6 +110,7 @@ X, Y = (each["x"] for each in rows(2, [2]))
         ({"tolerance": None}, "goes with a tolerance"),
         *(({"tolerance": each}, "between 0 and 1") for each in (0, 1, math.nan, "1e-2", True)),
         ({"weights": "int8"}, "chooses the precision and the weights itself"),
+        ({"precision": "bf16"}, "choose from .*bfloat16"),
     ],
 )
 def test_what_cannot_be_measured_is_refused(given, message):
@@ -131,6 +132,19 @@ def test_labels_are_judged_by_their_scores(monkeypatch):
     monkeypatch.setattr(Trials, "__init__", None)  # The cache has a choice for a model in memory.
     again = autotune.compile(proto, EMULATED, tolerance=1e-4, samples=rows(4))
     assert again.choice == compiled.choice
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("shared_kernels")
+def test_a_mask_or_zeros_in_the_output_hide_no_error():
+    def compiled(last, operand):
+        graph = f"(float[40, 32] x) => (y) {{ scores = MatMul(x, w)  y = {last}(scores, z) }}"
+        proto = model(graph, w=(32, 32), z=np.float32(operand))
+        return autotune.compile(proto, EMULATED, tolerance=2e-2, samples=rows(4))
+
+    assert 1e-3 < compiled("Add", [-1e9] + [0] * 31).choice.error < 2e-2
+    with pytest.raises(Error, match="only zeros"):
+        compiled("Mul", 0)
 
 
 @pytest.mark.slow
