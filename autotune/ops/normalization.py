@@ -14,7 +14,7 @@ from autotune.tensor import Array, Shape, Tensor
 
 @dataclass(frozen=True, repr=False)
 class LayerNorm(Fusable):
-    """This gives each row a mean of 0 and a variance of 1."""
+    """This gives each row a mean of 0 and a variance of 1. Unless `centred`, it is an RMS norm."""
 
     op = "layer_norm"
     main_narrowable = ("data", "out")
@@ -22,6 +22,7 @@ class LayerNorm(Fusable):
     data: Shape
     epsilon: float = 1e-5
     dtype: str = "float32"
+    centred: bool = True
 
     @property
     def main_inputs(self) -> dict[str, Tensor]:
@@ -33,20 +34,26 @@ class LayerNorm(Fusable):
 
     @property
     def flops(self) -> int:
-        return 5 * self.output.size  # sum, difference, square, sum, scale
+        return (3 + 2 * self.centred) * self.output.size  # square, sum, scale; sum, difference
 
     def canonical(self) -> Self:
         return replace(self.without_epilogue(), epsilon=LayerNorm.epsilon)
 
     def main_reference(self, *arrays: Array) -> Array:
-        centred = arrays[0] - arrays[0].mean(axis=1, keepdims=True)
-        return np.asarray(centred / np.sqrt(centred.var(axis=1, keepdims=True) + self.epsilon))
+        x = arrays[0] - arrays[0].mean(axis=1, keepdims=True) if self.centred else arrays[0]
+        return np.asarray(x / np.sqrt((x * x).mean(axis=1, keepdims=True) + self.epsilon))
 
 
 def layer_norm(
-    data: Sequence[int], *, epsilon: float = 1e-5, epilogue: ChainLike = (), dtype: str = "float32"
+    data: Sequence[int],
+    *,
+    epsilon: float = 1e-5,
+    epilogue: ChainLike = (),
+    dtype: str = "float32",
+    centred: bool = True,
 ) -> LayerNorm:
     if not is_number(epsilon):
         raise Error(f"epsilon takes a finite number, not {epsilon!r}")
     shape = arguments.shape("data", data, "rows, length")
-    return LayerNorm(shape, float(epsilon), arguments.dtype(dtype), **checked(epilogue=epilogue))
+    dtype, centred = arguments.dtype(dtype), arguments.flag("centred", centred)
+    return LayerNorm(shape, float(epsilon), dtype, centred, **checked(epilogue=epilogue))

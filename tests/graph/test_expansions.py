@@ -5,11 +5,13 @@ import pytest
 from onnx import helper, numpy_helper
 
 import autotune
-from autotune.measure.mismatch import mismatch
+from autotune.graph.checking import ModelCheck
+from autotune.measure.mismatch import disagreement, mismatch
 from tests.graph.drafts import run
-from tests.graph.networks import compiler
+from tests.graph.networks import compiler, model, saved
 from tests.graph.symbolic_graphs import opened, results_at, symbolic_network
 from tests.graph.test_quantized import in_numpy
+from tests.support import GPU
 
 # No other axis has one of these lengths, so each can be given its symbol.
 BATCH, NEW, PAST, ALL = 3, 5, 6, 11
@@ -301,3 +303,77 @@ def test_any_other_form_is_refused_by_name(given, reason):
     kind = given[0].graph.name
     with pytest.raises(autotune.Error, match=f"1 com.microsoft.{kind} .*'it'.*{reason}"):
         compiler(given[0]).network({})
+
+
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        ("attention", ["dense", "strided_attention"]),
+        ("skip rms norm", ["elementwise", "layer_norm"]),
+        ("conv", ["conv2d"]),
+        ("quantized max pool", ["pool"]),
+    ],
+)
+def test_a_node_ends_in_the_kernels_of_its_kind(name, kernels):
+    calls, _ = in_numpy(*CASES[name])
+    ops = [call.workload.op for call in calls]
+    assert [op for op in ops if op != "elementwise" or op in kernels] == kernels
+
+
+def test_one_schedule_of_grouped_attention_serves_the_prompt_and_each_token():
+    """The lengths come from a mask, as in the decoders that are published."""
+    body = """(float[b, new, 128] x, float[b, 2, past, 16] pk, float[b, 2, past, 16] pv,
+        int32[b, all] mask) => (float[] y, float[] k, float[] v) {
+        lengths = ReduceSum <keepdims = 0> (mask, axes)  last = Sub(lengths, one)
+        shape = Shape(mask)  all = Gather(shape, one)  total = Cast <to = 6> (all)
+        y, k, v = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
+            (x, "", "", pk, pv, last, total, cos, sin) }"""
+    proto = model(body, axes=np.int64([1]), one=np.int32(1), cos=TABLES[0], sin=TABLES[1])
+    proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    maker, pasts = compiler(proto), [normal(2, 2, 0, 16)] * 2
+    network = maker.network(maker.signature.shapes)
+    for new, total in (4, 4), (1, 5), (1, 6):
+        mask = np.int32(np.arange(total) < [[total], [total - 2]])
+        feeds = {"x": normal(2, new, 128), "pk": pasts[0], "pv": pasts[1], "mask": mask}
+        _, *pasts = results = results_at(network, feeds)
+        for result, wanted in zip(results, run(proto, feeds), strict=True):
+            assert mismatch(result, wanted, 1e-4) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["llvm", GPU])
+@pytest.mark.parametrize(
+    "name", ["skip rms norm", "quantized max pool", "quantized signed max pool"]
+)
+def test_its_kernels_run(name, target):
+    proto, feeds = CASES[name]
+    wanted = dict(enumerate(run(proto, feeds)))
+    assert disagreement(wanted, autotune.compile(proto, target)(**feeds)) is None
+
+
+SIGNED_WEIGHT = octets(8, 4, dtype=np.int8)
+CHECKED = {
+    "linear": case(
+        "Resize",
+        Fed(np.full((1, 2, 7, 9), 201, np.uint8)),
+        None,
+        np.float32([1, 1, 1.7, 2.3]),
+        mode="linear",
+    ),
+    "ties": case(
+        "QLinearAdd", *[BYTES[0], np.float32(0.03), np.uint8(9)] * 2, np.float32(0.12), np.uint8(9)
+    ),
+    "gemm": case(
+        "QGemm", *scaled(NEW, 8), SIGNED_WEIGHT, SCALES, np.zeros(4, np.int8), SUMS, *form()
+    ),
+    "dynamic": case("DynamicQuantizeMatMul", X, SIGNED_WEIGHT, SCALES),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CHECKED)
+def test_the_check_allows_for_ties_and_for_sums_that_onnx_runtime_saturates(name, tmp_path):
+    proto, feeds = CHECKED[name]
+    compiled = autotune.compile(proto, "llvm")
+    check = ModelCheck(saved(proto, tmp_path / "it.onnx"), compiled._schedule, feeds)
+    assert check.first_difference(compiled._executor) is None

@@ -1,5 +1,6 @@
 """Both forms that ONNX Runtime's quantizer writes, against ONNX's reference evaluator."""
 
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -12,6 +13,7 @@ from autotune.graph.checking import ModelCheck
 from autotune.graph.lowering import layers_in
 from autotune.graph.source import Source
 from autotune.measure.mismatch import mismatch
+from tests.graph import drafts
 from tests.graph.networks import ANY_CPU, ANY_GPU, compiler, model, saved
 from tests.support import CPU, GPU, require
 
@@ -28,11 +30,11 @@ def floats():
     return model(body, opset=21, **shapes, w4=(360, 12), w5=(5, 12), b5=(5,))
 
 
-def quantized(folder, form, data="QUInt8", weights="QInt8", per_channel=True):
+def quantized(folder, form, data="QUInt8", weights="QInt8", per_channel=True, source=floats):
     require(find_spec("onnxruntime"), "onnxruntime")
     from onnxruntime import quantization as q
 
-    paths = saved(floats(), folder / "float.onnx"), folder / "int8.onnx"
+    paths = saved(source(), folder / "float.onnx"), folder / "int8.onnx"
     options = {"per_channel": per_channel, "weight_type": q.QuantType[weights]}
     if form == "dynamic":
         q.quantize_dynamic(*paths, **options)
@@ -42,8 +44,7 @@ def quantized(folder, form, data="QUInt8", weights="QInt8", per_channel=True):
             "Reader", (q.CalibrationDataReader,), {"get_next": lambda _: next(batches, None)}
         )
         options |= {"quant_format": q.QuantFormat[form], "activation_type": q.QuantType[data]}
-        kinds = ["Conv", "MatMul"] if form == "QOperator" else None  # its others are not standard
-        q.quantize_static(*paths, reader(), op_types_to_quantize=kinds, **options)
+        q.quantize_static(*paths, reader(), **options)
     return onnx.load(paths[1])
 
 
@@ -60,7 +61,11 @@ def in_numpy(proto, feeds, target=ANY_CPU):
 
 def assert_within_a_step(proto, result):
     """Of the 255 that span the output."""
-    [expected] = ReferenceEvaluator(proto).run(None, {"x": IMAGE})
+    is_standard = not any(node.domain for node in proto.graph.node)
+    run = (
+        partial(ReferenceEvaluator(proto).run, None) if is_standard else partial(drafts.run, proto)
+    )
+    [expected] = run({"x": IMAGE})
     assert abs(result - expected).max() <= 1.01 * np.ptp(np.append(expected, 0)) / 255
 
 
@@ -101,6 +106,23 @@ def test_zero_points_and_rescaling_are_steps_of_the_epilogue(tmp_path, target):
 
     assert products("QDQ")[0] == ["sub_product", "cast", "mul", "add", "div", "quantize"]
     assert products("dynamic")[0] == ["sub_product", "cast", "mul", "add", "relu"]
+
+
+def test_the_operator_form_has_the_schedule_of_the_qdq_form(tmp_path):
+    def source():
+        body = """(float[2, 3, 9, 10] x) => (float[2, 5] y) {
+            a = Conv(x, w1)  b = MaxPool <kernel_shape = [2, 2]> (a)  c = Conv(b, w2)
+            d = Sigmoid(c)  e = Mul(c, d)  f = Add(e, b)  g = Resize(f, "", scales)
+            h = Conv(g, w2)  i = GlobalAveragePool(h)  j = Flatten(i)  y = Gemm(j, w3, b3) }"""
+        shapes = {"w1": (8, 3, 3, 3), "w2": (8, 8, 1, 1), "w3": (8, 5), "b3": (5,)}
+        return model(body, opset=21, **shapes, scales=np.float32([1, 1, 2, 2]))
+
+    protos = [quantized(tmp_path, form, source=source) for form in ("QOperator", "QDQ")]
+    (calls, [result]), (qdq_calls, _) = (in_numpy(proto, {"x": IMAGE}) for proto in protos)
+    assert_within_a_step(protos[1], result)
+    steps = [(call.workload.op, call.workload.output) for call in calls]
+    assert steps == [(call.workload.op, call.workload.output) for call in qdq_calls]
+    assert {each.dtype for op, each in steps if op in ("pool", "take")} == {"int8"}
 
 
 @pytest.mark.slow

@@ -202,15 +202,20 @@ def _normalize(b: Builder, node: Node, x: View) -> View:
     return _normalized(b, node, x, node.attribute("axes"))
 
 
-def _normalized(b: Builder, node: Node, x: View, axes: Sequence[int]) -> View:
+def _normalized(
+    b: Builder, node: Node, x: View, axes: Sequence[int], *, centred: bool = True
+) -> View:
     order = [*(axis for axis in x.order if axis not in axes), *axes]
     laid, length = x.permuted(order), math.prod(x.shape[axis] for axis in axes)
     if is_symbolic(length):  # The layer norm's kernels need a fixed length.
-        centred = b.apply("sub", wide := cast(b, x, "float32"), reduced(b, wide, "mean", axes))
-        variance = reduced(b, _squares(b, centred), "mean", axes)
-        return b.apply("div", centred, _deviation(b, node, variance), dtype=x.dtype)
+        wide = cast(b, x, "float32")
+        wide = b.apply("sub", wide, reduced(b, wide, "mean", axes)) if centred else wide
+        variance = reduced(b, _squares(b, wide), "mean", axes)
+        return b.apply("div", wide, _deviation(b, node, variance), dtype=x.dtype)
     epsilon = node.attribute("epsilon", 1e-5)
-    workload = layer_norm((x.size // length, length), epsilon=epsilon, dtype=x.dtype)
+    workload = layer_norm(
+        (x.size // length, length), epsilon=epsilon, dtype=x.dtype, centred=centred
+    )
     return b.reshape(b.call(workload, laid), laid.shape).unpermuted(order)
 
 
@@ -248,8 +253,8 @@ def _group_norm(b: Builder, node: Node, x: View, scale: View, bias: View) -> Vie
 
 @lowers("RMSNormalization")
 def _rms_norm(b: Builder, node: Node, x: View, scale: View) -> View:
-    mean = reduced(b, _squares(b, x), "mean", range(x.rank)[node.attribute("axis", -1) :])
-    return b.apply("mul", b.apply("div", x, _deviation(b, node, mean)), scale)
+    axes = range(x.rank)[node.attribute("axis", -1) :]
+    return b.apply("mul", _normalized(b, node, x, axes, centred=False), scale)
 
 
 @lowers("BatchNormalization")
