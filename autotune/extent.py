@@ -12,6 +12,7 @@ result without symbols is a plain int. Symbols are whole numbers of at least 0.
 import ast
 import math
 import operator
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ Sizes = Mapping[str, int]  # a value for each symbol
 
 _LARGE = 1009  # Heuristics rank extents by their values with every symbol at this.
 _LARGEST_STRIDE = 64
+_LONGEST = 2**31
 _PARAMETERS: ContextVar[dict[int, str] | None] = ContextVar("parameters", default=None)
 
 
@@ -61,7 +63,17 @@ class Unequal(NeedsSize):
             multiples = {name: step * symbol(f"{name}_over_{step}") for name in some}
             if at(difference, multiples) == 0:
                 return multiples
-        return None
+        return self._largest(*names) if len(names) == 1 else None
+
+    def _largest(self, name: str) -> Sizes | None:
+        """Return the largest size that a stride turns into a fixed one, as 3000 into 1500."""
+        fixed, growing = sorted((self.a, self.b), key=is_symbolic)
+        if is_symbolic(fixed):
+            return None
+        size = bisect_right(range(_LONGEST), fixed, key=lambda n: at(growing, {name: n})) - 1
+        return (
+            {name: size} if 0 < size < _LONGEST - 1 and at(growing, {name: size}) == fixed else None
+        )
 
 
 class Atom(NamedTuple):

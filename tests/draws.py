@@ -123,7 +123,8 @@ def convolution(random):
         taps[1:], stride[1:], dilation = (3, 3), [pick([1, 2])] * 2, 1
         groups, channels, filters = 1, pick([16, 32]), pick(SMALL)
     if name == "conv1d" and random.random() < 0.5:
-        taps, stride, dilation, groups = [3], [pick([1, 2])], 1, 1
+        count, step, dilation = pick([(3, 2, 1), (pick([3, 4, 5, 7, 11]), 1, pick([1, 1, 3]))])
+        taps, stride, groups = [count], [step], 1
         image = [pick([*MEDIUM, 129])]
     steps = {
         "stride": stride,

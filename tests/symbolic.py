@@ -61,6 +61,10 @@ WORKLOADS = {
     "dilated conv2d": ops.conv2d(
         (1, N, P, 6), (2, 3, 3, 8), padding=5, dilation=5, groups=2, layout="NHWC"
     ),
+    "dilated conv2d of one group": ops.conv2d(
+        (B, N, P, 6), (3, 3, 6, 19), stride=(1, 2), padding=7, dilation=7, layout="NHWC"
+    ),
+    "long conv1d": ops.conv1d((B, 3 * N, 20), (7, 20, 18), padding=9, dilation=3, layout="NWC"),
     "int8 conv2d": ops.conv2d((B, N, P, 9), (1, 1, 9, 20), layout="NHWC", dtype="int8"),
     "conv1d": ops.conv1d((B, 3 * N, 20), (3, 20, 18), stride=2, padding=1, layout="NWC"),
     "conv3d": ops.conv3d((B, 3, N, P, 16), (3, 3, 3, 16, 8), padding=1, layout="NDHWC"),

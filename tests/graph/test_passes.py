@@ -41,6 +41,14 @@ def test_a_resnet_has_a_call_for_each_layer_and_one_change_of_layout():
     ]
 
 
+def test_an_enlarged_output_changes_its_layout_before_it_is_whole():
+    body = 'a = Conv(x, w) y = Resize <mode = "linear"> (a, "", scales)'
+    proto = of_x(body, "1, 3, 4, 5", w=(6, 3, 1, 1), scales=np.float32([1, 1, 8, 8]))
+    *_, copy, last = lowered(proto)
+    assert (copy.workload.op, last.workload.op) == ("elementwise", "take")
+    assert copy.workload.output.size == 6 * 4 * 40
+
+
 SEPARABLE = """a = Conv <group = 16, pads = [1, 1, 1, 1]> (x, taps, bias)
     b = Clip(a, zero, six) c = Conv(b, w) y = Relu(c)"""
 

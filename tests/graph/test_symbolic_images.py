@@ -159,3 +159,10 @@ def test_resizing_that_needs_the_size_says_why(mode, scale, reason):
     made = compiler(_image_model(nodes, scales=np.float32([1, 1, scale, scale])))
     with pytest.raises(NeedsSize, match=reason):
         made.network(made.signature.shapes)
+
+
+def test_a_table_of_positions_fixes_the_length_before_a_stride():
+    """So it is in Whisper's encoder, whose input has three symbols and one usual shape."""
+    nodes = "a = Conv <strides = [2], pads = [1, 1]> (x, taps) y = Add(a, positions)"
+    proto = _image_model(nodes, shape="n, h, w", taps=(4, 5, 3), positions=(4, 15))
+    assert_lowered_once(proto, [(1, 5, 30), (3, 5, 30)])

@@ -135,6 +135,15 @@ def test_an_offset_far_outside_samples_zero_and_a_nan_stays_in_its_pixel(target)
             "deformable_conv2d.cpu",
         ),
         (ops.conv1d((2, 150, 401), (70, 150, 3), padding=(2, 1)), "conv1d_winograd.cpu"),
+        (ops.conv1d((1, 70, 131), (20, 70, 11), padding=5), "conv1d_winograd.cpu"),
+        (
+            ops.conv1d((2, 401, 70), (7, 70, 20), padding=(9, 4), dilation=3, layout="NWC"),
+            "conv1d_winograd.cpu",
+        ),
+        (
+            ops.conv2d((2, 17, 19, 150), (3, 3, 150, 70), padding=12, dilation=12, layout="NHWC"),
+            "conv2d_dilated.cpu",
+        ),
         (ops.conv3d((2, 80, 3, 13, 11), (40, 80, 3, 3, 3), padding=1), "conv3d_winograd.cpu"),
         (
             ops.conv3d(

@@ -7,7 +7,7 @@ from autotune import ops
 from autotune.target import Target
 from autotune.templates import templates_for
 from autotune.templates.gpu.gemm import TiledGemm
-from autotune.templates.gpu.winograd_matrices import transforms
+from autotune.templates.winograd_matrices import transforms
 from tests import cuda_standin
 from tests.support import GPU, fault, outside_data
 

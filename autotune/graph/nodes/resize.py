@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autotune.errors import Error
-from autotune.extent import NeedsSize, is_positive, is_symbolic, maximum
+from autotune.extent import NeedsSize, is_positive, is_symbolic, magnitude, maximum
 from autotune.graph.budget import require_table
 from autotune.graph.builder import Builder
 from autotune.graph.node import Node
@@ -122,11 +122,17 @@ def _resized(b: Builder, node: Node, x: View) -> View:
     is_smoothed, dtype = mode != "nearest" and node.attribute("antialias"), x.dtype
     if mode == "linear" and not is_smoothed and dtype in ("int8", "uint8"):
         x = cast(b, x, "float32")  # ONNX Runtime too interpolates floats, and drops the fraction.
+    # With antialias, both runtimes also leave alone each axis that keeps its length.
+    changed = [
+        (axis, stretch)
+        for axis, stretch in enumerate(stretches)
+        if stretch.scale != 1 and not (is_smoothed and stretch.outputs == stretch.length)
+    ]
     # The innermost axis is the slowest to take along, so it goes first, while there is least of it.
-    for axis, stretch in reversed(list(enumerate(stretches))):
-        # With antialias, both runtimes also leave alone each axis that keeps its length.
-        if stretch.scale == 1 or (is_smoothed and stretch.outputs == stretch.length):
-            continue
+    for axis, stretch in reversed(changed):
+        is_enlarged = magnitude(stretch.outputs) >= magnitude(stretch.length)
+        if axis == changed[0][0] and is_enlarged and node.outputs[0].is_graph_output():
+            x = b.dense(x)  # An output needs ONNX's order, and a smaller tensor is copied sooner.
         if is_symbolic(stretch):
             x = b.take(x, axis, *_computed_tables(b, node, stretch))
             continue

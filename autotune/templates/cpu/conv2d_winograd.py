@@ -15,14 +15,17 @@ from autotune.ops.convolution import Conv2d, Conv3d, conv2d
 from autotune.plan import Plan
 from autotune.space import Config
 from autotune.templates.cpu.gemm import BlockedGemm, Blocking, F, Runs
-from autotune.templates.cpu.sizes import evenly, odd, pieces, room_for
+from autotune.templates.cpu.sizes import evenly, odd, pieces, room_for, rounded_up
 from autotune.templates.gemm import GemmSpec
 from autotune.templates.template import ceil_div
+from autotune.templates.winograd_matrices import transforms as toom_cook
 
 _SIDES = (2, 4)  # of a square of outputs
 _TRANSFORMS = 12  # what a point's transform costs, in multiplications, for each channel or filter
 _FEWEST_SQUARES = 12  # With fewer, the GEMM waits for the weights.
 _FEW_CHANNELS = 4
+_RUN = 4  # outputs, where the transform is along one axis
+_MOST_TAPS = 5  # A transform for more would lose too many digits.
 
 
 class Winograd(BlockedGemm[F]):
@@ -144,7 +147,12 @@ class WinogradConv2d(Winograd[Conv2d]):
 
 
 class WinogradConv1d(BlockedGemm[Conv2d]):
-    """The transform is along one axis, so a square is a run of four outputs."""
+    """The transform is along one axis, so a square is a run of four outputs.
+
+    A long filter is cut into segments of four taps. Each then reads the transformed inputs of the
+    run after the last one's, so the micro-kernel sums the segments as it does a window's taps.
+    With a dilation of d the signal is d interleaved ones, and a task takes one of those phases.
+    """
 
     name = "conv1d_winograd.cpu"
     computes = Conv2d
@@ -154,9 +162,12 @@ class WinogradConv1d(BlockedGemm[Conv2d]):
     def applies(self) -> bool:
         conv, s = self.workload, self.workload.sizes
         is_signal = s.height == s.out_height == s.kernel_height == 1 and not conv.padding[0]
-        is_plain = conv.stride[1] <= 2 and conv.dilation[1] == conv.groups == 1
-        is_served = is_signal and is_plain and s.kernel_width == 3 and conv.precision != "exact"
-        return super().applies() and is_served
+        stride, dilation, taps = conv.stride[1], conv.dilation[1], s.kernel_width
+        is_served = (stride, dilation, taps) == (2, 1, 3) or (stride == 1 and taps >= 3)
+        is_plain = conv.groups == 1 and (dilation == 1 or conv.is_channels_last)
+        return (
+            super().applies() and is_signal and is_served and is_plain and conv.precision != "exact"
+        )
 
     def applies_to_symbols(self) -> bool:
         return self.workload.has_fixed_taps and self.applies()
@@ -164,49 +175,67 @@ class WinogradConv1d(BlockedGemm[Conv2d]):
     @cached_property
     def gemm(self) -> GemmSpec:
         s = self.workload.sizes
-        packed = self.packed(self.points * s.channels, s.filters)
-        return GemmSpec(s.batch * self.points, self.runs, s.filters, s.channels, self.types, packed)
+        k, problems = self.segments * s.channels, s.batch * self.phases * self.points
+        packed = self.packed(self.points * k, s.filters)
+        return GemmSpec(problems, self.runs, s.filters, k, self.types, packed)
+
+    @property
+    def phases(self) -> int:
+        return self.workload.dilation[1]
 
     @property
     def runs(self) -> int:
-        return ceil_div(self.workload.sizes.out_width, 4)
+        """Count those of one phase."""
+        return ceil_div(self.workload.sizes.out_width, _RUN * self.phases)
+
+    @property
+    def segment_taps(self) -> int:
+        taps = self.workload.sizes.kernel_width
+        return taps if taps <= _MOST_TAPS else _RUN
+
+    @property
+    def segments(self) -> int:
+        return ceil_div(self.workload.sizes.kernel_width, self.segment_taps)
 
     @property
     def points(self) -> int:
-        return 3 * self.workload.stride[1] + 3
+        return (_RUN - 1) * self.workload.stride[1] + self.segment_taps
 
     @property
     def priority(self) -> int:
         s = self.workload.sizes
-        gemms = max(self.runs, _FEWEST_SQUARES) * s.channels * s.filters
+        gemms = max(self.runs, _FEWEST_SQUARES) * self.gemm.k * s.filters
         transforms = self.runs * _TRANSFORMS * (max(s.channels, self.lanes) + s.filters)
-        return 20 if s.batch * self.points * (gemms + transforms) < self.workload.flops / 2 else 5
+        return 20 if self.gemm.batch * (gemms + transforms) < self.workload.flops / 2 else 5
 
     def preferred(self) -> Config:
         return super().preferred() | {"block": 24}
 
     def plan(self, config: Config) -> Plan:
         conv, s, lanes, tile = self.workload, self.workload.sizes, self.lanes, self.tile(config)
-        across, kc = evenly(self.runs, config["block"]), evenly(s.channels, config["depth"])
-        square_stride, fresh = odd(ceil_div(s.channels, lanes)), 4 * across * conv.stride[1]
+        across, spare = evenly(self.runs, config["block"]), self.segments - 1
+        kc = evenly(s.channels, config["depth"] // self.segments)
+        square_stride, fresh = odd(ceil_div(s.channels, lanes)), _RUN * across * conv.stride[1]
         runs = room_for(across, config["block"])
-        input_stride, c_stride = odd(runs * square_stride), odd(runs * tile.nr_vectors)
-        pitch = ceil_div(fresh + 2, lanes) * lanes
+        input_stride, c_stride = odd((runs + spare) * square_stride), odd(runs * tile.nr_vectors)
+        pitch = rounded_up(fresh + self.segments * self.segment_taps - 1, lanes)
+        next_reads = Runs(1, fresh * s.channels)
+        if self.phases > 1:
+            next_reads = Runs(fresh, s.channels, self.phases * s.channels)
         blocking = Blocking(
-            blocks=s.batch * ceil_div(self.runs, across),
+            blocks=s.batch * self.phases * ceil_div(self.runs, across),
             gemms=self.points,
             mc=[across],
             kc=kc,
             passes=self.points * ceil_div(s.channels, kc),
             work=self.points * (input_stride + c_stride) + pitch,
-            next_reads=Runs(s.channels, fresh, s.width)
-            if conv.layout == "NCHW"
-            else Runs(1, fresh * s.channels),
+            next_reads=next_reads if conv.is_channels_last else Runs(s.channels, fresh, s.width),
         )
         variables = {
-            **{"conv": conv, "slices": (1, 1), "side": 4, "across": across, "pitch": pitch},
+            **{"conv": conv, "slices": (1, 1), "side": _RUN, "across": across, "pitch": pitch},
             **{"square_stride": square_stride, "input_stride": input_stride, "c_stride": c_stride},
-            "blocks": ceil_div(self.runs, across),
+            **{"blocks": ceil_div(self.runs, across), "segments": self.segments},
+            **{"segment_taps": self.segment_taps, "matrices": toom_cook(_RUN, self.segment_taps)},
         }
         return self.assemble(self.gemm, config, blocking, **variables)
 

@@ -15,8 +15,8 @@ from autotune.templates.gpu.direct import has_fixed_images
 from autotune.templates.gpu.gemm import BlockTile, Matrices, Operand
 from autotune.templates.gpu.mainloop_simt import SIDES, Side, SimtMainloop
 from autotune.templates.gpu.unroll import Unrolling, unroll_knobs
-from autotune.templates.gpu.winograd_matrices import transforms
 from autotune.templates.template import ceil_div
+from autotune.templates.winograd_matrices import transforms
 from autotune.tensor import MAX_ELEMENTS, Tensor
 
 
