@@ -72,7 +72,10 @@ class ModelCheck:
         functions = (
             each for step in schedule.steps for each in getattr(step.workload, "steps", ())
         )
-        self._numerics, self._drifts = numerics, allowed_drift(schedule, numerics)
+        # A CPU computes these in float32, and ONNX Runtime rounds each of them.
+        self._halves = {name for name, each in self._whole.items() if each.dtype == np.float16}
+        self._least = HALF_MODEL_TOLERANCE * bool(self._halves)
+        self._numerics, self._drifts = numerics, max(allowed_drift(schedule, numerics), self._least)
         self.is_quantized = any(each.function == "quantize" for each in functions)
 
     def first_difference(self, executor: Executor, sizes: Sizes = NO_SIZES) -> Difference | None:
@@ -82,9 +85,13 @@ class ModelCheck:
         # A trace runs the steps one by one, so the outputs are taken from a real run.
         ours = executor.trace(inputs, sizes)
         ours |= zip(self._outputs, executor.run(inputs, sizes), strict=True)
+        with np.errstate(over="ignore"):
+            ours |= {name: ours[name].astype(np.float16) for name in self._halves & ours.keys()}
         writers = _writers(schedule)
         judged = {writers.get(name) for name in self.tensors}
-        allowed = _passed_on(schedule, judged, lambda step: _allowed(step, self._numerics))
+        allowed = _passed_on(
+            schedule, judged, lambda s: max(_allowed(s, self._numerics), self._least)
+        )
         coarse = _passed_on(schedule, judged, lambda step: _quantizing(step, self._numerics))
 
         def first(judge: _Judge, names: Sequence[str] = self.tensors) -> Difference | None:

@@ -29,6 +29,7 @@ from autotune.graph.rewrites.batch_norms import fold_batch_norms
 from autotune.graph.rewrites.caches import recognise_caches
 from autotune.graph.rewrites.constants import fold_constants
 from autotune.graph.rewrites.dequantized import recognise_dequantized, skip_round_trips
+from autotune.graph.rewrites.halves import widen_halves
 from autotune.graph.rewrites.layer_norms import recognise_layer_norms
 from autotune.ops.workload import Workload
 from autotune.target import Target
@@ -52,6 +53,8 @@ def unfinished(graph: ir.Graph, target: Target, *, appends: bool = False) -> Net
     With `appends`, a decoder's caches can grow in place.
     """
     fold_constants(graph, budget := Budget.of(graph))
+    if target.is_cpu:
+        widen_halves(graph)
     skip_round_trips(graph)
     recognise_dequantized(graph)
     fold_batch_norms(graph)

@@ -31,7 +31,7 @@ class Matrix(NamedTuple):
     widths: tuple[int, ...]  # of the segments of a row, which are computed in different ways
     # Each input that is read along a row has a stride from one column to the next.
     strides: dict[str, int]
-    dtypes: set[str]  # of the values, which are vectors only if they are all float32
+    dtypes: set[str]  # of the values, which are vectors only if they are all floats
     variables: dict[str, Any]
     room: int = 0  # So many columns at the end of each row are not written.
 
@@ -103,7 +103,8 @@ class CpuMap(Map):
     key = "cpu"
 
     def applies(self) -> bool:
-        return "float16" not in self.matrix.dtypes
+        """Elementwise steps convert a float16 model's inputs and outputs."""
+        return isinstance(self.workload, Elementwise) or "float16" not in self.matrix.dtypes
 
     def knobs(self) -> Space:
         return Space(tasks=[1, 4, 16], unroll=[1, 2, 4])
@@ -114,7 +115,7 @@ class CpuMap(Map):
     def plan(self, config: Config) -> Plan:
         matrix, size = self.matrix, self.workload.output.size
         lanes = min(lanes_within(width, self.target) for width in matrix.widths)
-        lanes = lanes if matrix.dtypes == {"float32"} else 1
+        lanes = lanes if matrix.dtypes <= {"float32", "float16"} else 1
         most = config["tasks"] * self.target.compute_units
         groups = minimum(most, ceil_div(size, _SMALLEST_TASK))
         rows = size // (columns := matrix.columns)
