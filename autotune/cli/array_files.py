@@ -30,8 +30,13 @@ def load(path: Path) -> Array | dict[str, Array]:
             return {name: native(archive[name]) for name in archive}
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise Error(f"cannot read the arrays of {path}: {error}") from None
+
+
+def is_unnamed(arrays: Mapping[str, Array]) -> bool:
+    """`numpy.savez` numbers the arrays that it is given without names."""
+    return list(arrays) == [f"arr_{n}" for n in range(len(arrays))]
 
 
 def require_npz_place(path: Path, inputs: Sequence[Path]) -> None:

@@ -1,5 +1,6 @@
 """This module compiles a model for the inputs that a command is given."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,9 @@ import numpy as np
 import typer
 
 from autotune import devices
+from autotune.cli import array_files
 from autotune.cli.model import Shapes, one_shape_set
+from autotune.cli.output import tell
 from autotune.cli.progress import ProgressBar
 from autotune.dispatch import Sources
 from autotune.errors import Error
@@ -25,12 +28,13 @@ from autotune.runtime.model import Model
 from autotune.runtime.saved.archive import is_saved_model
 from autotune.runtime.saved.loading import load
 from autotune.runtime.schedule import Schedule
+from autotune.runtime.signature import Signature
 from autotune.target import TargetLike
-from autotune.tensor import Array, Tensor
+from autotune.tensor import Array, Tensor, is_float
 
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL.onnx", help="The network.")]
 InputOption = Annotated[
-    list[str] | None, typer.Option("--input", help="NAME=FILE.npy; the others are random.")
+    list[str] | None, typer.Option("--input", help="NAME=FILE.npy or FILE.npz; others are random.")
 ]
 
 
@@ -47,11 +51,14 @@ def compile_with_inputs(
 
     A tolerance holds only for real inputs, so with neither files nor shapes a sample is taken.
     """
-    given, shapes = _arrays_and_shapes(files, input_shape)
-    if numerics.tolerance and not shapes:
+
+    def signature() -> Signature:
         linker = Linker(*devices.require_device(target, device), sources)
-        signature = Compiler(Source(model), linker).signature
-        *_, given = samples.distinct(numerics.samples, signature).values()
+        return Compiler(Source(model), linker).signature
+
+    given, shapes = _arrays_and_shapes(files, input_shape, signature)
+    if numerics.tolerance and not shapes:
+        *_, given = samples.distinct(numerics.samples, signature()).values()
         shapes = {name: array.shape for name, array in given.items()}
     with ProgressBar() as bar:
         compiled = compile_from(
@@ -64,8 +71,8 @@ def load_with_inputs(
     path: Path, files: list[str] | None, input_shape: list[str] | None, device: str | None
 ) -> tuple[Model, dict[str, Array]]:
     """Do the same for a saved model. A size that nothing gives is the one it was compiled for."""
-    given, shapes = _arrays_and_shapes(files, input_shape)
     model = load(path, device=device)
+    given, shapes = _arrays_and_shapes(files, input_shape, lambda: model._signature)
     given, declared = _named(given, model), model._signature.specialised(shapes)
     fixed = {n: s for n, s in declared.items() if s is not None and not is_symbolic(s)}
     sizes = model._signature.sizes(fixed)
@@ -78,10 +85,10 @@ def load_with_inputs(
 
 
 def _arrays_and_shapes(
-    files: list[str] | None, input_shape: list[str] | None
+    files: list[str] | None, input_shape: list[str] | None, signature: Callable[[], Signature]
 ) -> tuple[dict[str, Array], Shapes]:
-    given = dict(map(_input, files or []))
-    if len(given) < len(files or []):
+    pairs = [pair for flag in files or [] for pair in _inputs(flag, signature).items()]
+    if len(given := dict(pairs)) < len(pairs):
         raise Error("--input gives an input more than once; name each, as in NAME=FILE.npy")
     stated = one_shape_set(input_shape)
     for name in given.keys() & stated.keys():
@@ -94,13 +101,17 @@ def _named(given: dict[str, Array], model: Model) -> dict[str, Array]:
         return given
     if len(model.inputs) > 1:
         raise Error(f"--input takes NAME=FILE.npy; the inputs are {', '.join(model.inputs)}")
+    if len(given) > 1:
+        raise Error("--input gives an input more than once; name each, as in NAME=FILE.npy")
     return dict.fromkeys(model.inputs, given[""])
 
 
 def _completed(given: dict[str, Array], schedule: Schedule) -> dict[str, Array]:
     inputs = schedule.random_inputs() | given
     return {
-        name: arrays.contiguous(arrays.checked(name, inputs[name], view.tensor))
+        name: arrays.contiguous(
+            arrays.checked(name, _converted(name, inputs[name], view.dtype), view.tensor)
+        )
         for name, view in at(schedule.inputs, schedule.example).items()
     }
 
@@ -124,13 +135,36 @@ def _name_and_file(flag: str) -> tuple[str, str]:
     return name, file
 
 
-def _input(flag: str) -> tuple[str, Array]:
+def _inputs(flag: str, signature: Callable[[], Signature]) -> dict[str, Array]:
+    """Return the arrays that one flag gives. An array for the model's only input has no name."""
     name, file = _name_and_file(flag)
-    try:
-        with Path(file).expanduser().open("rb") as opened:
-            array = np.lib.format.read_array(opened)
-    except OSError as error:
-        raise Error(f"cannot read the input {file}: {error.strerror}") from None
-    except ValueError as error:
-        raise Error(f"{file} is not an array as numpy.save writes one: {error}") from None
-    return name, array.astype(array.dtype.newbyteorder("="), copy=False)
+    found = array_files.load(Path(file).expanduser())
+    if not isinstance(found, dict):
+        return {name: found}
+    if name:
+        if name not in found and len(found) > 1:
+            raise Error(f"{file} has no array named {name!r}, only {', '.join(found)}")
+        return {name: found.get(name, next(iter(found.values())))}
+    names = list((declared := signature()).shapes)
+    if found.keys() <= {*names, *declared.defaults}:
+        return found
+    # Another model's lone output has a name of its own.
+    if len(found) == len(names) and (len(names) == 1 or array_files.is_unnamed(found)):
+        return dict(zip(names, found.values(), strict=True))
+    raise Error(f"{file} holds {', '.join(found)}, but the model takes {', '.join(names)}")
+
+
+def _converted(name: str, array: Array, dtype: str) -> Array:
+    """A float may be rounded to a shorter one. No other value may change."""
+    if array.dtype == dtype or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+        if array.dtype.kind == "f" and is_float(dtype):
+            is_kept = np.isfinite(result) == np.isfinite(array)
+        else:  # Either test alone would miss a wrap or a rounding of 64 bits.
+            is_kept = (result == array) & (result.astype(array.dtype) == array)
+    if not is_kept.all():
+        raise Error(f"{name} must have the dtype {dtype}, which cannot hold {array[~is_kept][0]}")
+    tell(f"The input {name} was converted from {array.dtype} to {dtype}.")
+    return result

@@ -46,9 +46,8 @@ def numerics_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _sample(file: Path) -> Any:
-    """`numpy.savez` numbers the arrays that it is given without names."""
     found = array_files.load(file)
-    if isinstance(found, dict) and list(found) == [f"arr_{n}" for n in range(len(found))]:
+    if isinstance(found, dict) and array_files.is_unnamed(found):
         return list(found.values())
     return found
 

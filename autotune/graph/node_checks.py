@@ -45,7 +45,7 @@ _LEAST_RANKS = {
 # For each kind, the input at this position must have the rank of the first.
 _OF_ONE_RANK = {
     **dict.fromkeys(["Conv", "ConvTranspose", "ConvInteger", "DeformConv"], 1),
-    **{"QLinearConv": 3, "GatherElements": 1, "ScatterElements": 1},
+    **{"QLinearConv": 3, "GatherElements": 1, "Scatter": 1, "ScatterElements": 1},
 }
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from autotune.devices.device import Buffer, Device
 from autotune.errors import Error
+from autotune.extent import is_symbolic
 from autotune.tensor import Array, Shape, Tensor, learn_dtype
 
 Argument = Array | Buffer  # a NumPy array, or the memory of a device array
@@ -60,10 +61,25 @@ def _shape_and_dtype(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     return shape, dtype
 
 
+def shape_hint(wanted: Shape, given: Shape) -> str:
+    """Say how to mend an array that lacks its batch axis, or is an image with its channels last."""
+
+    def fits(*shape: int) -> bool:
+        pairs = zip(wanted, shape, strict=False)
+        return len(shape) == len(wanted) and all(is_symbolic(a) or a == b for a, b in pairs)
+
+    if fits(1, *given):
+        return ". It seems to lack the batch axis, which x[None] adds"
+    if len(given) == 3 and fits(1, given[2], *given[:2]):
+        return ". It seems to need a batch axis and its channels first: x.transpose(2, 0, 1)[None]"
+    return ""
+
+
 def checked(name: str, array: Any, tensor: Tensor) -> Any:
     shape, dtype = _shape_and_dtype(array)
     if shape != tensor.shape:
-        raise Error(f"{name} must have the shape {tensor.shape}, not {tuple(shape)}")
+        hint = shape_hint(tensor.shape, tuple(shape))
+        raise Error(f"{name} must have the shape {tensor.shape}, not {tuple(shape)}{hint}")
     if dtype != tensor.dtype:
         raise Error(f"{name} must have the dtype {tensor.dtype}, not {dtype}")
     return array

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from autotune.errors import Error, unknown
 from autotune.extent import Extent, Sizes, as_multiple, at, evaluator, is_symbolic, symbols_in
+from autotune.runtime.arrays import shape_hint
 from autotune.tensor import Shape
 from autotune.view import View
 
@@ -18,6 +19,8 @@ class Signature(NamedTuple):
     shapes: dict[str, Shape | None]  # It is None where not even the rank is declared.
     dtypes: dict[str, str]
     switches: tuple[str, ...] = ()  # These inputs are single booleans, on which an If depends.
+    # These inputs have an initializer. Each is compiled as a constant, unless it is asked for.
+    defaults: tuple[str, ...] = ()
 
     @property
     def dynamic_inputs(self) -> list[str]:
@@ -76,8 +79,8 @@ class Signature(NamedTuple):
         return at(self.shapes, self.sizes(shapes)) | shapes
 
     def _misfit(self, name: str, shape: Shape) -> Error:
-        declared = spelled(self.shapes[name])
-        return Error(f"{shape} does not fit the input {name!r}, of shape ({declared})")
+        declared, hint = spelled(self.shapes[name]), shape_hint(self.shapes[name] or (), shape)
+        return Error(f"{shape} does not fit the input {name!r}, of shape ({declared}){hint}")
 
 
 def spelled(shape: Shape | None) -> str:

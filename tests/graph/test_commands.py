@@ -46,8 +46,8 @@ def test_run_makes_up_inputs_and_says_how_to_tune(cli, no_reference_logs):
     ("flags", "words"),
     [
         ([], "--input-shape x=rows,32"),
-        (["--input=absent.npy"], "cannot read the input absent.npy"),
-        (["--input=m.onnx"], "m.onnx is not an array"),
+        (["--input=absent.npy"], "cannot read absent.npy"),
+        (["--input=m.onnx"], "m.onnx is not a file that numpy.save"),
         (["--input=z=x.npy"], "unknown input 'z'"),
         (["--input=x.npy", "--input=x.npy"], "more than once"),
         (["--input=x=x.npy", "--input-shape=x=3,32"], "x must have the shape (3, 32), not (2, 32)"),

@@ -1,10 +1,10 @@
-"""Nodes from before operator set 7, which ONNX Runtime does not run."""
+"""Nodes of old operator sets. ONNX Runtime runs none from before 7."""
 
 import numpy as np
 import pytest
 
 import autotune
-from tests.graph.networks import compiler, model
+from tests.graph.networks import compiler, lowered, model
 from tests.graph.test_folding import folded
 
 X = np.random.default_rng(0).standard_normal((3, 3, 3, 3), np.float32)
@@ -40,3 +40,18 @@ def test_a_node_that_trains_by_default_must_say_that_it_does_not(node):
     assert network("<is_test = 1>").calls
     with pytest.raises(autotune.Error, match="export the model with operator set 7 or later"):
         network("")
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (7, "BatchNormalization <spatial = 0> (x, s, s, s, variance)"),
+        (7, 'Upsample <mode = "linear", scales = [1.0, 2.0, 1.5]> (x)'),
+        (9, "Scatter <axis = 2> (x, places, updates)"),
+        (10, "Resize(x, scales)"),  # ONNX's version converter makes it take other pixels.
+    ],
+)
+def test_a_node_keeps_the_meaning_of_its_operator_set(opset, node):
+    weights = {"s": (4, 5), "variance": (4, 5), "scales": np.float32([1, 0.6, 0.5])}
+    weights |= {"places": np.ones((1, 4, 1), np.int64), "updates": (1, 4, 1)}
+    lowered(model(f"(float[1, 4, 5] x) => (float[] y) {{ y = {node} }}", opset, **weights))

@@ -39,7 +39,7 @@ def _gather_by_coordinates(b: Builder, node: Node, x: View, indices: View) -> Vi
     return b.reshape(b.take(rows, 0, b.reshape(places, (places.size, 1))), node.result().shape)
 
 
-@lowers("ScatterElements", "ScatterND")
+@lowers("Scatter", "ScatterElements", "ScatterND")
 def _scatter(b: Builder, node: Node, x: View, indices: View, updates: View) -> View:
     """Only constant indices are supported, with which exporters write an assignment to a slice."""
     if node.attribute("reduction", "none") != "none":
@@ -108,7 +108,7 @@ def _grid_sample(b: Builder, node: Node, x: View, grid: View) -> View:
 def _addressed(b: Builder, node: Node, x: View, indices: View) -> tuple[View, View]:
     """Return `x` as a matrix, and the row that each index names."""
     indices = cast(b, indices, "int64")
-    if node.kind.endswith("Elements"):
+    if not node.kind.endswith("ND"):
         coordinates = _own_places(b, indices.shape)
         coordinates[node.attribute("axis", 0)] = indices
     else:

@@ -261,11 +261,13 @@ def _rms_norm(b: Builder, node: Node, x: View, scale: View) -> View:
 def _batch_norm(b: Builder, node: Node, x: View, *statistics: View) -> View:
     if is_training(node):
         raise Error("it is in training mode")
-    if not node.attribute("spatial", 1):
-        raise Error("it has statistics for each pixel")
+    for position in () if node.attribute("spatial", 1) else range(1, 5):
+        node.require_shape(position, x.shape[1:])
     scale, bias, mean, variance = (cast(b, each, "float32") for each in statistics)
     factor = b.apply("div", scale, _deviation(b, node, variance))
     shift = b.apply("sub", bias, b.apply("mul", mean, factor))
+    if not node.attribute("spatial", 1):  # Each pixel then has statistics of its own.
+        return b.apply("add", b.apply("mul", x, cast(b, factor, x.dtype)), cast(b, shift, x.dtype))
     scaled = b.apply("mul", x, _by_channel(b, factor, x))
     return b.apply("add", scaled, _by_channel(b, shift, x))
 
