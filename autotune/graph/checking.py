@@ -104,8 +104,10 @@ class ModelCheck:
         if difference := first(lambda name, actual, _: misfit(name, actual, self._whole[name])):
             return difference  # ONNX Runtime cannot go on from such a tensor
         results = self._reference.stepwise(ours | self._inputs)
+        exact, written = next(results), filter(writers.__contains__, self.tensors)
+        far = [n for n in written if not _is_near(ours[n], exact[n], coarse[writers[n]])]
         found = [
-            first(_between(exact := next(results))) and first(_between(exact, *results)),
+            first(_between(exact), far) and first(_between(exact, *results), far),
             _differs_from_numpy(executor, schedule, inputs, sizes, coarse) if any(coarse) else None,
         ]
         if difference := min(filter(None, found), key=lambda each: each.number, default=None):
@@ -185,6 +187,15 @@ def _differs_from_numpy(
         if fault := tensor_fault(name, actual, expected, _allowed(step, FLOAT32)):
             return Difference(number + 1, step, name, f"{fault}, given the quantized weights")
     return None
+
+
+def _is_near(actual: Array, expected: Array, share: float) -> bool:
+    """Compare 2-norms, as an activation that saturates magnifies the error of a few values."""
+    if not share:
+        return False
+    wide = expected.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return bool(np.linalg.norm(actual - wide) < share * np.linalg.norm(wide))
 
 
 def _rounding(step: Step) -> float:

@@ -234,3 +234,15 @@ def test_check_finds_a_fault_that_is_smaller_than_the_weights_rounding(tmp_path,
         executor, "step_results", lambda *given: (r := results(*given)) | {last: r[last] * 1.01}
     )
     assert check.first_difference(executor).step.nodes == ["y"]
+
+
+@pytest.mark.slow
+def test_check_allows_a_saturating_activation_but_not_another_weight(tmp_path):
+    graph = "(float[1, 256] x) => (y) { h = MatMul(x, w)  y = Tanh(h) }"
+    weight = np.random.default_rng(0).standard_normal((256, 256), np.float32)
+    compiled = autotune.compile(model(graph, w=weight), "llvm", weights="int4")
+    schedule, numerics = compiled._schedule, Numerics(weights="int4")
+    for given, is_right in (weight, True), (weight.T, False):
+        path = saved(model(graph, w=given), tmp_path / "judged.onnx")
+        check = ModelCheck(path, schedule, schedule.random_inputs(), numerics)
+        assert (check.first_difference(compiled._executor) is None) == is_right
