@@ -152,7 +152,7 @@ class Builder:
 
     def concat(self, pieces: list[View], axis: int) -> View:
         """Join the pieces along an axis, leaving out the empty ones."""
-        pieces = [piece for piece in pieces if piece.size]
+        pieces = _rejoined([piece for piece in pieces if piece.size], axis)
         if len(pieces) == 1:
             return pieces[0]
         if len(pieces) > _MOST_PIECES:
@@ -185,6 +185,18 @@ class Builder:
                 result[done : done + first.size] = functions.evaluate(workload.steps, named, "a0")
             done += first.size
         return result
+
+
+def _rejoined(pieces: list[View], axis: int) -> list[View]:
+    """Merge each piece with the one before it, if it continues that one in the same buffer."""
+    joined = pieces[:1]
+    for piece in pieces[1:]:
+        last, length = joined[-1], piece.shape[axis]
+        if last.narrowed(axis, last.shape[axis], length) == piece:
+            joined[-1] = last.narrowed(axis, 0, last.shape[axis] + length)
+        else:
+            joined.append(piece)
+    return joined
 
 
 def _is_literal(number: float) -> bool:

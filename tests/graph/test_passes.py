@@ -49,6 +49,14 @@ def test_an_enlarged_output_changes_its_layout_before_it_is_whole():
     assert copy.workload.output.size == 6 * 4 * 40
 
 
+@pytest.mark.parametrize(("pieces", "count"), [("l, r, n", 2), ("r, l, n", 3), ("l, n, r", 3)])
+def test_neighbours_in_a_split_are_concatenated_as_one_piece(pieces, count):
+    body = (
+        f"l, r = Split <axis = 2, num_outputs = 2> (x) n = Neg(r) y = Concat <axis = 2> ({pieces})"
+    )
+    assert len(lowered(of_x(body))[-1].arguments) == count
+
+
 SEPARABLE = """a = Conv <group = 16, pads = [1, 1, 1, 1]> (x, taps, bias)
     b = Clip(a, zero, six) c = Conv(b, w) y = Relu(c)"""
 
@@ -124,6 +132,13 @@ def test_attention_is_one_call_that_reads_the_heads_where_they_lie(structure):
     products = [call for call in calls if call.workload.op == "dense"]
     assert set(attention.arguments[:3]) <= {call.output for call in products}
     assert attention.output == products[-1].arguments[0]
+
+
+@pytest.mark.parametrize(("queries", "is_fused"), [(1, True), (40, False)])
+def test_many_weights_of_attention_that_are_an_output_are_computed_once(queries, is_fused):
+    body = "s = MatMul(x, k) p = Softmax(s) z = Identity(p) y = MatMul(p, v)"
+    proto = of_x(body, f"2, {queries}, 8", "y z", k=(2, 8, 5), v=(2, 5, 8))
+    assert ("strided_attention" in [call.workload.op for call in lowered(proto)]) == is_fused
 
 
 def test_a_softmax_over_the_queries_is_no_attention():

@@ -9,6 +9,8 @@ from autotune.graph.node import Node, producer, rewrite, scalar, tensor_of
 from autotune.graph.reading import constant
 
 _LARGEST_HEAD = 512  # a head's queries and results stay in a core's cache
+# Weights that the caller gets are computed anyway. So many queries repay transposing the values.
+_MANY_QUERIES = 32
 
 
 def recognise_attention(graph: ir.Graph) -> None:
@@ -43,6 +45,8 @@ def _recognise(last: ir.Node) -> None:
         if test is None or scalar(where.inputs[1]) != 0:
             return
     if (softmax := take(weights, "Softmax")) is None or not shape:
+        return
+    if _is_output(softmax.outputs[0]) and is_at_least(shape[-2], _MANY_QUERIES):
         return
     zeroes_nan = test is not None and test.op_type == "IsNaN" and test.inputs[0] is weights
     if test is not None and not zeroes_nan and not _finds_masked_rows(test, softmax.inputs[0]):
@@ -101,6 +105,12 @@ def _regrouped(value: ir.Value | None) -> ir.Value | None:
     ]:
         value = node.inputs[0]
     return value
+
+
+def _is_output(value: ir.Value) -> bool:
+    """Return whether the model returns a value, in any shape."""
+    reshapes = (node for node in value.consumers() if node.op_type in ("Reshape", "Identity"))
+    return value.is_graph_output() or any(_is_output(node.outputs[0]) for node in reshapes)
 
 
 def _untransposed(keys: ir.Value | None) -> ir.Value | None:
