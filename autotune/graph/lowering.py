@@ -16,6 +16,7 @@ from autotune.graph.fusion.epilogues import fuse_epilogues
 from autotune.graph.fusion.exact import choose_exact
 from autotune.graph.fusion.precision import choose_precision
 from autotune.graph.fusion.separable import fuse_separable
+from autotune.graph.fusion.siblings import merge_siblings
 from autotune.graph.fusion.storage import narrow_storage
 from autotune.graph.fusion.weights import quantize_weights
 from autotune.graph.network import Network
@@ -82,6 +83,9 @@ def finish(
     for kind in WEIGHTS:
         if calls := [call for call in network.calls if numerics.weights_of(call) == kind]:
             quantize_weights(network, kind, target, calls)
+    if target.is_cpu:
+        merge_siblings(network, target)
+        network.prune()
     narrow_storage(network, target)
     return network
 

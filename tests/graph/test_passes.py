@@ -57,6 +57,27 @@ def test_neighbours_in_a_split_are_concatenated_as_one_piece(pieces, count):
     assert len(lowered(of_x(body))[-1].arguments) == count
 
 
+def projections(rows, outputs="y"):
+    heads = "".join(
+        f"{n}0 = MatMul(x, w{n}) {n}1 = Add({n}0, b{n}) {n}2 = Reshape({n}1, split) "
+        f"{n} = Transpose <perm = [0, 2, 1, 3]> ({n}2) "
+        for n in "qkv"
+    )
+    weights = {"wq": (64, 8), "wk": (64, 8), "wv": (64, 12), "bq": (8,), "bk": (8,), "bv": (12,)}
+    body = f"{heads} t = Transpose <perm = [0, 1, 3, 2]> (k)"
+    body += " s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)"
+    return of_x(body, f"{rows}, 64", outputs, split=np.array([0, 0, 2, -1]), **weights)
+
+
+@pytest.mark.parametrize(
+    ("rows", "outputs", "widths"),
+    [("3, 5", "y", [28]), ("3, 5", "y k1", [20, 8]), ("800, 5", "y", [8, 8, 12])],
+)
+def test_short_products_that_only_attention_reads_become_one(rows, outputs, widths):
+    calls = lowered(projections(rows, outputs), f"{ANY_CPU} -compute_units=1")
+    assert [call.workload.sizes.n for call in calls if call.workload.op == "dense"] == widths
+
+
 SEPARABLE = """a = Conv <group = 16, pads = [1, 1, 1, 1]> (x, taps, bias)
     b = Clip(a, zero, six) c = Conv(b, w) y = Relu(c)"""
 
