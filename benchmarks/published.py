@@ -65,8 +65,7 @@ def timed(path, inputs_path, target, rounds):
     )
     wait_until_idle()
     steps = model.profile(**inputs)
-    is_ours = [model.left.keys().isdisjoint(nodes) for nodes in steps.nodes]
-    share = steps.seconds[is_ours].sum() / steps.seconds.sum()
+    share = steps.seconds[steps.template != "onnxruntime"].sum() / steps.seconds.sum()
     return Timing(*map(statistics.median, samples), share)
 
 
