@@ -287,14 +287,16 @@ def _pool(random):
         padding = random.choice([0, taps // 2])
         counted = random.choice([0, padding])
         windows.append((-(-length // stride), taps, stride, dilation, padding, counted, counted))
-    return pooling.pool(
-        shape, *windows, reducer=random.choice(["max", "mean"]), dtype=_float(random)
-    )
+    reducer = random.choice(["max", "mean"])
+    dtype = random.choice([_float(random), *(pooling.BYTES if reducer == "max" else ())])
+    return pooling.pool(shape, *windows, reducer=reducer, dtype=dtype)
 
 
 def _layer_norm(random):
     shape, epilogue = (random.choice(SMALL), random.choice(LONG)), _epilogue(random)["epilogue"]
-    return normalization.layer_norm(shape, epilogue=epilogue, dtype=_float(random))
+    return normalization.layer_norm(
+        shape, epilogue=epilogue, dtype=_float(random), centred=random.random() < 0.7
+    )
 
 
 def _attention(random):
@@ -337,6 +339,9 @@ def int8(random):
     links += random.choice([[], [], scaled, [("mul", 2**-10), ("quantize", -3)]])
     while (workload := random.choice([_conv2d, _product])(random)).op == "batch_matmul":
         pass
+    if workload.op == "conv2d" and workload.layout == "NHWC" and random.random() < 0.3:
+        weight = (3, 3, workload.data[-1], workload.weight[-1])  # as Winograd's method takes it
+        workload = ops.conv2d(workload.data, weight, padding=workload.padding, layout="NHWC")
     changed = {"dtype": "int8", "precision": None, "activation": None, "epilogue": links}
     changed["bias"] = random.random() < 0.2
     return catalogue.from_json(workload.to_json() | changed)

@@ -72,6 +72,9 @@ WORKLOADS = {
     "depthwise": ops.conv2d(
         (B, N, P, 20), (3, 3, 1, 20), stride=2, padding=1, groups=20, layout="NHWC"
     ),
+    "int8 winograd conv2d": ops.conv2d(
+        (B, N, P, 19), (3, 3, 19, 20), padding=1, layout="NHWC", dtype="int8"
+    ),
     "int8 depthwise": ops.conv2d(
         (B, N, P, 20), (3, 3, 1, 20), padding=1, groups=20, layout="NHWC", dtype="int8"
     ),

@@ -25,6 +25,7 @@ from autotune.tensor import Tensor
 _SMALLEST_TASK = 2048  # outputs; another core would take longer to fetch fewer than to make them
 # A variable of this C type holds a value of each dtype.
 _HELD = C_TYPES | dict.fromkeys(("float32", "float16", "bfloat16"), "vector")
+_ELEMENTS = {"float32": "float", "int8": "char", "uint8": "uchar"}  # of a CPU's vectors
 
 
 class Matrix(NamedTuple):
@@ -106,6 +107,13 @@ class CpuMap(Map):
         """Elementwise steps convert a float16 model's inputs and outputs."""
         return isinstance(self.workload, Elementwise) or "float16" not in self.matrix.dtypes
 
+    @property
+    def vectorized(self) -> str:
+        """Return the dtype of its vectors. The compiler makes its own of bytes, but for a pool."""
+        if isinstance(self.workload, Pool) and self.workload.dtype in _ELEMENTS:
+            return self.workload.dtype
+        return "float32"
+
     def knobs(self) -> Space:
         return Space(tasks=[1, 4, 16], unroll=[1, 2, 4])
 
@@ -115,7 +123,7 @@ class CpuMap(Map):
     def plan(self, config: Config) -> Plan:
         matrix, size = self.matrix, self.workload.output.size
         lanes = min(lanes_within(width, self.target) for width in matrix.widths)
-        lanes = lanes if matrix.dtypes <= {"float32", "float16"} else 1
+        lanes = lanes if matrix.dtypes <= {self.vectorized, "float16"} else 1
         most = config["tasks"] * self.target.compute_units
         groups = minimum(most, ceil_div(size, _SMALLEST_TASK))
         rows = size // (columns := matrix.columns)
@@ -127,7 +135,8 @@ class CpuMap(Map):
         else:
             pieces = 1 if is_at_least(_SMALLEST_TASK, columns) else ceil_div(4 * groups, rows)
         sizes = {"lanes": lanes, "rows": rows, "pieces": pieces, "unroll": config["unroll"]}
-        return self.assemble(groups, 1, "cpu/map.j2", **sizes)
+        types = {"element": _ELEMENTS[self.vectorized], "held": _HELD | {self.vectorized: "vector"}}
+        return self.assemble(groups, 1, "cpu/map.j2", **sizes, **types)
 
 
 class GpuMap(Map):

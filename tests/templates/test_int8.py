@@ -45,6 +45,22 @@ def test_a_depthwise_layer_sums_in_floats_only_where_that_is_exact(layout, taps,
         assert fault(workload, "llvm", arrays=arrays) is None
 
 
+def test_winograd_is_exact_at_the_extremes_of_its_longest_sum():
+    def conv(channels):
+        return ops.conv2d((1, 4, 4, channels), (3, 3, channels, 2), layout="NHWC", dtype="int8")
+
+    def names(workload, target="llvm -vnni=0 -vector_width=8"):
+        return [each.name for each in templates_for(workload, Target(target))]
+
+    name, workload = "conv2d_int8_winograd.cpu", conv(3640)
+    arrays = [np.full(each.shape, -128, np.int8) for each in workload.inputs.values()]
+    arrays[1][..., 1] = 127
+    assert fault(workload, "llvm", name, arrays=arrays) is None
+    assert name not in names(conv(3641))
+    layer = ops.conv2d((1, 16, 16, 256), (3, 3, 256, 256), layout="NHWC", dtype="int8")
+    assert names(layer)[0] == name and names(layer, PLAIN_VNNI)[0] == "conv2d_int8.cpu"
+
+
 def test_a_long_quantizing_step_passes_the_tuners_check():
     operand = ("float32", 1 << 22, 0, [(1 << 22, 1)])
     steps = [("mul", ("a0", 317.3), "float32"), ("add", ("v0", -300.37), "float32")]
