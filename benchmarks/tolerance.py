@@ -114,7 +114,7 @@ def measured(name, tolerance, flags):
         *(name, f"{tolerance:.0e}", ", ".join(f"{n} {option}" for option, n in counts) or "none"),
         f"{choice.error:.1e} ({len(samples)})",
         f"{max(errors):.1e} ({len(others)})",
-        "kept" if max(errors) <= tolerance else "MISSED",
+        "MISSED" if max(errors) > tolerance else "kept" if counts else "not tested",
     ]
     if lowered.target.is_emulated:
         return row, None
