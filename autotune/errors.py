@@ -1,11 +1,19 @@
 """These are the errors that a user can cause or meet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 
 class Error(Exception):
     """The caller made a mistake, or the machine lacks something. The message says which."""
+
+
+class Unsupported(Error):
+    """A model has nodes that cannot be compiled. `reasons` has those that are known, by name."""
+
+    def __init__(self, message: str, reasons: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.reasons = reasons or {}
 
 
 class InvalidConfig(Error):

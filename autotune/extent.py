@@ -49,6 +49,8 @@ class Unequal(NeedsSize):
     def solution(self) -> Sizes | None:
         """Return an expression for one symbol that makes them equal, if there is a simple one."""
         difference = self.a - self.b
+        for name in symbols_in(difference):  # A factor of both, such as the batch, settles nothing.
+            difference = _exactly_divided(difference, symbol(name)) or difference
         names = sorted(symbols_in(difference), reverse=True)
         for name in names:
             rest = at(difference, {name: 0})

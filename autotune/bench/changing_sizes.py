@@ -47,7 +47,8 @@ def traffic_comparison(
     compiled = partial(compile_from, traffic.file(), target, info.id, sources, any_size=True)
     compiled = partial(compiled, numerics=traffic.numerics)
     model, expected = compiled(), Outputs()
-    allowed = allowed_drift(model._schedule, traffic.numerics)
+    schedules = [each.schedule for each in model._entry_points[0].executors]
+    allowed = max((allowed_drift(each, traffic.numerics) for each in schedules), default=0)
 
     def trial(opener: Opener) -> _Trial:
         if isinstance(traffic, SentenceStream):

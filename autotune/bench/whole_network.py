@@ -18,6 +18,8 @@ from autotune.errors import Error
 from autotune.graph import samples
 from autotune.graph.checking import ModelCheck
 from autotune.graph.compiling import compile_from
+from autotune.graph.split_checking import SplitCheck
+from autotune.runtime.pipeline import LEFT, Pipeline
 from autotune.target import TargetLike
 from autotune.tensor import Array
 
@@ -35,8 +37,13 @@ def network_comparison(
     model = compile_from(network.file(), target, info.id, sources, shapes, numerics=numerics)
     inputs = _sample(network, model) if numerics.tolerance else random_inputs(network, model.inputs)
     checked = replace(numerics, layers=c.layers, choice=c) if (c := model.choice) else numerics
-    check = ModelCheck(network.file(), model._schedule, inputs, checked)
-    difference = check.first_difference(model._executor)
+    check: ModelCheck | SplitCheck
+    if isinstance(route := model._entry_points[0], Pipeline):
+        check = SplitCheck(network.file(), route, inputs, checked)
+        difference = check.first_difference()
+    else:
+        check = ModelCheck(network.file(), model._schedule, inputs, checked)
+        difference = check.first_difference(model._executor)
 
     def call() -> Any:
         return model(**inputs)
@@ -97,8 +104,8 @@ def add_profile(result: Result, model: Any, inputs: dict[str, Array]) -> None:
     result.steps = [
         ProfileRow(
             nodes=list(row.nodes),
-            workload=label(row.workload),
-            kind=kind(row.workload),
+            workload=row.workload if row.template == LEFT else label(row.workload),
+            kind=LEFT if row.template == LEFT else kind(row.workload),
             template=row.template,
             origin=row.origin,
             seconds=row.seconds,

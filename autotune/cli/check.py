@@ -17,11 +17,15 @@ from autotune.dispatch import log_sources
 from autotune.extent import NeedsSize, Sizes
 from autotune.graph.checking import Difference, ModelCheck
 from autotune.graph.compiler import Compiler, Switches
+from autotune.graph.compiling import summary_of_left
+from autotune.graph.fallback import Splitter
 from autotune.graph.linking import Linker
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
+from autotune.graph.split_checking import SplitCheck
 from autotune.runtime.entry_point import EntryPoint
-from autotune.runtime.executor import NO_SIZES, Executor
+from autotune.runtime.executor import NO_SIZES
+from autotune.runtime.pipeline import LEFT, Pipeline
 from autotune.tensor import Array
 
 
@@ -30,6 +34,7 @@ class _Verdict(NamedTuple):
     steps: int
     tensors: int
     sizes: Sizes  # It is empty for the code that is specialised for the inputs' shapes.
+    note: str | None = None
 
 
 @app.command()
@@ -55,25 +60,27 @@ def check(
     )
     if choice := compiled.choice:
         numerics = replace(numerics, layers=choice.layers, choice=choice)
-    executor, is_dynamic = selected(compiled, inputs), bool(compiled._signature.dynamic_inputs)
-    switches = executor.schedule.switches
-    verdict = _judged(path, inputs, numerics, executor, NO_SIZES)
-    verdicts, note = [verdict], None
-    del compiled, executor  # Their weights are freed before the next are loaded.
+    route, is_dynamic = selected(compiled, inputs), bool(compiled._signature.dynamic_inputs)
+    switches, is_split, left = route.switches, isinstance(route, Pipeline), compiled.left
+    if left:
+        tell(f"{summary_of_left(compiled)}.")
+    verdict = _judged(path, inputs, numerics, route, NO_SIZES)
+    verdicts, note = [verdict], verdict.note
+    del compiled, route  # Their weights are freed before the next are loaded.
     if is_dynamic and not verdict.difference:
         linker = Linker(*devices.require_device(target, device), sources)
         compiler = Compiler(Source(model), linker, numerics)
         try:
-            verdicts.append(
-                _judged(path, inputs, numerics, *_for_any_size(compiler, inputs, switches))
-            )
+            general = _for_any_size(compiler, inputs, switches, is_split=is_split)
+            verdicts.append(_judged(path, inputs, numerics, *general))
         except NeedsSize as error:
             note = f"It has no code for any size that takes these inputs, because of {error}."
     last = verdicts[-1]
     if as_json:
         found = last.difference and _json(last.difference) | {"sizes": last.sizes}
         counted = last if found else verdict
-        counts = {"steps": counted.steps, "tensors": counted.tensors}
+        counts: dict[str, Any] = {"steps": counted.steps, "tensors": counted.tensors}
+        counts |= {"left": left} if left else {}
         show_json({"agrees": not found, "first_difference": found} | counts | choice_json(choice))
     elif last.difference:
         _show_difference(last.difference, last)
@@ -90,24 +97,35 @@ def check(
 
 
 def _for_any_size(
-    compiler: Compiler, inputs: dict[str, Array], switches: Switches
-) -> tuple[Executor, Sizes]:
+    compiler: Compiler, inputs: dict[str, Array], switches: Switches, *, is_split: bool
+) -> tuple[EntryPoint | Pipeline, Sizes]:
     """Compile what `compile` runs on these inputs when it is given no shapes."""
     shapes = {n: shape for n, shape in compiler.signature.shapes.items() if shape is not None}
     if unranked := inputs.keys() - shapes.keys():
         raise NeedsSize(f"the input {min(unranked)!r}: its rank is not declared")
-    executor = compiler.executor(shapes, switches)
-    sizes = EntryPoint(executor, all).sizes({name: array.shape for name, array in inputs.items()})
+    given = {name: array.shape for name, array in inputs.items()}
+    if is_split:
+        return Splitter(compiler, shapes, switches).pipeline(), compiler.signature.sizes(given)
+    entry_point = EntryPoint(compiler.executor(shapes, switches), all)
+    sizes = entry_point.sizes(given)
     if sizes is None:
         raise NeedsSize("sizes that it needs to be equal")
-    if unmet := executor.schedule.unmet_condition(sizes):
+    if unmet := entry_point.unmet_condition(sizes):
         raise NeedsSize(f"a condition: {unmet}")
-    return executor, dict(sorted(sizes.items()))
+    return entry_point, dict(sorted(sizes.items()))
 
 
 def _judged(
-    path: Path, inputs: dict[str, Array], numerics: Numerics, executor: Executor, sizes: Sizes
+    path: Path,
+    inputs: dict[str, Array],
+    numerics: Numerics,
+    route: EntryPoint | Pipeline,
+    sizes: Sizes,
 ) -> _Verdict:
+    if isinstance(route, Pipeline):
+        check = SplitCheck(path, route, inputs, numerics)
+        return _Verdict(check.first_difference(), check.steps, check.tensors, sizes, check.note)
+    executor = route.executor
     schedule = executor.schedule.at(sizes) if sizes else executor.schedule
     judge = ModelCheck(path, schedule, inputs, numerics)
     difference = judge.first_difference(executor, sizes)
@@ -119,9 +137,10 @@ def _show_difference(difference: Difference, verdict: _Verdict) -> None:
     show(f"Step {difference.number} of {verdict.steps} differs from ONNX Runtime.")
     if verdict.sizes:
         show(f"code      for any size, at {_spelled(verdict.sizes)}; that for this one size agrees")
-    show(f"nodes     {', '.join(step.nodes)}")
-    show(f"workload  {str(step.workload).removeprefix('ops.')}")
-    show(f"template  {step.template}, {step.origin}")
+    show(f"nodes     {', '.join(difference.nodes)}")
+    if step:
+        show(f"workload  {str(step.workload).removeprefix('ops.')}")
+        show(f"template  {step.template}, {step.origin}")
     show(f"tensor    {difference.fault}")
 
 
@@ -132,9 +151,9 @@ def _spelled(sizes: Sizes) -> str:
 def _json(difference: Difference) -> dict[str, Any]:
     return {
         "step": difference.number,
-        "nodes": difference.step.nodes,
-        "workload": difference.step.workload.to_json(),
-        "template": difference.step.template,
+        "nodes": difference.nodes,
+        "workload": difference.step and difference.step.workload.to_json(),
+        "template": difference.step.template if difference.step else LEFT,
         "tensor": difference.tensor,
         "fault": difference.fault,
     }

@@ -23,11 +23,11 @@ from autotune.graph.linking import Linker
 from autotune.graph.numerics import Numerics
 from autotune.graph.source import Source
 from autotune.runtime import arrays
-from autotune.runtime.executor import Executor
+from autotune.runtime.entry_point import EntryPoint
 from autotune.runtime.model import Model
+from autotune.runtime.pipeline import Pipeline
 from autotune.runtime.saved.archive import is_saved_model
 from autotune.runtime.saved.loading import load
-from autotune.runtime.schedule import Schedule
 from autotune.runtime.signature import Signature
 from autotune.target import TargetLike
 from autotune.tensor import Array, Tensor, is_float
@@ -64,7 +64,7 @@ def compile_with_inputs(
         compiled = compile_from(
             model, target, device, sources, shapes, progress=bar.compiled, numerics=numerics
         )
-    return compiled, _completed(_named(given, compiled), compiled._schedule)
+    return compiled, _completed(_named(given, compiled), compiled._entry_points[0].random_inputs())
 
 
 def load_with_inputs(
@@ -76,11 +76,11 @@ def load_with_inputs(
     given, declared = _named(given, model), model._signature.specialised(shapes)
     fixed = {n: s for n, s in declared.items() if s is not None and not is_symbolic(s)}
     sizes = model._signature.sizes(fixed)
-    for schedule in (each.executor.schedule for each in model._entry_points):
+    for schedule in (each.schedule for route in model._entry_points for each in route.executors):
         example = {name: sizes.get(name, size) for name, size in schedule.example.items()}
         fits = all(at(schedule.inputs[name].shape, example) == fixed[name] for name in fixed)
         if fits and all(np.all(given.get(n, on) == on) for n, on in schedule.switches.items()):
-            return model, _completed(given, replace(schedule, example=example))
+            return model, _completed(given, replace(schedule, example=example).random_inputs())
     raise Error(f"{path} has no code for the shapes {fixed}, only for {model._compiled_shapes()}")
 
 
@@ -106,19 +106,19 @@ def _named(given: dict[str, Array], model: Model) -> dict[str, Array]:
     return dict.fromkeys(model.inputs, given[""])
 
 
-def _completed(given: dict[str, Array], schedule: Schedule) -> dict[str, Array]:
-    inputs = schedule.random_inputs() | given
-    return {
-        name: arrays.contiguous(
-            arrays.checked(name, _converted(name, inputs[name], view.dtype), view.tensor)
+def _completed(given: dict[str, Array], drawn: dict[str, Array]) -> dict[str, Array]:
+    inputs = {}
+    for name, array in drawn.items():
+        converted = _converted(name, given.get(name, array), dtype := array.dtype.name)
+        inputs[name] = arrays.contiguous(
+            arrays.checked(name, converted, Tensor(array.shape, dtype))
         )
-        for name, view in at(schedule.inputs, schedule.example).items()
-    }
+    return inputs
 
 
-def selected(model: Model, inputs: dict[str, Array]) -> Executor:
-    """Return the executor that these inputs run on. Each branch of an If on an input has one."""
-    return model._prepared((), inputs).entry_point.executor
+def selected(model: Model, inputs: dict[str, Array]) -> EntryPoint | Pipeline:
+    """Return what these inputs run on. Each branch of an If on an input has one."""
+    return model._prepared((), inputs).entry_point
 
 
 def files_read(model: str, files: list[str] | None) -> list[Path]:

@@ -23,6 +23,7 @@ from autotune.dispatch import log_sources
 from autotune.dispatch.lookup import UNTUNED
 from autotune.errors import Error
 from autotune.extent import at
+from autotune.graph.compiling import summary_of_left
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.runtime.saved.archive import is_saved_model
 from autotune.tensor import Array
@@ -67,7 +68,12 @@ def run(
         )
     results = compiled(**inputs)
     results = results if isinstance(results, tuple) else (results,)
-    outputs = dict(zip(compiled.outputs, results, strict=True))
+    outputs: dict[str, Array] = {}
+    for name, result in zip(compiled.outputs, results, strict=True):
+        if isinstance(result, list):  # a sequence
+            outputs |= {f"{name}[{number}]": each for number, each in enumerate(result)}
+        else:
+            outputs[name] = result
     try:
         if out:
             array_files.save_npz(out, outputs, read)
@@ -76,21 +82,31 @@ def run(
     except OSError as error:
         raise Error(f"cannot write {error.filename or out or trace}: {error.strerror}") from None
 
-    seconds, executor = _seconds(compiled, inputs), selected(compiled, inputs)
+    seconds, route = _seconds(compiled, inputs), selected(compiled, inputs)
     sizes = compiled._prepared((), inputs).sizes
-    schedule, memory = executor.schedule, executor.arena_bytes
-    launches = sum(len(step.launches) for step in schedule.steps if at(step.runs, sizes))
+    memory = sum(each.arena_bytes for each in route.executors)
+    schedules = [each.schedule for each in route.executors]
+    running = [step for s in schedules for step in s.steps if at(step.runs, sizes or s.example)]
+    launches = sum(len(step.launches) for step in running)
     steps: list[Any] = compiled.profile(**inputs).to_dict("records") if profile else []
-    if not is_saved and any(step.origin in UNTUNED for step in schedule.steps):
+    if compiled.left:
+        tell(f"{summary_of_left(compiled)}.")
+    if not is_saved and any(step.origin in UNTUNED for s in schedules for step in s.steps):
         tell(f"Some steps are untuned. To tune them: {compiled._tune_command}")
     if as_json:
-        figures = {"seconds": seconds, "launches": launches, "memory": memory}
-        if not is_saved:  # A saved model has only each workload's text.
-            steps = [step | {"workload": step["workload"].to_json()} for step in steps]
+        figures = {
+            "seconds": seconds,
+            "launches": launches,
+            "memory": memory,
+            "left": compiled.left,
+        }
+        for step in steps:  # A saved model has only each workload's text, as left nodes have.
+            if not isinstance(step["workload"], str):
+                step["workload"] = step["workload"].to_json()
         show_json(figures | choice_json(compiled.choice) | ({"steps": steps} if profile else {}))
         return
     if profile:
-        _show_profile(steps, is_saved)
+        _show_profile(steps)
     for name, array in outputs.items():
         show(f"output    {name}: {array.dtype} {array.shape}")
     show(f"time      {duration(seconds)} on {compiled.device.info.id}")
@@ -106,9 +122,11 @@ def _seconds(model: "Model", inputs: dict[str, Array]) -> float:
     return statistics.median(times)
 
 
-def _show_profile(steps: list[dict[str, Any]], is_saved: bool) -> None:
+def _show_profile(steps: list[dict[str, Any]]) -> None:
     def described(workload: Any) -> str:
-        return str(workload if is_saved else workload.without_epilogue()).removeprefix("ops.")
+        return str(
+            workload if isinstance(workload, str) else workload.without_epilogue()
+        ).removeprefix("ops.")
 
     total = sum(step["seconds"] for step in steps)
     rows = [

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.dispatch import Sources
-from autotune.errors import Error
+from autotune.errors import Error, Unsupported
 from autotune.export.project import Project, numbered, placement
 from autotune.export.tables import Described, Tables
 from autotune.export.weights import WeightsFile
@@ -15,6 +15,7 @@ from autotune.export.wide import wide_schedule
 from autotune.extent import Extent, at
 from autotune.graph.branches import branches_of
 from autotune.graph.compiler import Compiler
+from autotune.graph.fallback import refusal
 from autotune.graph.linking import Linker
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
@@ -44,7 +45,11 @@ def export_model(
     source, placed = Source(model), placement(target, device)
     project = Project("model", name, placed.target, target)
     compiler = Compiler(source, Linker(placed.target, placed.info, sources, require), numerics)
-    branches = branches_of(compiler, shapes)
+    try:
+        branches = branches_of(compiler, shapes)
+    except Unsupported as error:
+        advice = "A C library holds only autotune's kernels"
+        raise Unsupported(f"{refusal(compiler, shapes, error)}. {advice}") from None
     schedules, arrays = branches.schedules, branches.weights
 
     distinct = {step.program.source: step for each in schedules for step in each.steps}

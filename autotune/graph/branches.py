@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from autotune.errors import Error
+from autotune.errors import Error, Unsupported
 from autotune.extent import NeedsSize, Sizes, at, is_symbolic
-from autotune.graph.compiler import Compiler, Shapes
+from autotune.graph.compiler import Compiler, Shapes, Switches, typical_sizes
 from autotune.graph.tolerance import resolved
 from autotune.runtime.schedule import Schedule, Weights
 from autotune.runtime.signature import Signature, by_shape, sizes_matching, spelled
@@ -51,6 +51,7 @@ def branches_of(compiler: Compiler, given: Shapes) -> Branches:
         try:
             schedule, arrays = compiler.schedule(shapes if is_open else given, switches)
         except NeedsSize as error:
+            _require_kernels(compiler, at(shapes, typical_sizes(shapes)), switches)
             reason = f"{compiler.source.label} must be compiled for one size, because of {error}"
             raise Error(f"{reason}. {advice}") from None
         except Error as error:
@@ -63,3 +64,13 @@ def branches_of(compiler: Compiler, given: Shapes) -> Branches:
     if all(isinstance(each, Error) for each in outcomes) and isinstance(outcomes[0], Error):
         raise outcomes[0]
     return Branches(signature, outcomes, weights)
+
+
+def _require_kernels(compiler: Compiler, shapes: Shapes, switches: Switches) -> None:
+    """A node that has no kernel at all also stops a symbolic model, but sizes would not help."""
+    try:
+        compiler.unfinished(shapes, switches)
+    except Unsupported:
+        raise
+    except Error:
+        return

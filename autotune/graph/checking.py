@@ -41,12 +41,13 @@ _QUANTIZED_ERRORS = {"int8": 3e-2, "int4": 0.35}
 @dataclass(frozen=True)
 class Difference:
     number: int  # of the step, counted from 1
-    step: Step
+    step: Step | None  # It is None for a run of nodes that is left to ONNX Runtime.
+    nodes: Sequence[str]
     tensor: str
     fault: str
 
     def __str__(self) -> str:
-        return f"{self.fault}, in step {self.number} ({', '.join(self.step.nodes)})"
+        return f"{self.fault}, in step {self.number} ({', '.join(self.nodes)})"
 
 
 class ModelCheck:
@@ -58,14 +59,16 @@ class ModelCheck:
         schedule: Schedule,
         inputs: Mapping[str, Array],
         numerics: Numerics = FLOAT32,
+        part: bytes | None = None,
     ) -> None:
+        """If the schedule computes only a part of the file, `part` is that as an ONNX model."""
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
             raise Error("checking a model needs ONNX Runtime: in the clone, pip install '.[onnx]'")
         from autotune.graph.reference import Reference
 
         self._inputs = {name: inputs[name] for name in schedule.inputs}
         stored = _writers(schedule)
-        self._reference = Reference(model, stored, schedule.outputs)
+        self._reference = Reference(model, stored, schedule.outputs, part)
         self._whole = self._reference.whole(self._inputs)
         self.tensors = [name for name in stored if name in self._whole]  # in the steps' order
         self._outputs = list(schedule.outputs)
@@ -98,7 +101,7 @@ class ModelCheck:
             for name in filter(writers.__contains__, names):
                 step = schedule.steps[writers[name]]
                 if fault := judge(name, ours[name], allowed[writers[name]]):
-                    return Difference(writers[name] + 1, step, name, fault)
+                    return Difference(writers[name] + 1, step, step.nodes, name, fault)
             return None
 
         if difference := first(lambda name, actual, _: misfit(name, actual, self._whole[name])):
@@ -107,7 +110,7 @@ class ModelCheck:
         exact, written = next(results), filter(writers.__contains__, self.tensors)
         far = [n for n in written if not _is_near(ours[n], exact[n], coarse[writers[n]])]
         found = [
-            first(_between(exact), far) and first(_between(exact, *results), far),
+            first(between(exact), far) and first(between(exact, *results), far),
             _differs_from_numpy(executor, schedule, inputs, sizes, coarse) if any(coarse) else None,
         ]
         if difference := min(filter(None, found), key=lambda each: each.number, default=None):
@@ -135,7 +138,7 @@ class ModelCheck:
         allowed = max(allowed, self._drifts)
         if not tensor_fault(name, actual, self._whole[name], allowed):
             return None  # The bounds cost three more runs, so only a difference pays for them.
-        return _between(*self._bounds)(name, actual, allowed)
+        return between(*self._bounds)(name, actual, allowed)
 
     @cached_property
     def _bounds(self) -> list[dict[str, Array]]:
@@ -185,7 +188,9 @@ def _differs_from_numpy(
         actual, name = held[out := step.buffers["out"]], names.get(number, out)
         expected = step.workload.reference(*operands).astype(actual.dtype).reshape(actual.shape)
         if fault := tensor_fault(name, actual, expected, _allowed(step, FLOAT32)):
-            return Difference(number + 1, step, name, f"{fault}, given the quantized weights")
+            return Difference(
+                number + 1, step, step.nodes, name, f"{fault}, given the quantized weights"
+            )
     return None
 
 
@@ -229,7 +234,7 @@ def allowed_drift(schedule: Schedule, numerics: Numerics) -> float:
     return max(map(_rounding, schedule.steps), default=0)
 
 
-def _between(*bounds: Mapping[str, Array]) -> _Judge:
+def between(*bounds: Mapping[str, Array]) -> _Judge:
     return lambda name, actual, allowed: tensor_fault(
         name, actual, _nearest(actual, [each[name] for each in bounds]), allowed
     )

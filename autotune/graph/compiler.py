@@ -4,10 +4,11 @@ import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from autotune.disk_cache import stamp
 from autotune.dispatch.advice import model_tune_command
+from autotune.errors import Error, Unsupported
 from autotune.extent import NeedsSize, Sizes, Unequal, as_multiple, at, evaluator, is_symbolic
 from autotune.graph import cache
 from autotune.graph.linking import Linker
@@ -22,8 +23,10 @@ from autotune.tensor import MAX_ELEMENTS, Shape
 
 Shapes = Mapping[str, Shape]
 Switches = Mapping[str, bool]
+T = TypeVar("T")
 
 _TYPICAL_LENGTHS = (128, 32, 8, 2, 1, 512, 2048)  # The first that the model allows is taken.
+_UNSUPPORTED = "unsupported: "  # It tells a cached refusal from a cached need for sizes.
 
 
 @dataclass
@@ -93,12 +96,16 @@ class Compiler:
                 made.append(linker.executor(lowered, self.hint(*unused)))
             except NeedsSize as error:
                 return str(error)
+            except Unsupported as error:
+                return f"{_UNSUPPORTED}{error}"
             return made[0].schedule
 
         logs = [(each.origin, stamp(each.files)) for each in linker.sources]
         options = linker.target, linker.require, self.numerics, switches or {}
         preferred = (self.preferred_sizes, self.appends) if is_symbolic(dict(shapes)) else {}
         found = self.cached(f"{sorted(shapes.items())} {preferred} {options} {logs}", compiled)
+        if isinstance(found, str) and found.startswith(_UNSUPPORTED):
+            raise Unsupported(found.removeprefix(_UNSUPPORTED))
         if not isinstance(found, Schedule):
             raise NeedsSize(found)
         self._alive.add(executor := made[0] if made else linker.started(found, {}))
@@ -128,6 +135,26 @@ class Compiler:
         source.require_unchanged()  # Otherwise they may be a mix of old and new.
         cache.save(key, cache.Entry(contents, source.weight_stamps), self.linker.device, constants)
         return contents
+
+
+def for_each_switch(
+    compiler: Compiler,
+    shapes: Shapes,
+    make: Callable[[Shapes, Switches], T],
+) -> list[T]:
+    """Compile both branches of each If on an input.
+
+    Fixed sizes may suit only one, as an empty past does. The other then fails if it is called.
+    """
+    made, failures = [], []
+    for switches in compiler.signature.switch_values:
+        try:
+            made.append(make(shapes, switches))
+        except Error as error:
+            failures.append(error)
+    if failures and (not made or not compiler.signature.dynamic_inputs or is_symbolic(shapes)):
+        raise failures[0]
+    return made
 
 
 def typical_sizes(shapes: Shapes, length: int = _TYPICAL_LENGTHS[0]) -> dict[str, int]:

@@ -1,7 +1,9 @@
 """`compile` turns a whole network into a model that is ready to run."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from autotune import devices
@@ -9,16 +11,19 @@ from autotune.dispatch import Sources, log_sources
 from autotune.dispatch.advice import notify_untuned
 from autotune.dispatch.lookup import UNTUNED
 from autotune.dispatch.sources import Logs
-from autotune.errors import CompileError, Error
+from autotune.errors import CompileError, Error, Unsupported
 from autotune.extent import NeedsSize, at, is_symbolic
-from autotune.graph.compiler import Compiler, typical_sizes
+from autotune.graph.compiler import Compiler, Switches, for_each_switch, typical_sizes
+from autotune.graph.fallback import Splitter, refusal, tolerance_refusal
 from autotune.graph.linking import Linker
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
+from autotune.graph.split import TOO_LIGHT
 from autotune.graph.tolerance import resolved
 from autotune.ops import arguments
 from autotune.runtime.executor import Executor, Progress
 from autotune.runtime.model import Model
+from autotune.runtime.pipeline import Pipeline
 from autotune.target import Target, TargetLike
 from autotune.tensor import Shape
 
@@ -38,6 +43,7 @@ def compile(
     weights: str | None = None,
     tolerance: float | None = None,
     samples: Iterable[Any] | None = None,
+    fallback: bool = True,
 ) -> Model:
     """Compile an ONNX file, an `onnx.ModelProto` or a `torch.export.ExportedProgram`.
 
@@ -49,15 +55,29 @@ def compile(
     Winograd's algorithm and the FFT out of every convolution. `weights` is "int8" or "int4", and
     quantizes the constant weights of products. `tolerance` instead chooses both for each layer, by
     measuring time and error on `samples`, which are real inputs: `[{"x": x}, ...]`.
+
+    ONNX Runtime runs the nodes that have no kernel, and `model.left` lists them. Without
+    `fallback`, they are an error.
     """
     sources = log_sources(logs, only_logs=only_logs)
     numerics = Numerics.of(precision, weights, tolerance, samples)
     result = compile_from(
-        model, target, device, sources, shapes, require, numerics=numerics, any_size=True
+        model,
+        target,
+        device,
+        sources,
+        shapes,
+        require,
+        numerics=numerics,
+        any_size=True,
+        fallback=fallback,
     )
+    if result.left:
+        logging.getLogger("autotune").warning(
+            "autotune: %s. See model.left", summary_of_left(result)
+        )
     # The kernels for other sizes than the typical one are left out, as the command tunes none.
-    steps = [s for s in result._schedule.steps if at(s.runs, result._schedule.example)]
-    if untuned := [s for s in steps if s.origin in UNTUNED]:
+    if untuned := [s for s in result._steps if s.origin in UNTUNED]:
         notify_untuned(f"{len(untuned)} of the model's steps are untuned", result._tune_command)
     return result
 
@@ -73,6 +93,7 @@ def compile_from(
     *,
     numerics: Numerics = FLOAT32,
     any_size: bool = False,
+    fallback: bool = True,
 ) -> Model:
     """Compile as `compile` does, but read only `sources`, and do not warn of untuned steps.
 
@@ -89,15 +110,68 @@ def compile_from(
     compiler = Compiler(source, linker, numerics, appends=linker.target.is_cpu)
     signature = compiler.signature
     is_fixed = not any(s is None or is_symbolic(s) for s in signature.specialised(given).values())
-    compiler.numerics = resolved(compiler, given)
-    executors = _for_each_switch(compiler, given) if is_fixed or not any_size else []
-    if signature.dynamic_inputs and any_size:
-        executors += _symbolic(compiler, given, needs_one=not executors)
-    hint = compiler.hint(*(each.schedule for each in executors))
+    is_specialised, is_general = (
+        is_fixed or not any_size,
+        any_size and bool(signature.dynamic_inputs),
+    )
+    compiled: Sequence[Executor | Pipeline]
+    try:
+        compiler.numerics = resolved(compiler, given)
+        executors = for_each_switch(compiler, given, compiler.executor) if is_specialised else []
+        if is_general:
+            executors += _symbolic(compiler, given, needs_one=not executors)
+        compiled, hint = executors, compiler.hint(*(each.schedule for each in executors))
+    except Unsupported as error:
+        if numerics.tolerance:
+            raise tolerance_refusal(compiler, given, error) from None
+        if not fallback:
+            raise refusal(compiler, given, error) from None
+        compiled = _pipelines(compiler, given, is_specialised=is_specialised, is_general=is_general)
+        hint = compiled[0].hint
+    resize = partial(_resized, compiler, fallback=fallback)
     written = Target.current() if target is None else Target(target)
     has_share = written is not None and "compute_units" in written.options
     choice = compiler.numerics.choice
-    return Model(signature, executors, linker.target, compiler.resized, hint, has_share, choice)
+    return Model(signature, compiled, linker.target, resize, hint, has_share, choice)
+
+
+def summary_of_left(model: Model) -> str:
+    stages = [
+        s for route in model._entry_points if isinstance(route, Pipeline) for s in route.stages
+    ]
+    kinds = {name: kind for s in stages if not s.executor for name, kind in s.nodes.items()}
+    counts = Counter(kind for name, kind in kinds.items() if model.left[name] != TOO_LIGHT)
+    listed = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
+    light = len(kinds) - counts.total()
+    return f"ONNX Runtime runs {listed}" + f" and {light} small nodes next to them" * bool(light)
+
+
+def _pipelines(
+    compiler: Compiler, given: Mapping[str, Shape], *, is_specialised: bool, is_general: bool
+) -> list[Pipeline]:
+    signature = compiler.signature
+    declared = {name: shape for name, shape in signature.shapes.items() if shape is not None}
+
+    def pipeline(shapes: Mapping[str, Shape], switches: Switches) -> Pipeline:
+        return Splitter(compiler, shapes, switches).pipeline()
+
+    pipelines = for_each_switch(compiler, given, pipeline) if is_specialised else []
+    if is_general and (len(declared) == len(signature.shapes) or not pipelines):
+        compiler.preferred_sizes = signature.sizes(_fixed(signature.specialised(given)))
+        pipelines += for_each_switch(compiler, declared, pipeline)
+    return pipelines
+
+
+def _resized(
+    compiler: Compiler, shapes: Mapping[str, Shape], switches: Switches, *, fallback: bool
+) -> Executor | Pipeline:
+    """A node may have kernels at some sizes and not at others, such as 0."""
+    try:
+        return compiler.resized(shapes, switches)
+    except Unsupported:
+        if not fallback:
+            raise
+    return Splitter(compiler, shapes, switches).pipeline()
 
 
 def _symbolic(compiler: Compiler, given: Mapping[str, Shape], *, needs_one: bool) -> list[Executor]:
@@ -108,7 +182,7 @@ def _symbolic(compiler: Compiler, given: Mapping[str, Shape], *, needs_one: bool
         if unranked := signature.shapes.keys() - declared.keys():
             raise NeedsSize(f"the input {min(unranked)!r}: its rank is not declared")
         compiler.preferred_sizes = signature.sizes(_fixed(signature.specialised(given)))
-        return _for_each_switch(compiler, declared)
+        return for_each_switch(compiler, declared, compiler.executor)
     except NeedsSize as error:
         reason = str(error)
     except Exception as error:  # A model that compiles at fixed sizes is not to be lost to this.
@@ -121,7 +195,7 @@ def _symbolic(compiler: Compiler, given: Mapping[str, Shape], *, needs_one: bool
         sizes = typical_sizes({name: shape or () for name, shape in typical.items()})
         try:
             known = {name: shape for name, shape in at(typical, sizes).items() if shape is not None}
-            executors = _for_each_switch(compiler, known)
+            executors = for_each_switch(compiler, known, compiler.executor)
         except Error as error:
             raise type(error)(
                 f"{error}. That is with {sizes}, since the model is compiled for each size "
@@ -134,19 +208,3 @@ def _symbolic(compiler: Compiler, given: Mapping[str, Shape], *, needs_one: bool
 
 def _fixed(shapes: Mapping[str, Shape | None]) -> dict[str, Shape]:
     return {n: shape for n, shape in shapes.items() if shape is not None and not is_symbolic(shape)}
-
-
-def _for_each_switch(compiler: Compiler, shapes: Mapping[str, Shape]) -> list[Executor]:
-    """Compile both branches of each If on an input.
-
-    Fixed sizes may suit only one, as an empty past does. The other then fails if it is called.
-    """
-    executors, failures = [], []
-    for switches in compiler.signature.switch_values:
-        try:
-            executors.append(compiler.executor(shapes, switches))
-        except Error as error:
-            failures.append(error)
-    if failures and (not executors or not compiler.signature.dynamic_inputs or is_symbolic(shapes)):
-        raise failures[0]
-    return executors

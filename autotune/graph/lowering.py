@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
-from autotune.errors import Error
+from autotune.errors import Error, Unsupported
 from autotune.extent import NeedsSize, Unequal
 from autotune.graph.budget import Budget
 from autotune.graph.builder import Builder
@@ -38,10 +38,6 @@ from autotune.tensor import MAX_ELEMENTS
 from autotune.view import View
 
 _FOLDED = ("Shape", "Size", "Range")  # wherever the sizes are known
-
-
-class Unsupported(Error):
-    """A model has nodes that cannot be compiled."""
 
 
 def lower(graph: ir.Graph, target: Target, numerics: Numerics = FLOAT32) -> Network:
@@ -133,7 +129,8 @@ class _Lowering:
         for node in live:
             self._lower(node, needed)
         if self._refused:
-            raise Unsupported(self._account())
+            reasons = {name: why for (_, why), names in self._refused.items() for name in names}
+            raise Unsupported(self._account(), reasons)
         for value in self._graph.outputs:
             name = str(value.name)
             while name in network.outputs:  # a model may list an output twice

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ import onnx.inliner
 from onnx import TensorProto, helper, numpy_helper
 
 from autotune.errors import Error
+from autotune.runtime.onnx_runtime import WEIGHTS_FOLDER
 from autotune.tensor import Array
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime is imported
@@ -46,7 +48,6 @@ _BYTES = {
 }
 _DOMAINS = ("", "com.microsoft")  # of the nodes in these tables
 _TRUNCATION = "autotune truncation"  # This names the cast that ends a Resize of bytes.
-_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _IR_VERSION = 10  # ONNX Runtime refuses a number newer than its own, whatever the file holds
 
 
@@ -54,10 +55,17 @@ class Reference:
     """This class computes the outputs, and those of the `stored` tensors that the file names.
 
     `outputs` has a name for each of the file's, in order, since a file may list one twice.
+    `part` is a serialized model that was cut out of the file, and is run instead.
     """
 
-    def __init__(self, model: Path, stored: Collection[str], outputs: Collection[str]) -> None:
-        self._new_graph = partial(_Graph, model, stored, outputs)
+    def __init__(
+        self,
+        model: Path,
+        stored: Collection[str],
+        outputs: Collection[str],
+        part: bytes | None = None,
+    ) -> None:
+        self._new_graph = partial(_Graph, model, stored, outputs, part)
         self._stepwise: _Graph | None = None
 
     def whole(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -88,9 +96,13 @@ class Reference:
 class _Graph:
     """This class holds a copy of the model, which it rewrites and then runs."""
 
-    def __init__(self, model: Path, stored: Collection[str], outputs: Collection[str]) -> None:
+    def __init__(
+        self, model: Path, stored: Collection[str], outputs: Collection[str], part: bytes | None
+    ) -> None:
         self._folder = model.absolute().parent
-        proto = onnx.load(model, format="protobuf", load_external_data=False)
+        proto = onnx.load(
+            BytesIO(part) if part else model, format="protobuf", load_external_data=False
+        )
         self._proto = onnx.inliner.inline_local_functions(proto) if proto.functions else proto
         self._proto.ir_version = _IR_VERSION
         self._session: Any = None
@@ -171,7 +183,7 @@ class _Graph:
         options.log_severity_level = 4  # its errors arrive as exceptions
         options.intra_op_num_threads = 1  # a pool's threads would spin while we time kernels
         options.enable_cpu_mem_arena = False
-        options.add_session_config_entry(_WEIGHTS_FOLDER, str(self._folder))
+        options.add_session_config_entry(WEIGHTS_FOLDER, str(self._folder))
         serialized = self._proto.SerializeToString()
         del self._graph.output[:]
         self._graph.output.extend(own)

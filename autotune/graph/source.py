@@ -4,7 +4,7 @@ import hashlib
 import importlib.util
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,6 +46,11 @@ class Source:
         return isinstance(self._model, Path)
 
     @property
+    def folder(self) -> Path | None:
+        """Return where its external weights are."""
+        return self._model.parent if isinstance(self._model, Path) else None
+
+    @property
     def files(self) -> list[Path]:
         """Return the model's file and its external weights, which may require parsing it."""
         if not self.is_file:
@@ -60,17 +65,16 @@ class Source:
     def signature(self) -> Signature:
         require_onnx()
         from autotune.graph.inputs import signature_of
-        from autotune.graph.reading import parse
 
-        self._unread = parse(self._model)  # A large file is not parsed twice.
+        self._unread = self._parsed()  # A large file is not parsed twice.
         return signature_of(self._unread)
 
     def read(self, shapes: "Shapes", switches: Mapping[str, bool] | None = None) -> "ir.Graph":
         require_onnx()
         from autotune.graph.inputs import fix_inputs
-        from autotune.graph.reading import external_files, parse
+        from autotune.graph.reading import external_files
 
-        graph, self._unread = parse(self._model) if self._unread is None else self._unread, None
+        graph, self._unread = self._parsed() if self._unread is None else self._unread, None
         fix_inputs(graph, shapes, switches or {})
         if self.is_file:
             new = sorted(external_files(graph) - self.weight_stamps.keys())
@@ -85,10 +89,30 @@ class Source:
         if self._identity() != self.identity:
             raise Error(f"{self.label} has changed since it was compiled; compile it again")
 
+    def _parsed(self) -> "ir.Graph":
+        from autotune.graph.reading import parse
+
+        return parse(self._model)
+
     def _identity(self) -> str:
         if isinstance(self._model, Path):
             return stamp([self._model])
         return hashlib.sha256(self._model.SerializeToString()).hexdigest()
+
+
+class PartSource(Source):
+    """This is a part of a model. `key` tells it from the other parts, and `cut` makes its graph."""
+
+    def __init__(self, whole: Source, key: str, cut: Callable[[], "ir.Graph"]) -> None:
+        self.label, self._model, self.weight_stamps = whole.label, whole._model, whole.weight_stamps
+        self.identity, self._cut = f"{whole.identity} {key}", cut
+        self._unread, self._was_read = None, False
+
+    def require_unchanged(self) -> None:
+        """The whole is checked instead, once all its parts are compiled."""
+
+    def _parsed(self) -> "ir.Graph":
+        return self._cut()
 
 
 def weights_stamp(file: Path) -> str:

@@ -11,7 +11,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -187,12 +187,12 @@ class ModelTuner:
         self._variants = variants
 
         def executor(each: Variant) -> Executor:
-            if each.is_specialised:
+            if each.is_specialised and not each.part:
                 return compiler.executor(each.shapes, each.network.switches)
             return self._linker.executor(lambda: each.network, "")
 
         self._baseline = Assignment(list(map(executor, variants)))
-        self._fault_in = _judge(Path(source.label).expanduser(), self._baseline, numerics)
+        self._fault_in = _judge(Path(source.label).expanduser(), self._baseline, variants, numerics)
         self._linker.progress = lambda done, total: None
 
     def tune(
@@ -218,11 +218,12 @@ class ModelTuner:
             for key, candidate in both[-1].candidates.items()
         }
         whole = estimates(wholes)
-        seconds = [
-            ModelTimes(each.shapes, each.network.switches, whole[0][n], whole[-1][n])
-            for n, each in enumerate(self._variants)
-            if each.is_specialised
-        ]
+        # The parts of a split model add up. Their sum leaves out ONNX Runtime's time.
+        timed = [(n, each) for n, each in enumerate(self._variants) if each.is_specialised]
+        seconds = []
+        for call, parts in groupby(timed, lambda each: (each[1].shapes, each[1].network.switches)):
+            numbers = [n for n, _ in parts]
+            seconds.append(ModelTimes(*call, *(sum(whole[k][n] for n in numbers) for k in (0, -1))))
         return ModelTuning(search, choices, seconds)
 
     @property
@@ -336,7 +337,7 @@ class ModelTuner:
 
 
 def _judge(
-    model: Path, baseline: Assignment, numerics: Numerics
+    model: Path, baseline: Assignment, variants: Sequence[Variant], numerics: Numerics
 ) -> Callable[[Assignment], str | None]:
     """Return a function that finds an assignment's fault, as `autotune check` does if it can."""
     numerics = replace(numerics, choice=None)  # A tolerance does not hold for random inputs.
@@ -347,8 +348,8 @@ def _judge(
         return next((str(each) for each in differences if each), None)
 
     try:
-        schedules = (each.schedule for each in baseline.executors)
-        checks = [ModelCheck(model, each, each.random_inputs(), numerics) for each in schedules]
+        schedules = zip((each.schedule for each in baseline.executors), variants, strict=True)
+        checks = [ModelCheck(model, s, s.random_inputs(), numerics, v.part) for s, v in schedules]
         if not (fault := first_difference(baseline)):
             return first_difference
         reason = f"the model differs from ONNX Runtime before tuning: {fault}"

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from autotune.errors import Error
+from autotune.errors import Error, Unsupported
 from autotune.extent import Sizes, at, evaluator
-from autotune.graph.compiler import Compiler
+from autotune.graph.compiler import Compiler, Shapes, for_each_switch
+from autotune.graph.fallback import Splitter
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
 from autotune.graph.numerics import FLOAT32, Numerics
@@ -21,6 +23,7 @@ class Variant(NamedTuple):
     shapes: Mapping[str, Shape]  # as the user gave them
     network: Network  # It has no symbols.
     is_specialised: bool  # Otherwise it is what the symbolic network comes to at this size.
+    part: bytes | None = None  # In a split model, this is the ONNX model of the network's part.
 
 
 def variants_of(
@@ -32,9 +35,13 @@ def variants_of(
     that form too only if it has such steps.
     """
     compiler = Compiler(source, Linker(target, None, []), numerics)
-    variants = [each for shapes in sizes for each in _specialised(compiler, shapes)]
+    try:
+        variants = [each for shapes in sizes for each in _specialised(compiler, shapes)]
+        general = list(_symbolic(compiler, variants))
+    except Unsupported:
+        variants, general = _of_parts(compiler, sizes)
     keys = {call.workload.key for each in variants for call in each.network.calls}
-    for each in list(_symbolic(compiler, variants)):
+    for each in general:
         if new := {call.workload.key for call in each.network.calls} - keys:
             keys |= new
             variants.append(each)
@@ -54,6 +61,31 @@ def _specialised(compiler: Compiler, shapes: Mapping[str, Shape]) -> list[Varian
     return variants
 
 
+def _of_parts(compiler: Compiler, sizes: ShapeSets) -> tuple[list[Variant], list[Variant]]:
+    """Return a split model's specialised and symbolic variants. Data gives typical sizes."""
+    signature, specialised, general = compiler.signature, list[Variant](), list[Variant]()
+    declared = {name: shape for name, shape in signature.shapes.items() if shape is not None}
+
+    def add(variants: list[Variant], given: Shapes, shapes: Shapes) -> None:
+        for splitter in for_each_switch(compiler, shapes, partial(Splitter, compiler)):
+            for part, network in splitter.each_part(Compiler.network):
+                if network and network.calls:
+                    fixed = replace(_instance(network, network.example), switches=splitter.switches)
+                    variants.append(
+                        Variant(given, fixed, variants is specialised, splitter.model(part))
+                    )
+
+    for shapes in sizes:
+        add(specialised, shapes, shapes)
+        if signature.dynamic_inputs and len(declared) == len(signature.shapes):
+            every = {name: shape or () for name, shape in signature.specialised(shapes).items()}
+            compiler.preferred_sizes = signature.sizes(every)
+            add(general, shapes, declared)
+    if not specialised:
+        raise Error("ONNX Runtime runs all its nodes")
+    return specialised, general
+
+
 def _symbolic(compiler: Compiler, specialised: list[Variant]) -> Iterator[Variant]:
     signature = compiler.signature
     declared = {name: shape for name, shape in signature.shapes.items() if shape is not None}
@@ -62,7 +94,7 @@ def _symbolic(compiler: Compiler, specialised: list[Variant]) -> Iterator[Varian
             network = compiler.network(declared, switches)
         except Error:
             continue  # `compile` will then specialise it for each size.
-        for shapes, fixed, _ in specialised:
+        for shapes, fixed, *_ in specialised:
             given = {name: view.shape for name, view in fixed.inputs.items()}
             sizes = _sizes(network, given) if fixed.switches == switches else None
             if sizes is not None:

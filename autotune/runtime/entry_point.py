@@ -33,6 +33,12 @@ class EntryPoint:
         schedule, scalars, bound = executor.schedule, executor.schedule.scalars, bound or {}
         self.executor, self._any_or_all, self._bound = executor, any_or_all, list(bound.values())
         self._device = executor.device
+        # A model reads these, which a pipeline has too.
+        self.executors, self.left = [executor], dict[str, str]()
+        self.inputs: dict[str, Any] = {name: view.tensor for name, view in schedule.inputs.items()}
+        self.outputs: dict[str, Any] = {n: view.tensor for n, view in schedule.outputs.items()}
+        self.switches, self.unmet_condition = schedule.switches, schedule.unmet_condition
+        self.random_inputs = schedule.random_inputs
         self._outputs = {name: view.tensor for name, view in schedule.new_outputs.items()}
         self._distinct = list(dict.fromkeys(self._outputs.values()))
         self._numbers = {name: self._distinct.index(each) for name, each in self._outputs.items()}

@@ -21,6 +21,9 @@ from autotune.target import Target
 from autotune.tensor import Array
 
 Progress = Callable[[int, int], None]  # It is told how many programs are compiled, of how many.
+ProfileRow = tuple[
+    Sequence[str], Any, str, str, float
+]  # nodes, workload, template, origin, seconds
 
 NO_SIZES: Sizes = {}
 
@@ -164,6 +167,12 @@ class Executor:
             samples = [[self.device.time(each, 1) for each in launches] for _ in range(1 + runs)]
             self._after_waiting()
         return [statistics.median(each[1:]) for each in zip(*samples, strict=True)]
+
+    def profile(self, inputs: Sequence[Argument], runs: int, sizes: Sizes) -> list[ProfileRow]:
+        timed = zip(
+            self.schedule.at(sizes).steps, self.step_seconds(inputs, runs, sizes), strict=True
+        )
+        return [(s.nodes, s.workload, s.template, s.origin, seconds) for s, seconds in timed]
 
     def _after_waiting(self) -> None:
         if self._fault and self.checks_indices:

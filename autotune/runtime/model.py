@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from autotune.errors import Error, unknown
-from autotune.extent import Sizes, evaluator
+from autotune.extent import Sizes
 from autotune.forking import new_lock
 from autotune.runtime.arrays import Argument, as_argument, shape_of
 from autotune.runtime.choice import Choice
 from autotune.runtime.entry_point import EntryPoint
 from autotune.runtime.executor import Executor
+from autotune.runtime.pipeline import Pipeline
+from autotune.runtime.schedule import Schedule
 from autotune.runtime.signature import Signature
 from autotune.target import Target
 from autotune.tensor import Array, Shape, Tensor
@@ -23,14 +25,15 @@ if TYPE_CHECKING:
 
     from autotune.ops.workload import Workload
 
-Resize = Callable[[Mapping[str, Shape], Mapping[str, bool]], Executor]
+Resize = Callable[[Mapping[str, Shape], Mapping[str, bool]], Executor | Pipeline]
+_Route = EntryPoint | Pipeline
 
 _SIZES_KEPT = 32  # Each size that has a schedule of its own holds an arena.
 _PROFILED_RUNS = 9
 
 
 class _Call(NamedTuple):
-    entry_point: EntryPoint
+    entry_point: _Route
     sizes: Sizes
     given: list[Any]  # the inputs in order
     arguments: list[Argument]
@@ -43,12 +46,13 @@ class Model:
     the call returns once the work is queued. `out=` takes the arrays to write the outputs to,
     unless it is needed as the name of an input. The attributes describe the size given in
     `shapes=`, and otherwise hold symbols. `choice` says what a tolerance came to, if one was given.
+    `left` has the name of each node that ONNX Runtime runs, and the reason.
     """
 
     def __init__(
         self,
         signature: Signature,
-        executors: Sequence[Executor],
+        executors: Sequence[Executor | Pipeline],
         target: Target,
         resize: Resize | None,
         tune_command: str,
@@ -60,26 +64,35 @@ class Model:
         `has_share` says that the user wrote the target's `-compute_units`.
         """
         self._has_share, self.choice = has_share, choice
-        self._executor = executors[0]
-        self._schedule = schedule = self._executor.schedule
-        self.device, self.target = self._executor.device, target
-        self.inputs = {name: view.tensor for name, view in schedule.inputs.items()}
-        self.outputs = {name: view.tensor for name, view in schedule.outputs.items()}
-        evaluate = evaluator(schedule.example)
-        steps = [step for step in schedule.steps if evaluate(step.runs)]
+        self._entry_points = [*map(_route, executors)]
+        first = self._entry_points[0]
+        self.device, self.target = executors[0].device, target
+        self.inputs, self.outputs = first.inputs, first.outputs
+        self.left = {name: why for each in self._entry_points for name, why in each.left.items()}
+        self._steps = steps = [s for each in first.executors for s in each.schedule.typical_steps]
         self.workloads: list[Workload] = [step.workload for step in steps]
         self.launches = sum(len(step.launches) for step in steps)
         self._signature, self._resize, self._tune_command = signature, resize, tune_command
         self._is_dynamic = bool(signature.dynamic_inputs)
-        self._entry_points = [EntryPoint(each, all) for each in executors]
-        self._last: tuple[Any, EntryPoint, Sizes] | None = None  # the last call's key and choice
-        self._resized: dict[Any, EntryPoint] = {}
+        self._last: tuple[Any, _Route, Sizes] | None = None  # the last call's key and choice
+        self._resized: dict[Any, _Route] = {}
         self._compiling, self._keeping = new_lock(), new_lock()
 
     @property
     def memory(self) -> int:
         """The bytes of the arena. With symbolic sizes, it is that of the largest call so far."""
-        return self._executor.arena_bytes
+        return sum(each.arena_bytes for each in self._entry_points[0].executors)
+
+    @property
+    def _executor(self) -> Executor:
+        """Only a model that leaves no node has one executor."""
+        first = self._entry_points[0]
+        assert isinstance(first, EntryPoint)
+        return first.executor
+
+    @property
+    def _schedule(self) -> Schedule:
+        return self._executor.schedule
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         is_input = "out" in self.inputs and "out" not in list(self.inputs)[: len(inputs)]
@@ -89,19 +102,25 @@ class Model:
 
     def trace(self, /, *inputs: Any, **named: Any) -> dict[str, Array]:
         """Return each tensor that a step stores, by its ONNX name and in ONNX's layout."""
-        if not self._schedule.values:
+        if not self.left and not self._schedule.values:
             raise Error("a loaded model cannot be traced; trace the one that `compile` returns")
-        call = self._prepared(inputs, named)
-        return call.entry_point.executor.trace(call.arguments, call.sizes)
+        route, sizes, given, arguments = self._prepared(inputs, named)
+        if isinstance(route, Pipeline):
+            return route.trace(route.on_host(given, arguments))
+        return route.executor.trace(arguments, sizes)
 
     def profile(self, /, *inputs: Any, **named: Any) -> "pandas.DataFrame":
-        """Return a row for each step. Each is waited for alone, so they add up to over a run."""
+        """Return a row for each step. Each is waited for alone, so they add up to over a run.
+
+        Each run of nodes that is left has a row too, whose template is "onnxruntime".
+        """
         import pandas
 
-        entry_point, sizes, _, arguments = self._prepared(inputs, named)
-        seconds = entry_point.executor.step_seconds(arguments, _PROFILED_RUNS, sizes)
-        timed = zip(entry_point.executor.schedule.at(sizes).steps, seconds, strict=True)
-        rows = [(s.nodes, s.workload, s.template, s.origin, seconds) for s, seconds in timed]
+        route, sizes, given, arguments = self._prepared(inputs, named)
+        if isinstance(route, Pipeline):
+            rows = route.profile(route.on_host(given, arguments), _PROFILED_RUNS)
+        else:
+            rows = route.executor.profile(arguments, _PROFILED_RUNS, sizes)
         return pandas.DataFrame(
             rows, columns=["nodes", "workload", "template", "origin", "seconds"]
         )
@@ -116,7 +135,13 @@ class Model:
         if not isinstance(path, str | os.PathLike):
             raise Error(f"save takes a path, not {type(path).__name__}")
         with self._keeping:
-            executors = [each.executor for each in (*self._entry_points, *self._resized.values())]
+            routes = [*self._entry_points, *self._resized.values()]
+        if self.left:
+            raise Error(
+                "a saved model holds only autotune's kernels, and ONNX Runtime runs these nodes: "
+                f"{', '.join(map(repr, self.left))}. Ship the ONNX file, and compile it there"
+            )
+        executors = [executor for each in routes for executor in each.executors]
         file = Path(path).expanduser()
         save(file, self._signature, executors, self.target, self._has_share, self.choice)
 
@@ -134,7 +159,11 @@ class Model:
                 f"this model takes ({', '.join(self.inputs)}), each once, but was given {count}"
             )
         arguments, shapes = {}, {}
-        for name, (shape, dtype) in self.inputs.items():
+        for name, tensor in self.inputs.items():
+            if tensor is None:  # ONNX Runtime checks a sequence.
+                arguments[name] = given[name]
+                continue
+            shape, dtype = tensor
             shapes[name] = shape_of(name, given[name]) if self._is_dynamic else shape
             arguments[name] = as_argument(
                 self.device, name, given[name], Tensor(shapes[name], dtype)
@@ -149,14 +178,12 @@ class Model:
             self.device.read(switch, value := np.empty(1, bool))
         return bool(value.item())
 
-    def _chosen(
-        self, shapes: dict[str, Shape], switches: dict[str, bool]
-    ) -> tuple[EntryPoint, Sizes]:
+    def _chosen(self, shapes: dict[str, Shape], switches: dict[str, bool]) -> tuple[_Route, Sizes]:
         reason = None
         for entry_point in self._entry_points:
-            schedule = entry_point.executor.schedule
-            if schedule.switches == switches and (sizes := entry_point.sizes(shapes)) is not None:
-                if not (unmet := schedule.unmet_condition(sizes)):
+            sizes = entry_point.sizes(shapes) if entry_point.switches == switches else None
+            if sizes is not None:
+                if not (unmet := entry_point.unmet_condition(sizes)):
                     return entry_point, sizes
                 reason = unmet
         self._signature.sizes(shapes)  # It raises if the fault is in the inputs.
@@ -167,18 +194,19 @@ class Model:
         key = *shapes.values(), *switches.values()
         if not (found := self._kept(key)):
             with self._compiling:  # Calls at sizes that are ready do not wait for this lock.
-                found = self._kept(key) or EntryPoint(self._resize(shapes, switches), all)
+                found = self._kept(key) or _route(self._resize(shapes, switches))
+                self.left = self.left | found.left
                 self._kept(key, found)
         return found, {}
 
     def _compiled_shapes(self) -> str:
-        schedules = [each.executor.schedule for each in self._entry_points]
+        schedules = [each.schedule for route in self._entry_points for each in route.executors]
         return " and ".join(
             str({name: view.shape for name, view in each.inputs.items()} | {**each.switches})
             for each in schedules
         )
 
-    def _kept(self, key: Any, new: EntryPoint | None = None) -> EntryPoint | None:
+    def _kept(self, key: Any, new: _Route | None = None) -> _Route | None:
         """Return the entry point for a key, and put it last, as the most recently used."""
         with self._keeping:
             if entry_point := self._resized.pop(key, new):
@@ -186,3 +214,7 @@ class Model:
             if len(self._resized) > _SIZES_KEPT:
                 del self._resized[next(iter(self._resized))]
             return entry_point
+
+
+def _route(compiled: Executor | Pipeline) -> _Route:
+    return compiled if isinstance(compiled, Pipeline) else EntryPoint(compiled, all)

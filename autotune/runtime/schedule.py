@@ -76,6 +76,12 @@ class Schedule:
         whole.update(steps=steps, conditions=(), example={})
         return type(self)(**at(whole, sizes))
 
+    @property
+    def typical_steps(self) -> list[Step]:
+        """Return the steps that run at the example's sizes."""
+        evaluate = evaluator(self.example)
+        return [step for step in self.steps if evaluate(step.runs)]
+
     def unmet_condition(self, sizes: Sizes) -> str | None:
         evaluate = evaluator(sizes)
         return next((reason for extent, reason in self.conditions if evaluate(extent) < 0), None)

@@ -105,7 +105,7 @@ def outcomes_with_symbols(seed, target, *, with_kernels=False):
     if proto.opset_import[0].version < _OLDEST_OPSET:
         return
     network = symbolic_network(proto, all_feeds[0], target)
-    model = with_kernels and network and autotune.compile(proto, target)
+    model = with_kernels and network and autotune.compile(proto, target, fallback=False)
     for feeds in all_feeds:
         try:
             names = [each.name for each in proto.graph.output]
@@ -133,7 +133,9 @@ def fault_with_symbols(seed, target, **options):
 
 
 def fault_in_kernels(seed, target):
-    return _fault(seed, lambda proto, feeds: autotune.compile(proto, target)(**feeds))
+    return _fault(
+        seed, lambda proto, feeds: autotune.compile(proto, target, fallback=False)(**feeds)
+    )
 
 
 def _fault(seed, compute):

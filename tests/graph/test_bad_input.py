@@ -30,19 +30,21 @@ def refusal(monkeypatch):
 
 
 def test_one_error_lists_every_unsupported_node(refusal):
-    graph = """(float[1, 4] x, float[4] s) => (float[] y) {
+    graph = """(float[1, 4] x, float[2] s) => (float[] y) {
         first = Hardmax(x)  between = Relu(first)  second = Hardmax(between)
         stretched = Resize(second, , s)  found = NonZero(second)  after = Cast <to = 1> (found)
         own = vendor.Swirl(after)  y = Sum(own, stretched)
     }"""
     proto = networks.model(graph)
     proto.opset_import.append(onnx.helper.make_opsetid("vendor", 1))
-    kinds = refusal(proto).removeprefix("these nodes cannot be compiled: ").split("; ")
+    kinds = (
+        refusal(proto, fallback=False).removeprefix("these nodes cannot be compiled: ").split("; ")
+    )
     assert [kind.partition(":")[0].strip(")") for kind in kinds] == [
-        "2 Hardmax (such as 'first'",
-        "1 Resize (such as 'stretched'",
-        "1 NonZero (such as 'found'",
-        "1 vendor.Swirl (such as 'own'",
+        "2 Hardmax ('first', 'second'",
+        "1 Resize ('stretched'",
+        "1 NonZero ('found'",
+        "1 vendor.Swirl ('own'",
     ]
 
 
@@ -51,8 +53,8 @@ def test_nodes_that_fail_only_for_an_unknown_size_are_not_listed(refusal):
         places = Range(zero, n, one)  size = Shape(places)  ones = ConstantOfShape(size)
         start = Sub(size, size)  part = Slice(x, start, size)  y = Add(part, ones)
     }"""
-    [kind] = refusal(networks.model(graph)).split("; ")
-    assert "1 Range (such as 'places': the shape of its result is not known until it runs" in kind
+    [kind] = refusal(networks.model(graph), fallback=False).split("; ")
+    assert "1 Range ('places': the shape of its result is not known until it runs" in kind
 
 
 @pytest.mark.parametrize(
@@ -62,12 +64,12 @@ def test_nodes_that_fail_only_for_an_unknown_size_are_not_listed(refusal):
         ("(float[2] x, float[3] z) => (float[] y) { y = Add(x, z) }", ["1 Add", "dimensions"]),
         ("(float[2] x, int64[1] s) => (float[] y) { y = Reshape(x, s) }", ["until it runs"]),
         ("(float[2] x) => (float[2] y) { y = Relu(nowhere) }", ["'nowhere'"]),
-        ("(float[n, 2] x) => (float[n, 2] y) { y = Det(x) }", ["shapes=", "'n': 1", "Det"]),
+        ("(float[n, 2] x) => (float[n, 2] y) { y = Det(x) }", ["1 Det ('y')"]),
         ("(float[] x) => (float[] y) { y = Relu(x) }", ["shapes=", "--input-shape x=SIZES"]),
     ],
 )
 def test_a_graph_that_cannot_be_compiled_is_told_why(refusal, graph, words):
-    message = refusal(networks.model(graph))
+    message = refusal(networks.model(graph), fallback=False)
     assert all(word in message for word in words), message
 
 
@@ -108,7 +110,7 @@ def test_a_malformed_node_is_told_its_fault_on_an_input_and_on_a_constant(refusa
     ],
 )
 def test_shapes_must_fit(refusal, shapes, words):
-    assert words in refusal(networks.layers("rows"), shapes=shapes)
+    assert words in refusal(networks.layers("rows"), shapes=shapes, fallback=False)
 
 
 def test_what_is_no_model(refusal, tmp_path):

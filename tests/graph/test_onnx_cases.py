@@ -70,9 +70,9 @@ def passes(case, target):
     model, feeds, expected = prepared(case)
     try:
         shapes = {name: each.shape for name, each in feeds.items() if isinstance(each, np.ndarray)}
-        compiled = autotune.compile(model, target, shapes=shapes)
+        compiled = autotune.compile(model, target, shapes=shapes, fallback=False)
     except autotune.Error as error:
-        names = [f"1 {kind_of(case)} (such as", f"the output {model.graph.output[0].name!r}"]
+        names = [f"1 {kind_of(case)} (", f"the output {model.graph.output[0].name!r}"]
         names += [text for n in feeds for text in (f"the input {n!r}", f"the shape of {n} takes")]
         assert any(name in str(error) for name in names), (case.name, error)
         return False

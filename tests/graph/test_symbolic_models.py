@@ -303,4 +303,4 @@ def test_the_constants_of_a_size_go_when_the_size_does(monkeypatch):
     compiled = autotune.compile(model(graph, pads=[1, 1]), "llvm")
     for n in range(2, 8):
         compiled(np.ones(n, np.float32))
-    assert len(compiled._resize.__self__.linker.constants) <= 3
+    assert len(compiled._resize.args[0].linker.constants) <= 3

@@ -46,7 +46,7 @@ class _Folding:
     def _folds(self, node: ir.Node, graph: ir.Graph) -> bool:
         stage = "fault"
         try:
-            if _adopt_constant(node) or _inline_branch(node, graph):
+            if _adopt_constant(node) or inline_branch(node, graph):
                 return True
             if Node(node).kind in EXPANSIONS:
                 return expand(node, graph)
@@ -201,7 +201,7 @@ def _branch(node: ir.Node) -> ir.Graph:
     return branch
 
 
-def _inline_branch(node: ir.Node, graph: ir.Graph) -> bool:
+def inline_branch(node: ir.Node, graph: ir.Graph) -> bool:
     """Put the branch that an If takes after it, where the walk comes next."""
     if node.op_type != "If" or scalar(Node(node).input(0)) is None:
         return False

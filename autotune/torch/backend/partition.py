@@ -1,25 +1,25 @@
-"""Partitioning divides a graph between schedules and PyTorch.
+"""This module runs a graph as partitions: our schedules, and PyTorch's operators between them.
 
-Each operator goes in the earliest stage that has its inputs, which makes the fewest schedules. A
-stage is some of PyTorch's operators and then one schedule for each device. Views and constants
-belong to none: whoever reads one makes it, so a schedule's results are always whole tensors.
+Views and constants belong to no partition. Whoever reads one makes it, so a schedule's results are
+always whole tensors.
 """
 
-from collections import defaultdict
-from collections.abc import Callable
-from operator import getitem
+from collections.abc import Callable, Hashable
+from operator import attrgetter, getitem
 from typing import Any
 
-import torch
 from torch import fx
 
 from autotune.extent import Sizes, evaluator
+from autotune.graph.partitioning import following_from, partitions
 from autotune.torch.backend.compiled import Partition, Sharing
 from autotune.torch.backend.explanation import Explanation
 from autotune.torch.backend.options import Options
 from autotune.torch.backend.recording import Recording, is_pure, name_of
 from autotune.torch.backend.support import refusals
 from autotune.torch.backend.translation import is_view
+
+_producers = attrgetter("all_input_nodes")
 
 
 class PartitionedGraph:
@@ -33,7 +33,9 @@ class PartitionedGraph:
         known = {*recording.constants, *recording.extents}
         computed = [node for node in calls if node not in known]
         in_pytorch = {*left, *recording.numbers}
-        views = _made_by_readers([node for node in computed if node not in in_pytorch], known)
+        supported = [node for node in computed if node not in in_pytorch]
+        known = following_from(known, supported, _producers)
+        views = {node for node in supported if node in known or is_view(node)}
         graph = fx.Graph()
         copies = {node: graph.node_copy(node) for node in recording.static.nodes if _is_input(node)}
         sizes = [graph.placeholder("sizes")] if recording.example else []
@@ -45,7 +47,16 @@ class PartitionedGraph:
                 copies[node] = graph.node_copy(node, copy)
             return copies[node]
 
-        for device, nodes in _stages(recording, computed, in_pytorch, views):
+        def device_of(node: fx.Node) -> Hashable:
+            if node in in_pytorch:
+                return None
+            layout = recording.layouts[node]
+            return (layout[0] if isinstance(layout, list) else layout).device
+
+        def has_effect(node: fx.Node) -> bool:
+            return not is_pure(node) and node not in recording.numbers
+
+        for device, nodes in partitions(computed, _producers, device_of, views, has_effect):
             if device is None:
                 for node in nodes:
                     copy(node)
@@ -97,37 +108,6 @@ def _reader(extent: int) -> Callable[[Sizes], int]:
         return evaluator(sizes)(extent)
 
     return size
-
-
-def _made_by_readers(supported: list[fx.Node], known: set[fx.Node]) -> set[fx.Node]:
-    """Return the views, and what follows from sizes and constants alone, such as a causal mask."""
-    known = set(known)
-    for node in supported:
-        if known.issuperset(node.all_input_nodes):
-            known.add(node)
-    return {node for node in supported if node in known or is_view(node)}
-
-
-def _stages(
-    recording: Recording, computed: list[fx.Node], left: set[fx.Node], views: set[fx.Node]
-) -> list[tuple[torch.device | None, list[fx.Node]]]:
-    """Return the groups of nodes in the order in which they run. PyTorch's have no device."""
-    # PyTorch has the even turns, and the schedules the odd ones.
-    turns: dict[fx.Node, int] = defaultdict(int)
-    groups, last_effect = defaultdict(list), 0
-    for node in computed:
-        turn = max((turns[each] for each in node.all_input_nodes), default=0)
-        if node in left:
-            turn += turn % 2
-            if not is_pure(node) and node not in recording.numbers:
-                turn = last_effect = max(turn, last_effect)
-            groups[turn, None].append(node)
-        elif node not in views:
-            turn += 1 - turn % 2
-            layout = recording.layouts[node]
-            groups[turn, (layout[0] if isinstance(layout, list) else layout).device].append(node)
-        turns[node] = turn
-    return [(key[1], groups[key]) for key in sorted(groups, key=lambda key: key[0])]
 
 
 def _read_outside(nodes: list[fx.Node], views: set[fx.Node]) -> list[fx.Node]:

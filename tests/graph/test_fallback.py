@@ -1,0 +1,332 @@
+"""Models that leave some of their nodes to ONNX Runtime."""
+
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import autotune
+from autotune import Error
+from autotune.graph.compiler import Compiler
+from autotune.graph.fallback import Splitter
+from autotune.measure.mismatch import disagreement
+from autotune.runtime import onnx_runtime
+from autotune.runtime.executor import Executor
+from tests.graph import networks
+
+pytestmark = pytest.mark.usefixtures("shared_kernels")
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def selection():
+    """The rows whose score is positive go through a second layer."""
+    graph = """(float[rows, 32] x) => (float[kept, 8] y) <float zero = {0}, int64 first = {0}> {
+        scores = MatMul(x, u)  positive = Greater(scores, zero)  found = NonZero(positive)
+        places = Gather(found, first)  chosen = Gather(x, places)
+        y = Gemm <transB = 1> (chosen, w)
+    }"""
+    return networks.model(graph, u=np.eye(32, dtype=np.float32)[0], w=(8, 32))
+
+
+def detector():
+    graph = """(float[1, 4, 8, 8] image, float[1, 6, 4] boxes, float[1, 1, 6] scores)
+        => (float[n, 3] classes, float[n, 4] kept)
+        <int64[1] most = {5}, float[1] overlap = {0.5}, float[1] least = {0.1}, int64 two = {2},
+         int64 zero = {0}> {
+        features = Conv(image, filters)
+        nms = NonMaxSuppression(boxes, scores, most, overlap, least)
+        places = Gather <axis = 1> (nms, two)  batches = Gather <axis = 1> (nms, zero)
+        all = Gather(boxes, zero)  kept = Gather(all, places)
+        pooled = RoiAlign <output_height = 2, output_width = 2> (features, kept, batches)
+        flat = Flatten(pooled)
+        classes = Gemm <transB = 1> (flat, head)
+    }"""
+    return networks.model(graph, filters=(4, 4, 1, 1), head=(3, 16))
+
+
+def detections(scores):
+    corners = np.float32([[0, 0, 3, 3], [0, 0, 3, 3.1], [4, 4, 7, 7]] * 2)[None]
+    return {"image": normal(1, 4, 8, 8), "boxes": corners, "scores": np.float32([[scores]])}
+
+
+def loop():
+    """Its body reads a weight, an input and a result of ours from outside itself."""
+    graph = """(float[2, 32] x, int64 count) => (float[2, 8] y) {
+        start = Gemm <transB = 1> (x, w)
+        looped = Loop(count, , start) <body = step (int64 n, bool go, float[2, 32] last)
+            => (bool on, float[2, 32] next) {
+            on = Identity(go)  best = Hardmax(last)  mixed = MatMul(best, w)
+            next = Sum(mixed, x, start)
+        }>
+        y = Gemm <transB = 1> (looped, v)
+    }"""
+    return networks.model(graph, w=(32, 32), v=(8, 32))
+
+
+def random_inside():
+    graph = """(float[2, 32] x) => (float[2, 8] y) {
+        noise = RandomNormalLike(x)  noisy = Add(x, noise)  y = Gemm <transB = 1> (noisy, v)
+    }"""
+    return networks.model(graph, v=(8, 32))
+
+
+def splitter(proto, switches=None):
+    compiler = networks.compiler(proto)
+    return Splitter(compiler, compiler.signature.shapes, switches or {})
+
+
+def stages(proto, **switches):
+    """Each stage's nodes, in brackets if it is left. Ours are seen to lower."""
+    found = splitter(proto, switches).each_part(Compiler.network)
+    return " ".join(" ".join(p.nodes) if made else f"[{' '.join(p.nodes)}]" for p, made in found)
+
+
+def assert_agrees(model, proto, **inputs):
+    assert disagreement(networks.expected(proto, inputs), model(**inputs)) is None
+
+
+def test_a_size_that_depends_on_the_data_costs_no_compile(monkeypatch, caplog):
+    model = autotune.compile(proto := selection(), "llvm")
+    assert model.left == {"found": "there is no kernel for it"}
+    assert sum("ONNX Runtime runs 1 NonZero" in each for each in caplog.messages) == 1
+    monkeypatch.setattr(Executor, "__init__", None)
+    monkeypatch.setattr(onnx_runtime.Session, "__init__", None)
+    for x in normal(9, 32), normal(40, 32), -abs(normal(3, 32)), normal(0, 32):
+        assert_agrees(model, proto, x=x)
+    profile = model.profile(normal(9, 32))
+    assert [*profile.nodes[profile.template == "onnxruntime"]] == [["found"]]
+    assert {"positive", "found", "y"} <= model.trace(normal(9, 32)).keys()
+
+
+def test_a_split_model_takes_out_and_device_arrays(tmp_path):
+    model, x = autotune.compile(selection(), "llvm"), normal(9, 32)
+    y = model(x)
+    assert model(x, out=(out := np.empty_like(y))) is out
+    assert np.array_equal(out, y)
+    assert np.array_equal(model(model.device.to_device(x)).get(), y)
+    assert np.array_equal(model(x, out=model.device.to_device(y * 0)).get(), y)
+    with pytest.raises(Error, match=rf"y must have the shape \({len(y)}, 8\), not \(9, 8\)"):
+        model(x, out=np.empty((9, 8), np.float32))
+    with pytest.raises(Error, match="does not fit the input 'x'"):
+        model(x[:, 1:])
+    with pytest.raises(Error, match="ONNX Runtime runs these nodes: 'found'"):
+        model.save(tmp_path / "m.autotune")
+    assert not (tmp_path / "m.autotune").exists()
+
+
+def test_index_work_between_left_nodes_gets_no_schedule():
+    assert stages(detector()) == "[nms] features places batches all kept [pooled] flat classes"
+    graph = """(float[4, 32] x) => (float[n, 8] y) <int64 first = {0}> {
+        found = NonZero(x)  rows = Gather(found, first)  distinct = Unique(rows)
+        chosen = Gather(x, distinct)  y = Gemm <transB = 1> (chosen, w)
+    }"""
+    assert stages(networks.model(graph, w=(8, 32))) == "[found rows distinct] chosen y"
+
+
+def test_many_small_results_are_not_handed_over_one_by_one():
+    each = "s{0} = Gather(scores, i{0})  b{0} = Greater(s{0}, i)  f{0} = NonZero(b{0})"
+    graph = f"""(float[40, 32] x) => (int64[1, n] y) <float i = {{0}}> {{
+        scores = Gemm <transB = 1> (x, w)  {"  ".join(map(each.format, range(40)))}
+        y = Concat <axis = 1> ({", ".join(f"f{n}" for n in range(40))})
+    }}"""
+    proto = networks.model(graph, w=(8, 32), **{f"i{n}": np.int64(n) for n in range(40)})
+    assert stages(proto).startswith("scores [s0 b0 f0 s1") and stages(proto).endswith("f39 y]")
+
+
+@pytest.mark.parametrize(
+    ("graph", "wanted"),
+    [
+        # ONNX's inference refuses this signal, so the rank of the result is found by trial.
+        (
+            """(float[1, n] x) => (float[] y) <int64 step = {4}, int64 length = {14}> {
+                e = Exp(x)  spectrum = STFT(e, step, , length)  y = MatMul(spectrum, pair) }""",
+            "e [spectrum] y",
+        ),
+        (
+            """(double[2, 2] x) => (float[] y) {
+                r = Relu(x)  narrow = Cast <to = 1> (r)  y = MatMul(narrow, pair) }""",
+            "[r narrow] y",
+        ),
+        (
+            """(float[2, 2] x, int64 n) => (float[] y) {
+                e = Exp(x)  both = SequenceConstruct(x, e)  one = SequenceAt(both, n)
+                y = MatMul(one, pair) }""",
+            "e [both one] y",
+        ),
+        (
+            """(float[2, 4] x, int64[1] end) => (float[] y) <int64[1] zero = {0}> {
+                rows = Slice(x, zero, end, zero)  shape = Shape <end = 1> (rows)
+                more = Concat <axis = 0> (shape, square)  pairs = Reshape(rows, more)
+                y = MatMul(pairs, pair) }""",
+            "[rows] pairs y",
+        ),
+        (
+            """(float[2, 2] x) => (float[] y) {
+                own = com.microsoft.Inverse(x)  y = MatMul(own, pair) }""",
+            "[own] y",
+        ),
+        # Only the Transpose reveals the rank.
+        (
+            """(seq(float[]) items) => (float[] y) {
+                joined = ConcatFromSequence <axis = 0> (items)
+                turned = Transpose <perm = [1, 0]> (joined)  y = MatMul(turned, pair) }""",
+            "[joined] turned y",
+        ),
+    ],
+)
+def test_a_schedule_follows_what_is_left(graph, wanted):
+    proto = networks.model(graph, pair=(2, 2), square=[2, 2])
+    proto.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    assert stages(proto) == wanted
+
+
+def test_an_if_on_a_switch_leaves_only_what_its_branch_lacks():
+    graph = """(float[2, 2] x, bool on) => (float[] y) {
+        y = If(on) <then_branch = a () => (float[] y) { t = Hardmax(x)  y = MatMul(t, pair) },
+                    else_branch = b () => (float[] y) { t = Exp(x)  y = MatMul(t, pair) }>
+    }"""
+    proto = networks.model(graph, pair=(2, 2))
+    assert [*splitter(proto, {"on": True}).left] == ["Hardmax t"]
+    assert not splitter(proto, {"on": False}).left
+
+
+def test_sizes_that_a_schedule_does_not_take_go_to_onnx_runtime(monkeypatch):
+    """The survey takes both counts to be equal, but one may also be 1 and broadcast."""
+    graph = """(float[4] a, float[4] b) => (int64[1, n] y, int64[1, n] y, float[4] a) {
+        p = NonZero(a)  q = NonZero(b)  y = Add(p, q)
+    }"""
+    model = autotune.compile(networks.model(graph), "llvm")
+    monkeypatch.setattr(Executor, "__init__", None)
+    a = np.float32([1, 0, 1, 0])
+    assert model(a, a)[0].tolist() == [[0, 4]]
+    y, again, copy = model(a, np.float32([0, 0, 0, 1]))
+    assert y.tolist() == again.tolist() == [[3, 5]] and np.array_equal(copy, a)
+    assert not np.shares_memory(y, again) and not np.shares_memory(copy, a)
+    with pytest.raises(Error, match="ONNX Runtime says"):
+        model(a, np.float32([1, 1, 1, 0]))
+
+
+def test_sequences_and_strings_go_in_and_out():
+    graph = """(seq(float[2]) items, string[2] words) => (seq(float[2]) more, bool[2] same) {
+        first = SequenceAt(items, zero)  more = SequenceInsert(items, first)
+        same = Equal(words, words)
+    }"""
+    model = autotune.compile(networks.model(graph, zero=np.int64(0)), "llvm")
+    more, same = model([np.float32([1, 2])], np.array(["a", "b"], object))
+    assert np.array_equal(more, [[1, 2], [1, 2]]) and same.all()
+
+
+def test_a_stage_holds_only_the_weights_that_it_reads():
+    assert stages(loop()) == "start [looped] y"
+    split = splitter(loop())
+    [left] = [part for part in split.split.parts if part.shapes is None]
+    assert [each.name for each in onnx.load_from_string(split.model(left)).graph.initializer] == [
+        "w"
+    ]
+    assert sorted(left.inputs) == ["count", "start", "x"]
+
+
+def test_one_error_lists_what_is_inside_a_loop(cli, tmp_path, monkeypatch):
+    path = networks.saved(loop(), tmp_path / "m.onnx")
+    listed = r"1 Loop \('looped'.*; 1 Hardmax \('Hardmax best'.* inside the Loop 'looped'\)"
+    with pytest.raises(Error, match=listed):
+        autotune.compile(path, "llvm", fallback=False)
+    with pytest.raises(Error, match=f"{listed}. A tolerance needs"):
+        samples = [{"x": normal(2, 32, seed=n), "count": np.int64(n)} for n in (1, 2)]
+        autotune.compile(path, "llvm", tolerance=1e-2, samples=samples)
+    for proto, pattern in (loop(), listed), (selection(), r"1 NonZero \('found'\)"):
+        networks.saved(proto, tmp_path / "c.onnx")
+        status, _, err = cli(
+            "compile", tmp_path / "c.onnx", "--target=llvm", "--out", tmp_path / "c"
+        )
+        assert status and re.search(f"{pattern}. A C library", err), err
+    monkeypatch.setattr(onnx_runtime, "is_installed", lambda: False)
+    with pytest.raises(Error, match=f"{listed}. ONNX Runtime would run them"):
+        autotune.compile(path, "llvm")
+
+
+def test_a_node_that_nothing_runs_is_an_error_before_anything_is_compiled(monkeypatch):
+    monkeypatch.setattr(Executor, "__init__", None)
+    proto = networks.model("(float[2] x) => (float[2] y) { e = Exp(x)  y = vendor.Swirl(e) }")
+    proto.opset_import.append(onnx.helper.make_opsetid("vendor", 1))
+    with pytest.raises(Error, match=r"1 vendor.Swirl \('y'\). ONNX Runtime says"):
+        autotune.compile(proto, "llvm")
+
+
+def test_explain_lists_what_is_left_without_a_device(cli, tmp_path):
+    path = networks.saved(selection(), tmp_path / "m.onnx")
+    flags = "explain", "--model", path, "--target", networks.ANY_GPU
+    assert "left     there is no kernel for it: found" in cli(*flags)[1]
+    document = json.loads(cli(*flags, "--json")[1])
+    assert [s["nodes"] for s in document["steps"] if s["origin"] == "left"] == [["found"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["llvm", "opencl"])
+def test_a_detector_agrees_with_any_number_of_detections(target):
+    model = autotune.compile(proto := detector(), target)
+    assert [*model.left] == ["nms", "pooled"]
+    for scores, count in ([0.9, 0.8, 0.7, 0, 0, 0], 2), ([0.9, 0, 0, 0, 0, 0], 1), ([0] * 6, 0):
+        assert len(model(**detections(scores))[0]) == count
+        assert_agrees(model, proto, **detections(scores))
+
+
+@pytest.mark.slow
+def test_a_loop_reads_from_outside_its_body():
+    model = autotune.compile(proto := loop(), "llvm", weights="int8")
+    assert model.workloads[0].op == "quantized_dense"
+    model = autotune.compile(proto, "llvm")
+    for count in 0, 3:
+        assert_agrees(model, proto, x=normal(2, 32), count=np.array(count))
+
+
+@pytest.mark.slow
+def test_the_commands_take_a_split_model(cli, tmp_path):
+    path = networks.saved(selection(), tmp_path / "m.onnx")
+    flags = "--target=llvm", "--input-shape=9,32", "--json"
+    ran = json.loads(cli("run", path, "--profile", *flags)[1])
+    assert [*ran["left"]] == ["found"] and "onnxruntime" in [s["template"] for s in ran["steps"]]
+    assert json.loads(cli("check", path, *flags)[1])["agrees"]
+    status, out, err = cli("tune", "--model", path, "--trials=2", *flags)
+    assert status == 0 and len(json.loads(out)["model"]) == 1, err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_check_judges_a_model_that_is_random_inside(cli, tmp_path, monkeypatch, is_wrong):
+    path = networks.saved(random_inside(), tmp_path / "m.onnx")
+    if is_wrong:  # The kernels are right for the part, but the part is not the file's.
+        cut = Splitter._cut
+
+        def miscut(self, part):
+            for node in (graph := cut(self, part)):
+                node.op_type = {"Add": "Sub"}.get(node.op_type, node.op_type)
+            return graph
+
+        monkeypatch.setattr(Splitter, "_cut", miscut)
+    status, out, err = cli("check", path, "--target=llvm", "--json")
+    assert status == is_wrong and "draws random numbers" in err
+    assert (json.loads(out)["first_difference"] or {"nodes": ["y"]})["nodes"] == ["y"]
+
+
+@pytest.mark.slow
+def test_the_next_process_surveys_nothing_and_a_whole_model_needs_no_onnx_runtime(tmp_path):
+    split = networks.saved(selection(), tmp_path / "split.onnx")
+    whole = networks.saved(networks.layers(), tmp_path / "whole.onnx")
+    np.save(tmp_path / "y.npy", autotune.compile(split, "llvm")(np.eye(32, dtype=np.float32)))
+    program = """if True:
+        import sys, numpy as np, autotune
+        autotune.compile(sys.argv[1], "llvm")
+        assert "onnxruntime" not in sys.modules
+        y = autotune.compile(sys.argv[2], "llvm")(np.eye(32, dtype=np.float32))
+        assert np.array_equal(y, np.load(sys.argv[3]))
+        assert "autotune.graph.survey" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", program, whole, split, tmp_path / "y.npy"], check=True)
