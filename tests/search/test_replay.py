@@ -160,6 +160,15 @@ def test_a_space_measured_on_a_gpu():
 
 
 @pytest.mark.slow
+def test_history_that_is_mostly_right_does_not_hide_what_is_fast_only_here():
+    recording, history = (
+        read_recording(outside_data(f"recorded-spaces/gemm-RTX_{device}.json.gz"))
+        for device in ("2080_Ti", "3090")
+    )
+    assert reached(recording, 100, 6, history=[history]) > 0.96
+
+
+@pytest.mark.slow
 def test_history_that_points_to_the_wrong_basin_of_a_real_space():
     recording, *history = (
         read_recording(outside_data(f"recorded-spaces/convolution-{device}.json.gz"))
