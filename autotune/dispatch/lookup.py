@@ -150,9 +150,9 @@ class Lookup:
         return candidates
 
     def _is_adaptable(self, record: Record) -> bool:
-        """A template displaces one on tensor cores, or a likelier one on a unit, if they competed.
+        """A template displaces one on tensor cores, or a likelier one on a CPU, if they competed.
 
-        They did not if the record is of float32, of a device without those, or AutoTVM's.
+        They did not if the record is AutoTVM's, or of a workload or device that the other refuses.
         """
         if record.template not in self.templates:
             return False
@@ -164,7 +164,7 @@ class Lookup:
             type(each)
             for each in self.templates.values()
             if each.facts().get("tensor_cores")
-            or (each.facts().get("unit") and each.priority > own.priority)
+            or (self._here.is_cpu and each.priority > own.priority)
         ]
         if not rivals:
             return True

@@ -241,3 +241,14 @@ def test_emulated_times_serve_only_an_emulated_target(tmp_path):
     for workload, origin in (timed, "tuned"), (square(128, precision="bfloat16"), "adapted"):
         assert lookup(log, workload, emulated).first().origin == origin
         assert lookup(log, workload, real).first().origin == "default"
+
+
+@pytest.mark.parametrize(
+    ("dilation", "name"), [(1, "conv2d_direct.cpu"), (8, "conv2d_dilated.cpu")]
+)
+def test_a_record_does_not_displace_a_likelier_template_that_it_never_met(tmp_path, dilation, name):
+    timed = ops.conv2d((1, 64, 9, 9), (64, 64, 5, 5), padding=2)
+    line = log_line(1.0, workload=timed, target=CPU, name="conv2d_direct.cpu")
+    wanted = ops.conv2d((1, 64, 10, 10), timed.weight, padding=2 * dilation, dilation=dilation)
+    selection = lookup(write_log(tmp_path / "a.log", line), wanted, CPU).first()
+    assert (selection.template.name, selection.origin == "adapted") == (name, dilation == 1)
