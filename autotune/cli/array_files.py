@@ -2,7 +2,6 @@
 
 import urllib.parse
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -30,7 +29,9 @@ def load(path: Path) -> Array | dict[str, Array]:
             return {name: native(archive[name]) for name in archive}
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Error:
+        raise
+    except Exception as error:  # NumPy, zipfile and zlib share no base class for a damaged file.
         raise Error(f"cannot read the arrays of {path}: {error}") from None
 
 

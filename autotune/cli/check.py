@@ -69,7 +69,7 @@ def check(
     del compiled, route  # Their weights are freed before the next are loaded.
     if is_dynamic and not verdict.difference:
         linker = Linker(*devices.require_device(target, device), sources)
-        compiler = Compiler(Source(model), linker, numerics)
+        compiler = Compiler(Source(model), linker, numerics).feeding(inputs)
         try:
             general = _for_any_size(compiler, inputs, switches, is_split=is_split)
             verdicts.append(_judged(path, inputs, numerics, *general))

@@ -45,6 +45,7 @@ def export_model(
     source, placed = Source(model), placement(target, device)
     project = Project("model", name, placed.target, target)
     compiler = Compiler(source, Linker(placed.target, placed.info, sources, require), numerics)
+    compiler = compiler.feeding(shapes)
     try:
         branches = branches_of(compiler, shapes)
     except Unsupported as error:

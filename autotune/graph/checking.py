@@ -79,6 +79,10 @@ class ModelCheck:
         self._halves = {name for name, each in self._whole.items() if each.dtype == np.float16}
         self._least = HALF_MODEL_TOLERANCE * bool(self._halves)
         self._numerics, self._drifts = numerics, max(allowed_drift(schedule, numerics), self._least)
+        # A last bit can swap two of a TopK's choices, so its input is judged in the outputs' place.
+        self._ranked = _ranked(schedule)
+        ranked = [n for n, name in enumerate(self.tensors) if name in self._ranked]
+        self._ends = self._outputs + (self.tensors[: ranked[0]][-1:] if ranked else [])
         self.is_quantized = any(each.function == "quantize" for each in functions)
 
     def first_difference(self, executor: Executor, sizes: Sizes = NO_SIZES) -> Difference | None:
@@ -116,7 +120,7 @@ class ModelCheck:
         if difference := min(filter(None, found), key=lambda each: each.number, default=None):
             return difference
         # Small errors may have added up.
-        return first(self._drift) if first(self._drift, self._outputs) else None
+        return first(self._drift) if first(self._drift, self._ends) else None
 
     def fault_in_outputs(self, outputs: Array | Sequence[Array]) -> str | None:
         """Judge a runtime that shows no steps."""
@@ -133,7 +137,7 @@ class ModelCheck:
         """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""
         if (fault := misfit(name, actual, self._whole[name])) or self.is_quantized:
             return fault
-        if self._drifts == math.inf:
+        if self._drifts == math.inf or name in self._ranked:
             return None
         allowed = max(allowed, self._drifts)
         if not tensor_fault(name, actual, self._whole[name], allowed):
@@ -144,6 +148,17 @@ class ModelCheck:
     def _bounds(self) -> list[dict[str, Array]]:
         """Right steps can carry a value over a tie in a later one, such as a cast to bytes."""
         return self._reference.whole_bounds(self._inputs)
+
+
+def _ranked(schedule: Schedule) -> set[str]:
+    """Return the tensors that depend on the choices of a TopK."""
+    buffers = set[str]()
+    for step in schedule.steps:
+        read = (step.buffers[name] for name in step.workload.inputs)
+        if step.workload.op == "top_k" or not buffers.isdisjoint(read):
+            buffers.add(step.buffers["out"])
+    views = schedule.signed | schedule.values
+    return {name for name, view in views.items() if view.buffer in buffers}
 
 
 def _writers(schedule: Schedule) -> dict[str, int]:

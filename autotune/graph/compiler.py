@@ -1,8 +1,8 @@
 """A compiler makes executors of one model, for fixed or symbolic shapes."""
 
 import weakref
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -45,6 +45,14 @@ class Compiler:
         found = self.cached("signature", self.source.signature)
         assert isinstance(found, Signature)
         return found
+
+    def feeding(self, names: Collection[str]) -> "Compiler":
+        """Return a compiler to which those of these names that have an initializer are inputs."""
+        if self.signature.defaults.keys().isdisjoint(names):
+            return self
+        other = replace(self)
+        other.signature = self.signature.feeding(names)
+        return other
 
     def hint(self, *made: Network | Schedule) -> str:
         """Return the command that tunes the model at the sizes, or the examples, of these."""

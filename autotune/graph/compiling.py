@@ -108,6 +108,24 @@ def compile_from(
     source = Source(model)
     linker = Linker(*devices.require_device(target, device), sources, require, progress)
     compiler = Compiler(source, linker, numerics, appends=linker.target.is_cpu)
+    written = Target.current() if target is None else Target(target)
+    has_share = written is not None and "compute_units" in written.options
+    return _model(compiler, given, any_size=any_size, fallback=fallback, has_share=has_share)
+
+
+def _model(
+    compiler: Compiler,
+    given: Mapping[str, Shape],
+    *,
+    any_size: bool,
+    fallback: bool,
+    has_share: bool,
+) -> Model:
+    def feeding(shapes: Mapping[str, Shape]) -> Model:
+        compiler.source.require_unchanged()
+        return _model(compiler, shapes, any_size=True, fallback=fallback, has_share=has_share)
+
+    compiler = compiler.feeding(given)
     signature = compiler.signature
     is_fixed = not any(s is None or is_symbolic(s) for s in signature.specialised(given).values())
     is_specialised, is_general = (
@@ -122,17 +140,15 @@ def compile_from(
             executors += _symbolic(compiler, given, needs_one=not executors)
         compiled, hint = executors, compiler.hint(*(each.schedule for each in executors))
     except Unsupported as error:
-        if numerics.tolerance:
+        if compiler.numerics.tolerance:
             raise tolerance_refusal(compiler, given, error) from None
         if not fallback:
             raise refusal(compiler, given, error) from None
         compiled = _pipelines(compiler, given, is_specialised=is_specialised, is_general=is_general)
         hint = compiled[0].hint
     resize = partial(_resized, compiler, fallback=fallback)
-    written = Target.current() if target is None else Target(target)
-    has_share = written is not None and "compute_units" in written.options
-    choice = compiler.numerics.choice
-    return Model(signature, compiled, linker.target, resize, hint, has_share, choice)
+    target, choice = compiler.linker.target, compiler.numerics.choice
+    return Model(signature, compiled, target, resize, hint, has_share, choice, feeding)
 
 
 def summary_of_left(model: Model) -> str:

@@ -3,6 +3,7 @@
 import keyword
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -22,19 +23,31 @@ _MOST_SWITCHES = 3  # Each doubles the number of schedules.
 
 def signature_of(graph: ir.Graph) -> Signature:
     """Each dimension that has a name becomes a symbol of that name, as far as C allows it."""
-    symbols = _symbols(graph)
-    shapes = {
-        name: None
-        if value.shape is None
-        else tuple(symbols.get(_key(name, axis, n), n) for axis, n in enumerate(value.shape))
-        for name, value in _tensor_inputs(graph).items()
-    }
-    dtypes = {n: v.dtype.numpy().name for n, v in _tensor_inputs(graph).items() if v.dtype}
-    return Signature(shapes, dtypes, _switches(graph))  # type: ignore[arg-type]
+    inputs, defaults = _tensor_inputs(graph), _defaults(graph)
+    symbols = _symbols(inputs | defaults)
+
+    def shape_of(name: str, value: ir.Value) -> Any:
+        sizes = enumerate(value.shape or ())
+        shape = tuple(symbols.get(_key(name, axis, size), size) for axis, size in sizes)
+        return None if value.shape is None else shape
+
+    return Signature(
+        {name: shape_of(name, value) for name, value in inputs.items()},
+        {name: v.dtype.numpy().name for name, v in (inputs | defaults).items() if v.dtype},
+        _switches(graph),
+        {name: shape_of(name, value) for name, value in defaults.items()},
+    )
 
 
 def fix_inputs(graph: ir.Graph, given: Shapes, switches: Mapping[str, bool]) -> None:
-    """Set the inputs' shapes, and the values of switches. Only a given shape may be symbolic."""
+    """Set the inputs' shapes, and the values of switches. Only a given shape may be symbolic.
+
+    An input that has an initializer loses it, if its shape is given.
+    """
+    for name, value in _defaults(graph).items():
+        if name in given:
+            graph.initializers.pop(name).const_value = None
+            graph.inputs.append(value)
     signature, inputs = signature_of(graph), _tensor_inputs(graph)
     shapes = signature.specialised(checked_shapes(given))
     if unfixed := {
@@ -46,7 +59,7 @@ def fix_inputs(graph: ir.Graph, given: Shapes, switches: Mapping[str, bool]) -> 
         raise Error(f"the model has dynamic shapes; give them as numbers in shapes=, or {flags}")
 
     sizes = signature.sizes({name: shape or () for name, shape in shapes.items()})
-    named = {key: sizes[repr(each)] for key, each in _symbols(graph).items()}
+    named = {key: sizes[repr(each)] for key, each in _symbols(inputs).items()}
     for value in (each for node in graph for each in node.outputs if each.shape is not None):
         # Sizes stored beside dynamic inputs may be those of the exporter's example.
         is_suspect = signature.dynamic_inputs and value.shape.is_static()  # type: ignore[union-attr]
@@ -69,6 +82,11 @@ def _tensor_inputs(graph: ir.Graph) -> dict[str, ir.Value]:
     return {str(each.name): each for each in graph.inputs if isinstance(each.type, ir.TensorType)}
 
 
+def _defaults(graph: ir.Graph) -> dict[str, ir.Value]:
+    listed = graph.meta.get("defaults", ())
+    return {str(each.name): each for each in listed if each.const_value is not None}
+
+
 def _key(name: str, axis: int, size: object) -> object:
     """Return what identifies a dimension: its name, or else its place."""
     if isinstance(size, int) and size > 0:  # Some exporters say "any" with -1 or 0.
@@ -76,9 +94,9 @@ def _key(name: str, axis: int, size: object) -> object:
     return (name, axis) if (text := getattr(size, "value", None)) in _ANONYMOUS else text
 
 
-def _symbols(graph: ir.Graph) -> dict[object, int]:
+def _symbols(inputs: Mapping[str, ir.Value]) -> dict[object, int]:
     names: dict[object, str] = {}
-    for name, value in _tensor_inputs(graph).items():
+    for name, value in inputs.items():
         for axis, size in enumerate(value.shape or ()):
             if (key := _key(name, axis, size)) is None or key in names:
                 continue

@@ -46,9 +46,10 @@ def _parsed(source: Path | onnx.ModelProto) -> ir.Graph:
         raise ValueError("a name in it is not UTF-8")  # protobuf hands those over undecoded
     if isinstance(source, Path):
         ir.external_data.set_base_dir(graph, source.absolute().parent)
-    for value in list(graph.inputs):
-        if value.const_value is not None:  # old exporters list every weight as an input
-            graph.inputs.remove(value)
+    # Old exporters list every weight as an input, so one is constant until it is asked for.
+    graph.meta["defaults"] = [value for value in graph.inputs if value.const_value is not None]
+    for value in graph.meta["defaults"]:
+        graph.inputs.remove(value)
     graph.sort()
     return graph
 

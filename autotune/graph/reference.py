@@ -170,6 +170,8 @@ class _Graph:
             self._session = self._new_session(self._results.values())
             del self._graph.initializer[:]
         feeds = {each.name: tensors[each.name] for each in self._session.get_inputs()}
+        defaults = (each.name for each in self._session.get_overridable_initializers())
+        feeds |= {name: tensors[name] for name in defaults if name in tensors}
         names = [each.name for each in self._session.get_outputs()]
         arrays = dict(zip(names, self._session.run(names, feeds), strict=True))
         return {key: arrays[name] for key, name in self._results.items()}

@@ -58,10 +58,12 @@ class Model:
         tune_command: str,
         has_share: bool = False,
         choice: Choice | None = None,
+        feeding: Callable[[Mapping[str, Shape]], "Model"] | None = None,
     ) -> None:
         """A call takes the first executor that suits it, or else one that `resize` makes.
 
-        `has_share` says that the user wrote the target's `-compute_units`.
+        `has_share` says that the user wrote the target's `-compute_units`. `feeding` makes the
+        model that also takes some of the inputs which have a default, given their shapes.
         """
         self._has_share, self.choice = has_share, choice
         self._entry_points = [*map(_route, executors)]
@@ -76,6 +78,7 @@ class Model:
         self._is_dynamic = bool(signature.dynamic_inputs)
         self._last: tuple[Any, _Route, Sizes] | None = None  # the last call's key and choice
         self._resized: dict[Any, _Route] = {}
+        self._feeding, self._fed = feeding, dict[frozenset[str], Model]()
         self._compiling, self._keeping = new_lock(), new_lock()
 
     @property
@@ -152,7 +155,11 @@ class Model:
     def _prepared(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> _Call:
         given = dict(zip(self.inputs, inputs, strict=False)) | named
         if strangers := named.keys() - self.inputs.keys():
-            raise unknown("input", min(strangers), self.inputs)
+            if others := strangers - self._signature.defaults.keys():
+                raise unknown("input", min(others), self.inputs)
+            if len(given) < len(inputs) + len(named):
+                raise Error(f"this model takes only ({', '.join(self.inputs)}) in order, each once")
+            return self._taking({name: named[name] for name in strangers})._prepared((), given)
         if not len(given) == len(inputs) + len(named) == len(self.inputs):
             count = len(inputs) + len(named)
             raise Error(
@@ -172,6 +179,15 @@ class Model:
         if not (last := self._last) or last[0] != (shapes, switches):
             last = self._last = (shapes, switches), *self._chosen(shapes, switches)
         return _Call(last[1], last[2], [given[n] for n in self.inputs], [*arguments.values()])
+
+    def _taking(self, arrays: dict[str, Any]) -> "Model":
+        """Return the model in which these inputs' initializers are not compiled in."""
+        if (names := frozenset(arrays)) not in self._fed:
+            with self._compiling:
+                assert self._feeding
+                shapes = {name: shape_of(name, each) for name, each in arrays.items()}
+                self._fed[names] = self._fed.get(names) or self._feeding(shapes)
+        return self._fed[names]
 
     def _is_on(self, switch: Argument) -> bool:
         if not isinstance(value := switch, np.ndarray):

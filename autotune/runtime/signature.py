@@ -1,6 +1,6 @@
 """This module reads the sizes of a model's symbols off the shapes of its inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Signature(NamedTuple):
     dtypes: dict[str, str]
     switches: tuple[str, ...] = ()  # These inputs are single booleans, on which an If depends.
     # These inputs have an initializer. Each is compiled as a constant, unless it is asked for.
-    defaults: tuple[str, ...] = ()
+    defaults: Mapping[str, Shape | None] = {}
 
     @property
     def dynamic_inputs(self) -> list[str]:
@@ -40,6 +40,12 @@ class Signature(NamedTuple):
     def switch_values(self) -> list[dict[str, bool]]:
         values = product((False, True), repeat=len(self.switches))
         return [dict(zip(self.switches, each, strict=True)) for each in values]
+
+    def feeding(self, names: Collection[str]) -> "Signature":
+        """Return the signature in which those of these names that have a default are inputs."""
+        fed = {name: shape for name, shape in self.defaults.items() if name in names}
+        others = {name: shape for name, shape in self.defaults.items() if name not in fed}
+        return self._replace(shapes=self.shapes | fed, defaults=others)
 
     def sizes(self, given: Mapping[str, Shape]) -> dict[str, int]:
         """Return the size of each symbol in these inputs, or raise if they do not fit."""

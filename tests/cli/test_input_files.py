@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+import autotune
 from autotune import Error
 from autotune.cli.model_inputs import _converted
-from tests.graph.networks import model, saved
+from tests.graph.networks import expected, inputs_for, model, saved
+from tests.graph.test_defaults import listing
 
 X, IDS = np.linspace(-1, 1, 6).reshape(2, 3), np.int32([[1, 2, 3], [4, 5, 6]])
 
@@ -22,6 +24,7 @@ def files(tmp_path, monkeypatch):
     np.savez_compressed("unnamed.npz", np.asfortranarray(X), IDS.astype(">u2"))
     np.savez("others.npz", image=X, tokens=IDS)
     np.save("row.npy", X[0])
+    (tmp_path / "torn.npy").write_bytes((tmp_path / "row.npy").read_bytes().replace(b"}", b" "))
 
 
 def result(cli, *arguments):
@@ -47,6 +50,7 @@ def test_archives_by_name_in_order_and_from_another_model(cli, tmp_path):
         (["others.npz"], "others.npz holds image, tokens, but the model takes x, ids"),
         (["x=others.npz"], "others.npz has no array named 'x', only image, tokens"),
         (["named.npz", "x=row.npy"], "more than once"),
+        (["x=torn.npy"], "cannot read the arrays of torn.npy"),
         (["x=row.npy"], "lack the batch axis"),
     ],
 )
@@ -74,3 +78,20 @@ def test_a_conversion_never_changes_a_whole_number_or_overflows(value, dtype):
     for array in np.asarray(value), np.stack([np.zeros_like(value), value]):
         with pytest.raises(Error, match=f"x must have the dtype {dtype}, which cannot hold"):
             _converted("x", array, dtype)
+
+
+@pytest.mark.slow
+def test_commands_take_an_input_that_has_an_initializer(cli, tmp_path):
+    path, inputs = saved(listing("rows"), tmp_path / "m.onnx"), tmp_path / "in.npz"
+    np.savez(inputs, **inputs_for({"x": ((3, 8), "float32"), "b": ((8,), "float32")}))
+    assert cli("check", path, "--input", inputs, "--target=llvm")[0] == 0
+    autotune.compile(path, "llvm", shapes={"b": (8,)}).save(tmp_path / "m.autotune")
+    assert (
+        cli("run", tmp_path / "m.autotune", "--input", inputs, "--out", tmp_path / "y.npz")[0] == 0
+    )
+    wanted = expected(listing(), dict(np.load(inputs)))["y"]
+    np.testing.assert_allclose(np.load(tmp_path / "y.npz")["y"], wanted, atol=1e-5)
+    status, out, _ = cli(
+        "compile", path, "--input-shape=b=8", "--target=llvm", "--out", tmp_path / "c"
+    )
+    assert status == 0 and "b.bin" in out

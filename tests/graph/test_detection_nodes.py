@@ -5,7 +5,15 @@ import pytest
 
 import autotune
 from autotune.ops.selection import top_k
-from tests.graph.networks import assert_agrees, compiler, expected, inputs_for, lowered, model
+from tests.graph.networks import (
+    assert_agrees,
+    compiler,
+    expected,
+    inputs_for,
+    lowered,
+    model,
+    saved,
+)
 from tests.support import GPU, fault
 
 AWKWARD = np.float32([1, np.nan, 3, 3, -np.nan, 2, -0.0, 0, -0.0, np.inf, -np.inf, -3, 1e-40])
@@ -101,3 +109,19 @@ def test_a_head_takes_any_size():
         shapes = (batch, anchors, 5), (batch, anchors, 2), (batch, 8, side, side + 1)
         tensors = {name: (s, "float32") for name, s in zip(compiled.inputs, shapes, strict=True)}
         assert_agrees(compiled, head(), inputs_for(tensors))
+
+
+@pytest.mark.slow
+def test_check_lets_a_near_tie_go_either_way(cli, tmp_path):
+    """Each row has the same terms in another order, so the sums differ only by their rounding."""
+    random = np.random.default_rng(0)
+    rows = random.permuted(np.tile(random.standard_normal(300, np.float32), (200, 1)), axis=1)
+    graph = """(float[200, 300] x) => (float[] y, int64[] i) {
+        sums = ReduceSum <axes = [1], keepdims = 0> (x) y, i = TopK(sums, k)
+    }"""
+    proto = model(graph, 11, k=[50])
+    _, chosen = autotune.compile(proto, "llvm")(rows)
+    assert not np.array_equal(chosen, expected(proto, {"x": rows})["i"])
+    np.save(tmp_path / "x.npy", rows)
+    path = saved(proto, tmp_path / "m.onnx")
+    assert cli("check", path, "--target=llvm", "--input", tmp_path / "x.npy")[0] == 0

@@ -89,10 +89,11 @@ def _k(node: Node) -> int:
 
 @lowers("GridSample")
 def _grid_sample(b: Builder, node: Node, x: View, grid: View) -> View:
-    if x.rank < 3 or grid.rank != x.rank or grid.shape[-1] != x.rank - 2:
+    if x.rank < 3 or grid.rank != x.rank:
         raise Error(f"a grid of shape {grid.shape} does not suit data of shape {x.shape}")
-    order, (batch, *points, _) = [0, *range(2, x.rank), 1], grid.shape
+    order, (batch, *points, coordinates) = [0, *range(2, x.rank), 1], grid.shape
     same_size(batch, x.shape[0])
+    same_size(coordinates, len(points))
     workload = grid_sample(
         x.permuted(order).shape,
         math.prod(points),

@@ -22,7 +22,7 @@ def widen_halves(graph: ir.Graph) -> None:
             wide.const_value = ir.LazyTensor(
                 lambda: ir.tensor(np.asarray(constant(value), np.float32)),
                 ir.DataType.FLOAT,
-                tensor.shape,
+                ir.Shape(tensor.shape.numpy()),
             )
         else:
             graph.insert_before(graph[0], _cast(value, wide, name=f"widen {value.name}"))
