@@ -94,6 +94,19 @@ def test_the_vectorised_exp_and_log_are_within_two_units_in_the_last_place():
         np.testing.assert_array_equal(actual[~finite], wanted[~finite])
 
 
+@np.errstate(all="ignore")
+def test_the_vectorised_sines_are_within_three_units_in_the_last_place():
+    spread = np.arange(0, 2**32, 2**14 + 1)[: 2**18 - 2**6].astype(np.uint32).view(np.float32)
+    turns = np.arange(-(2**13), 2**13) * np.pi / 2
+    x = np.float32([*spread, *turns, *turns + 1e-3, *np.linspace(-9e3, 9e3, 2**16)])
+    x[:3] = np.inf, -np.inf, 0
+    found = evaluate(["sin(x)", "cos(x)"], "float", 8, x, x)
+    for actual, function in zip(found.values(), (np.sin, np.cos), strict=True):
+        wanted, finite = function(x.astype(float)).astype(np.float32), np.isfinite(x)
+        np.testing.assert_array_max_ulp(actual[finite], wanted[finite], 3)
+        assert np.isnan(actual[~finite]).all() and actual[2] == function(0)
+
+
 @pytest.mark.parametrize(("scalar", "lanes"), [("char", 1), ("uchar", 16), ("int", 4), ("long", 2)])
 def test_functions_of_integers(scalar, lanes):
     dtype = np.dtype(DTYPES[scalar])
