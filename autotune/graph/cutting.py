@@ -1,12 +1,15 @@
 """This module cuts smaller models out of an ONNX graph."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 
+from autotune.errors import Error
 from autotune.graph.node import inputs_of, subgraphs
-from autotune.graph.reading import constant_value
+from autotune.graph.reading import constant_value, one_line
 from autotune.graph.rewrites.constants import inline_branch
 from autotune.tensor import Array
 
@@ -42,7 +45,8 @@ def copied(
         opset_imports=graph.opset_imports,
         name="part",
     )
-    copy = view.clone()
+    with _reporting_damage():
+        copy = view.clone()
     for value in (*copy.inputs, *(each for node in copy for each in node.outputs)):
         value.shape = None
     return copy
@@ -58,6 +62,7 @@ def between(graph: ir.Graph, inputs: Mapping[str, str], outputs: Sequence[str]) 
     for value, text in zip(copy.inputs, inputs.values(), strict=True):
         kind = onnx.TypeProto.FromString(bytes.fromhex(text))
         value.type = ir.serde.deserialize_type_proto_for_type(kind)
+        value.shape = ir.serde.deserialize_type_proto_for_shape(kind)
     return copy
 
 
@@ -89,5 +94,18 @@ def settle(node: ir.Node, known: Array) -> None:
 
 
 def serialized(graph: ir.Graph) -> bytes:
-    proto: onnx.ModelProto = ir.to_proto(ir.Model(graph, ir_version=_IR_VERSION))
+    with _reporting_damage():
+        proto = ir.to_proto(ir.Model(graph, ir_version=_IR_VERSION))
     return bytes(proto.SerializeToString())
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    """onnx_ir wraps the cause in an error for each level of the graph."""
+    try:
+        yield
+    except RuntimeError as error:
+        cause: Any = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise Error(f"the model is damaged: {one_line(cause)[:200]}") from None

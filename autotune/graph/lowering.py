@@ -186,6 +186,8 @@ class _Lowering:
         return self._views[value]
 
     def _output(self, value: ir.Value) -> View:
+        if "items" in value.meta:
+            raise Unsupported(f"the output {value.name!r} is a sequence")
         network, view = self._builder.network, self._view(value)
         if not view.size:
             return self._builder.buffer(view.tensor)

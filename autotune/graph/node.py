@@ -17,7 +17,7 @@ def tensor_of(value: ir.Value | None) -> Tensor | None:
     """Return a value's shape and dtype, or None if they are not known."""
     if value is None or not isinstance(value.type, ir.TensorType) or value.shape is None:
         return None
-    shape = from_onnx(value.shape)
+    shape = from_onnx(value.shape) if value.type.dtype else None  # A type may be undefined.
     return None if shape is None else Tensor(shape, value.type.dtype.numpy().name)
 
 

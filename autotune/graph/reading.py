@@ -1,5 +1,6 @@
 """This module reads an ONNX model into a graph. No weight is read until it is needed."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import onnx
@@ -10,6 +11,7 @@ from autotune.errors import Error
 from autotune.tensor import Array
 
 _LARGEST_FILE = 2**31  # protobuf's limit
+_ANY_OPSET = 17  # for a file that has no standard node
 
 
 class MissingWeights(Error):
@@ -34,9 +36,11 @@ def _parsed(source: Path | onnx.ModelProto) -> ir.Graph:
         proto = onnx.load(source, format="protobuf", load_external_data=False)
     if proto.functions:
         proto = onnx.inliner.inline_local_functions(proto)
-    graph = ir.serde.deserialize_model(proto).graph
+    graph = ir.serde.deserialize_model(without_maps(proto)).graph
     if "ai.onnx" in graph.opset_imports:
         graph.opset_imports[""] = graph.opset_imports.pop("ai.onnx")
+    if graph.opset_imports and all(node.domain for node in graph.all_nodes()):
+        graph.opset_imports.setdefault("", _ANY_OPSET)
     if "" not in graph.opset_imports or not graph.outputs:
         raise ValueError("it has no graph of standard operators")
     for body in graph.subgraphs():
@@ -50,8 +54,22 @@ def _parsed(source: Path | onnx.ModelProto) -> ir.Graph:
     graph.meta["defaults"] = [value for value in graph.inputs if value.const_value is not None]
     for value in graph.meta["defaults"]:
         graph.inputs.remove(value)
+    graph.remove([node for node in graph if not node.outputs], safe=True)
     graph.sort()
     return graph
+
+
+def without_maps(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx_ir has no type for a classifier's maps, so it is left for ONNX Runtime to infer."""
+
+    def maps(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+        described = *model.graph.output, *model.graph.value_info
+        return [v for v in described if v.type.sequence_type.elem_type.HasField("map_type")]
+
+    proto = deepcopy(proto) if maps(proto) else proto  # It may be the caller's.
+    for value in maps(proto):
+        value.ClearField("type")
+    return proto
 
 
 def external_files(graph: ir.Graph) -> set[Path]:

@@ -137,7 +137,7 @@ def _parts(
         facts = {str(value.name): survey.facts[value] for value in read}
         kinds = {Node(node).name: Node(node).kind for node in nodes if node in crossed}
         shapes, example = _input_shapes(facts, survey) if ours else (None, {})
-        types = {name: _type_as_text(fact.type) for name, fact in facts.items()}
+        types = {str(value.name): _type_as_text(value, survey) for value in read}
         inner = [each for node in nodes for body in subgraphs(node) for each in body.all_nodes()]
         left_kinds = [] if ours else sorted({each.op_type for each in (*nodes, *inner)})
         parts.append(Part(kinds, left_kinds, types, _names(outputs), shapes, example))
@@ -150,8 +150,11 @@ def _names(values: Iterable[ir.Value]) -> list[str]:
     return [str(value.name) for value in values]
 
 
-def _type_as_text(kind: ir.TypeProtocol | None) -> str:
-    return "" if kind is None else ir.serde.serialize_type(kind).SerializeToString().hex()
+def _type_as_text(value: ir.Value, survey: Survey) -> str:
+    known = ir.Value(
+        name=value.name, type=survey.facts[value].type, shape=survey.certain_shape(value)
+    )
+    return str(ir.serde.serialize_value(known).type.SerializeToString().hex())
 
 
 def _input_shapes(

@@ -34,7 +34,7 @@ from autotune.graph.lowering import unfinished
 from autotune.graph.network import Network
 from autotune.graph.node import Node, inputs_of, scalar, subgraphs, tensor_of
 from autotune.graph.nodes import LOWERINGS
-from autotune.graph.reading import constant
+from autotune.graph.reading import constant, without_maps
 from autotune.ops.arguments import MOVABLE
 from autotune.ops.epilogue import Fusable
 from autotune.runtime import onnx_runtime
@@ -70,6 +70,9 @@ class Survey:
         self.example |= {name: size for name, size in preferred.items() if size}
         self._solved: dict[str, int] = {}  # A symbol that must equal others is written as those.
         self._varying = {each for each in graph.inputs if _varies(each)}  # Their shapes may vary.
+        self._guessed: set[ir.Value] = (
+            set()
+        )  # These follow a left node, so even a rank may be wrong.
         self._walk()
 
     def _walk(self) -> None:
@@ -114,10 +117,19 @@ class Survey:
             self._try(node, needed)
             facts = self._results(node, needed, facts)
         self.facts.update(zip(needed, facts, strict=True))
+        if node in self.refused or not self._guessed.isdisjoint(inputs_of(node)):
+            self._guessed.update(needed)
         if node in self.refused or not self._varying.isdisjoint(inputs_of(node)):
             self._varying.update(needed)
         elif Node(node).kind in ("Shape", "Size") and node in self.known:
             self._settle(node, constant(facts[0]))  # Its readers then need not wait for the data.
+
+    def certain_shape(self, value: ir.Value) -> ir.Shape | None:
+        """Return what holds of a value's shape in every call."""
+        if value in self._guessed or not (tensor := tensor_of(self.facts[value])):
+            return None
+        is_exact = value not in self._varying or value.is_graph_input()
+        return ir.Shape([n if is_exact and not is_symbolic(n) else None for n in tensor.shape])
 
     def _is_decided(self, node: ir.Node) -> bool:
         """Return whether the node is an If that takes the same branch in every call."""
@@ -344,7 +356,8 @@ def _inferred(model: bytes) -> list[ir.Value]:
     proto = onnx.load_model_from_string(model)
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         proto = onnx.shape_inference.infer_shapes(proto)
-    results = [ir.serde.deserialize_value_info_proto(each, None) for each in proto.graph.output]
+    outputs = without_maps(proto).graph.output
+    results = [ir.serde.deserialize_value_info_proto(each, None) for each in outputs]
     if all(each.type for each in results) or not onnx_runtime.is_installed():
         return results
     with suppress(OnnxRuntimeError):  # The node's stage reports that.

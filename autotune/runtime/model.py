@@ -105,7 +105,7 @@ class Model:
 
     def trace(self, /, *inputs: Any, **named: Any) -> dict[str, Array]:
         """Return each tensor that a step stores, by its ONNX name and in ONNX's layout."""
-        if not self.left and not self._schedule.values:
+        if isinstance(self._entry_points[0], EntryPoint) and not self._schedule.values:
             raise Error("a loaded model cannot be traced; trace the one that `compile` returns")
         route, sizes, given, arguments = self._prepared(inputs, named)
         if isinstance(route, Pipeline):
@@ -139,7 +139,7 @@ class Model:
             raise Error(f"save takes a path, not {type(path).__name__}")
         with self._keeping:
             routes = [*self._entry_points, *self._resized.values()]
-        if self.left:
+        if any(isinstance(each, Pipeline) for each in routes):
             raise Error(
                 "a saved model holds only autotune's kernels, and ONNX Runtime runs these nodes: "
                 f"{', '.join(map(repr, self.left))}. Ship the ONNX file, and compile it there"

@@ -7,6 +7,7 @@ that it is handed, so a size that depends on the data costs no compile.
 import logging
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -48,7 +49,8 @@ class Stage:
         if not self.executor:
             return None
         shapes = {name: array.shape for name, array in feeds.items()}
-        sizes = sizes_matching(self._patterns, shapes)
+        has_dtypes = all(array.dtype == self._dtypes[name] for name, array in feeds.items())
+        sizes = sizes_matching(self._patterns, shapes) if has_dtypes else None
         if sizes is None or (unmet := self.executor.schedule.unmet_condition(sizes)):
             if "session" not in vars(self):
                 reason = "that is not what the file suggests" if sizes is None else unmet
@@ -61,6 +63,11 @@ class Stage:
         if self.executor and (sizes := self.sizes(feeds)) is not None:
             return self.executor.run([*feeds.values()], sizes)
         return self.session.run(feeds)
+
+    @cached_property
+    def _dtypes(self) -> dict[str, np.dtype[Any]]:
+        assert self.executor
+        return {name: np.dtype(view.dtype) for name, view in self.executor.schedule.inputs.items()}
 
     @cached_property
     def _patterns(self) -> dict[Shape, list[str]]:
@@ -132,7 +139,7 @@ class Pipeline:
             values.update(zip(stage.outputs, stage.run(feeds), strict=True))
         # No result shares memory with an input or with another result.
         results = [
-            _copy(values[name]) if name in (*self.inputs, *self.results[:n]) else values[name]
+            deepcopy(values[name]) if name in (*self.inputs, *self.results[:n]) else values[name]
             for n, name in enumerate(self.results)
         ]
         if out is not None:
@@ -208,10 +215,6 @@ class Pipeline:
             elif result.size:
                 self.device.write(place, result)
         return list(listed)
-
-
-def _copy(value: Any) -> Any:
-    return [*map(_copy, value)] if isinstance(value, list) else value.copy()
 
 
 def _share_memory(one: Argument, other: Argument) -> bool:

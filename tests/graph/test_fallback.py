@@ -223,6 +223,14 @@ def test_sequences_and_strings_go_in_and_out():
     assert np.array_equal(more, [[1, 2], [1, 2]]) and same.all()
 
 
+def test_a_classifier_gives_its_maps():
+    graph = """(float[1, 2] x) => (seq(map(int64, float[])) y) {
+        y = ai.onnx.ml.ZipMap <classlabels_int64s = [7, 9]> (x) }"""
+    proto = networks.model(graph)
+    proto.opset_import[0].CopyFrom(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+    assert autotune.compile(proto, "llvm")(np.float32([[1, 2]])) == [{7: 1, 9: 2}]
+
+
 def test_a_stage_holds_only_the_weights_that_it_reads():
     assert stages(loop()) == "start [looped] y"
     split = splitter(loop())
