@@ -26,6 +26,7 @@ from autotune.extent import (
     symbol,
     symbols_in,
 )
+from autotune.graph.budget import Budget
 from autotune.graph.compiler import typical_sizes
 from autotune.graph.cutting import ancestors, copied, serialized, settle
 from autotune.graph.dimensions import as_onnx, from_onnx
@@ -35,6 +36,7 @@ from autotune.graph.network import Network
 from autotune.graph.node import Node, inputs_of, scalar, subgraphs, tensor_of
 from autotune.graph.nodes import LOWERINGS
 from autotune.graph.reading import constant, without_maps
+from autotune.graph.rewrites.constants import fold_constants
 from autotune.ops.arguments import MOVABLE
 from autotune.ops.epilogue import Fusable
 from autotune.runtime import onnx_runtime
@@ -169,6 +171,10 @@ class Survey:
         graph = self._alone(node, needed)
         for value in [*filter(_is_known, graph.inputs)]:
             graph.inputs.remove(value)
+        if not graph.inputs and not any(value.is_graph_output() for value in needed):
+            fold_constants(graph, Budget.of(graph))  # Most nodes of an export end here.
+            if all(map(_is_known, graph.outputs)):
+                return graph, ""
         tensors = [tensor_of(value) for value in graph.inputs]
         has_kernel = _has_kernel(node)
         if not all(tensors):
