@@ -73,9 +73,8 @@ def compile(
         fallback=fallback,
     )
     if result.left:
-        logging.getLogger("autotune").warning(
-            "autotune: %s. See model.left", summary_of_left(result)
-        )
+        notice = "autotune: %s. model.left says why"
+        logging.getLogger("autotune").warning(notice, summary_of_left(result))
     # The kernels for other sizes than the typical one are left out, as the command tunes none.
     if untuned := [s for s in result._steps if s.origin in UNTUNED]:
         notify_untuned(f"{len(untuned)} of the model's steps are untuned", result._tune_command)
@@ -128,10 +127,8 @@ def _model(
     compiler = compiler.feeding(given)
     signature = compiler.signature
     is_fixed = not any(s is None or is_symbolic(s) for s in signature.specialised(given).values())
-    is_specialised, is_general = (
-        is_fixed or not any_size,
-        any_size and bool(signature.dynamic_inputs),
-    )
+    is_specialised = is_fixed or not any_size
+    is_general = any_size and bool(signature.dynamic_inputs)
     compiled: Sequence[Executor | Pipeline]
     try:
         compiler.numerics = resolved(compiler, given)
@@ -152,9 +149,8 @@ def _model(
 
 
 def summary_of_left(model: Model) -> str:
-    stages = [
-        s for route in model._entry_points if isinstance(route, Pipeline) for s in route.stages
-    ]
+    pipelines = [each for each in model._entry_points if isinstance(each, Pipeline)]
+    stages = [stage for each in pipelines for stage in each.stages]
     kinds = {name: kind for s in stages if not s.executor for name, kind in s.nodes.items()}
     counts = Counter(kind for name, kind in kinds.items() if model.left[name] != TOO_LIGHT)
     listed = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
