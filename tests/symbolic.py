@@ -64,6 +64,7 @@ WORKLOADS = {
     "dilated conv2d of one group": ops.conv2d(
         (B, N, P, 6), (3, 3, 6, 19), stride=(1, 2), padding=7, dilation=7, layout="NHWC"
     ),
+    "transposed signal": ops.conv1d_transpose((B, N, 9), (9, 18, 5), stride=3, layout="NWC"),
     "long conv1d": ops.conv1d((B, 3 * N, 20), (7, 20, 18), padding=9, dilation=3, layout="NWC"),
     "int8 conv2d": ops.conv2d((B, N, P, 9), (1, 1, 9, 20), layout="NHWC", dtype="int8"),
     "conv1d": ops.conv1d((B, 3 * N, 20), (3, 20, 18), stride=2, padding=1, layout="NWC"),

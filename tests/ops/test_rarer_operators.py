@@ -144,6 +144,12 @@ def test_an_offset_far_outside_samples_zero_and_a_nan_stays_in_its_pixel(target)
             ops.conv2d((2, 17, 19, 150), (3, 3, 150, 70), padding=12, dilation=12, layout="NHWC"),
             "conv2d_dilated.cpu",
         ),
+        (
+            ops.conv2d_transpose(
+                (2, 3, 37, 150), (150, 37, 3, 5), stride=(2, 3), padding=1, layout="NHWC", bias=True
+            ),
+            "conv_transpose.cpu",
+        ),
         (ops.conv3d((2, 80, 3, 13, 11), (40, 80, 3, 3, 3), padding=1), "conv3d_winograd.cpu"),
         (
             ops.conv3d(

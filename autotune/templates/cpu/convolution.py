@@ -177,9 +177,12 @@ class ImplicitGemm(BlockedGemm[Convolution]):
         chunk, joined = row.step(g.channels), self.joined_taps(across)
         kc = evenly(words // chunk, config["depth"] // (y.bundle * x.bundle * chunk)) * chunk
         c_size = (down.outputs * line_rows * x.phases + lanes) * tile.nr_vectors
-        line_size = (across.outputs * x.phases + lanes) * tile.nr_vectors if g.is_transposed else 0
+        interleaves = self._interleaves(down)
+        line_size = (across.outputs * x.phases + lanes) * tile.nr_vectors if interleaves else 0
         heights = pieces(y.window.outputs, down.outputs)
         widths = pieces(x.window.outputs, across.outputs)
+        if g.is_transposed and not interleaves and g.dimensions[2].outputs % x.phases != 0:
+            widths += [widths[-1] - 1] if widths[-1] != 1 else []  # The later phases end sooner.
         next_reads, advance = self._next_reads(down, across)
         patch_size = ceil_div(slices * strides.slice, lanes) + 1 + spare
         blocking = Blocking(
@@ -192,11 +195,26 @@ class ImplicitGemm(BlockedGemm[Convolution]):
         )
         patch = {"down": down, "across": across, "strides": strides, "advance": advance}
         sizes = {"g": g, "y": y, "x": x, "c_size": c_size, "line_size": line_size}
+        sizes["interleaves"] = interleaves
         patch |= {"planes": planes, "planes_size": planes_size, "is_in_place": is_in_place}
         steps = {"chunk": chunk, "joined": joined, "step": chunk * joined, "low": words}
         return self.assemble(
             self.gemm, config, blocking, **patch, **sizes, **steps, line_rows=line_rows
         )
+
+    def _interleaves(self, down: PatchAxis) -> bool:
+        """Return whether the phases of a transposed convolution wait to be stored together.
+
+        They need not if each has taps, and its pixels lie evenly spaced with their channels last.
+        """
+        g = self.geometry
+        if not g.is_transposed:
+            return False
+        have_taps = all(
+            d.taps >= d.stride and math.gcd(d.stride, d.dilation) == 1 for d in g.dimensions[1:]
+        )
+        is_line = g.is_channels_last and 1 in (down.outputs, self.phases[0].window.outputs)
+        return not (is_line and have_taps) or self.microkernel.is_amx
 
     def patch_axes(self, block: int) -> tuple[PatchAxis, PatchAxis]:
         y, x = (each.window for each in self.phases)
