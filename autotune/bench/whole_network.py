@@ -19,6 +19,7 @@ from autotune.graph import samples
 from autotune.graph.checking import ModelCheck
 from autotune.graph.compiling import compile_from
 from autotune.graph.split_checking import SplitCheck
+from autotune.ops.workload import Workload
 from autotune.runtime.pipeline import LEFT, Pipeline
 from autotune.target import TargetLike
 from autotune.tensor import Array
@@ -53,8 +54,8 @@ def network_comparison(
     comparison = Comparison(result, ours, lambda _: fault, NETWORK_SAMPLING)
     if not result.error:
         wait_until_idle()
-        add_profile(result, model, inputs)
-        result.flops = sum(workload.flops for workload in model.workloads)
+        workloads = add_profile(result, model, inputs)
+        result.flops = sum(workload.flops for workload in workloads)
     for library, module in peers.installed_for_networks(info).items():
         make = partial(module.network_contenders, network, inputs, info)
         comparison.add_peers(library, make, check.fault_in_outputs)
@@ -88,7 +89,10 @@ def random_inputs(network: Network, described: dict[str, Any]) -> dict[str, Arra
         if node.op_type == "Gather" and node.input[0] in tables
     }
     random, inputs = np.random.default_rng(0), {}
-    for name, (shape, dtype) in described.items():
+    for name, tensor in described.items():
+        if tensor is None or tensor[1] == "object":
+            raise Error(f"the input {name!r} is no array of numbers, so it cannot be drawn")
+        shape, dtype = tensor
         if not all(isinstance(size, int) for size in shape):
             raise Error(f"{name} has a dynamic shape {shape}; fix it with --input-shape {name}=…")
         if "mask" in name:
@@ -100,7 +104,9 @@ def random_inputs(network: Network, described: dict[str, Any]) -> dict[str, Arra
     return inputs
 
 
-def add_profile(result: Result, model: Any, inputs: dict[str, Array]) -> None:
+def add_profile(result: Result, model: Any, inputs: dict[str, Array]) -> list[Workload]:
+    """Return the workloads that ran, at the sizes that they had."""
+    rows = list(model.profile(**inputs).itertuples())
     result.steps = [
         ProfileRow(
             nodes=list(row.nodes),
@@ -110,6 +116,7 @@ def add_profile(result: Result, model: Any, inputs: dict[str, Array]) -> None:
             origin=row.origin,
             seconds=row.seconds,
         )
-        for row in model.profile(**inputs).itertuples()
+        for row in rows
     ]
     result.origin = ", ".join(sorted({step.origin for step in result.steps}))
+    return [row.workload for row in rows if row.template != LEFT]

@@ -8,6 +8,7 @@ import pytest
 import autotune
 from tests.cuda_standin.driver import gpu
 from tests.graph import networks
+from tests.graph.test_fallback import normal, selection
 
 STREAM = 0x5150
 
@@ -16,6 +17,13 @@ STREAM = 0x5150
 def test_small_networks_of_the_suites_structures_agree(name):
     proto = networks.STRUCTURES[name]()
     networks.assert_agrees(autotune.compile(proto, "cuda"), proto)
+
+
+def test_a_split_model_gives_device_arrays_of_any_size():
+    model = autotune.compile(proto := selection(), "cuda")
+    for x in normal(9, 32), -abs(normal(3, 32)):
+        y, wanted = model(model.device.to_device(x)), networks.expected(proto, {"x": x})["y"]
+        assert y.shape == wanted.shape and np.allclose(y.get(), wanted, atol=1e-4)
 
 
 def test_a_run_is_one_graph_launch_on_the_callers_arrays():

@@ -304,6 +304,10 @@ def test_the_commands_take_a_split_model(cli, tmp_path):
     assert json.loads(cli("check", path, *flags)[1])["agrees"]
     status, out, err = cli("tune", "--model", path, "--trials=2", *flags)
     assert status == 0 and len(json.loads(out)["model"]) == 1, err
+    status, out, err = cli("bench", "--suite", path, "--rounds=1", *flags)
+    assert status == 0 and "onnxruntime" in [
+        s["kind"] for s in json.loads(out)["results"][0]["steps"]
+    ]
 
 
 @pytest.mark.slow

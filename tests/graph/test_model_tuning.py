@@ -235,7 +235,9 @@ def test_a_built_in_network_lowers_to_all_its_layers(name, counts):
 @pytest.mark.parametrize("fault", ["node", "weights"])
 def test_a_model_that_does_not_compile_has_its_layers_tuned(cli, alone, tmp_path, fault):
     proto = networks.layers()
-    proto.graph.node[1].op_type = "Relu" if fault == "weights" else "Add"  # It lacks an operand.
+    if fault == "node":  # It lacks an operand, so ONNX Runtime cannot run it either.
+        proto.graph.node[-1].output[0] = "last"
+        proto.graph.node.add(op_type="Add", input=["last"], output=["y"])
     external = {"save_as_external_data": True, "location": "weights"}
     path = networks.saved(proto, tmp_path / "m.onnx", **external)
     if fault == "weights":
