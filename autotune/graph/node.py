@@ -34,6 +34,8 @@ class Node:
         self.inputs, self.outputs, self._attributes = node.inputs, node.outputs, node.attributes
         self._graph = node.graph
         self.opset = node.version or node.graph.opset_imports[""]
+        if node.op_type == "LayerNormalization":  # ONNX Runtime writes it in older sets too.
+            self.opset = max(self.opset, 17)
         self.kind = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
         self.name = (
             node.name or f"{node.op_type} {next((v.name for v in node.outputs if v.name), '')}"

@@ -115,7 +115,10 @@ class _Graph:
         for value in (*graph.input, *graph.output):
             value.type.tensor_type.ClearField("shape")
         self._types = _inferred_types(self._proto)
-        if foreign := [node for node in graph.node if not onnx.defs.has(node.op_type, node.domain)]:
+        opset = max(
+            each.version for each in self._proto.opset_import if each.domain in ("", "ai.onnx")
+        )
+        if foreign := [n for n in graph.node if not onnx.defs.has(n.op_type, opset, n.domain)]:
             self._describe([name for node in foreign for name in node.output if name])
         for node in foreign:
             if node.op_type == "MatMulNBits":

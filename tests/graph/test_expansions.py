@@ -8,7 +8,7 @@ import autotune
 from autotune.graph.checking import ModelCheck
 from autotune.measure.mismatch import disagreement, mismatch
 from tests.graph.drafts import run
-from tests.graph.networks import compiler, model, saved
+from tests.graph.networks import compiler, lowered, model, saved
 from tests.graph.symbolic_graphs import opened, results_at, symbolic_network
 from tests.graph.test_quantized import in_numpy
 from tests.support import GPU
@@ -16,6 +16,7 @@ from tests.support import GPU
 # No other axis has one of these lengths, so each can be given its symbol.
 BATCH, NEW, PAST, ALL = 3, 5, 6, 11
 SYMBOLS = {BATCH: "batch", NEW: "new", PAST: "past", 0: "past", ALL: "all"}
+STANDARD = ("LayerNormalization", "SimplifiedLayerNormalization", "MaxPool", "Resize")
 RANDOM = np.random.default_rng(0)
 
 
@@ -48,9 +49,7 @@ def case(kind, *operands, outputs="y", **attributes):
     given = {name: each for name, each in zip(names, operands, strict=True) if name}
     feeds = {name: each.array for name, each in given.items() if isinstance(each, Fed)}
     results = [name.strip("_") for name in outputs.split()]
-    domain = (
-        "" if kind in ("SimplifiedLayerNormalization", "MaxPool", "Resize") else "com.microsoft"
-    )
+    domain = "" if kind in STANDARD else "com.microsoft"
     graph = helper.make_graph(
         [helper.make_node(kind, names, results, "it", domain=domain, **attributes)],
         kind,
@@ -136,6 +135,7 @@ FLOATS = {
     "skip rms norm": case(
         "SkipSimplifiedLayerNormalization", X, SKIP, normal(8), normal(8), outputs="y _ _ sum"
     ),
+    "norm of an old set": case("LayerNormalization", X, normal(8), normal(8), epsilon=0.1),
     "skip norm": case("SkipLayerNormalization", X, fed(NEW, 8), normal(8), epsilon=0.1),
     "skip norm with biases": case(
         "SkipLayerNormalization", X, SKIP, *normal(3, 8), outputs="y _ _ sum"
@@ -256,6 +256,13 @@ QUANTIZED = {
         *np.uint8([120, 130]),
         num_heads=2,
     ),
+    "embedding": case(
+        "QEmbedLayerNormalization",
+        *(ints(RANDOM.integers(n, size=(BATCH, NEW))) for n in (9, 2)),
+        *(octets(9, 8), octets(7, 8), octets(2, 8), octets(8), octets(8), flags(BATCH, NEW)),
+        *(*abs(normal(5)) / 50, *octets(5)),
+        outputs="y lengths",
+    ),
     "max pool": case("MaxPool", BYTES[0], kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]),
     "signed max pool": case(
         "MaxPool", SIGNED[0], kernel_shape=[2, 2], pads=[1] * 4, dilations=[2, 1]
@@ -318,6 +325,22 @@ def test_a_node_ends_in_the_kernels_of_its_kind(name, kernels):
     calls, _ = in_numpy(*CASES[name])
     ops = [call.workload.op for call in calls]
     assert [op for op in ops if op != "elementwise" or op in kernels] == kernels
+
+
+def test_attention_is_recognised_round_a_fused_product():
+    body = """(float[2, 5, 8] q, float[2, 7, 8] k, float[2, 7, 8] v) => (float[] y) {
+        s = com.microsoft.FusedMatMul <alpha = 0.5, transB = 1> (q, k)
+        p = Softmax(s)  y = MatMul(p, v) }"""
+    proto = model(body)
+    proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    assert lowered(proto)[0].workload.op == "strided_attention"
+
+
+def test_a_form_that_is_refused_is_left_to_onnx_runtime():
+    proto, feeds = grouped([5] * 3, None, smooth_softmax=1)
+    compiled = autotune.compile(proto, "llvm")
+    assert "smooth_softmax" in compiled.left["it"]
+    assert disagreement(dict(enumerate(run(proto, feeds))), compiled(**feeds)) is None
 
 
 def test_one_schedule_of_grouped_attention_serves_the_prompt_and_each_token():

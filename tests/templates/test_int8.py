@@ -45,6 +45,7 @@ def test_a_depthwise_layer_sums_in_floats_only_where_that_is_exact(layout, taps,
         assert fault(workload, "llvm", arrays=arrays) is None
 
 
+@pytest.mark.slow
 def test_winograd_is_exact_at_the_extremes_of_its_longest_sum():
     def conv(channels):
         return ops.conv2d((1, 4, 4, channels), (3, 3, channels, 2), layout="NHWC", dtype="int8")

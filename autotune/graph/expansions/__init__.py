@@ -1,7 +1,8 @@
 """Each of ONNX Runtime's own nodes has a function here, which writes it as standard nodes.
 
 The function's parameters are the node's inputs, and after the `*` its attributes. A node is refused
-if it has any other, or one that does not fit its annotation, so nothing is ever ignored.
+if it has any other, or one that does not fit its annotation, so nothing is ever ignored. It returns
+a value of its own making for each output, or None for one that it does not compute.
 """
 
 import importlib
@@ -40,6 +41,8 @@ class Expansion:
 
     def __getattr__(self, kind: str) -> Callable[..., ir.Value]:
         return lambda *operands, **attributes: self.add(kind, *operands, **attributes)[0]
+
+    __getitem__ = __getattr__
 
     def add(
         self, kind: str, *operands: Any, outputs: int = 1, opset: int = _OPSET, **attributes: Any
@@ -103,22 +106,20 @@ def expand(given: ir.Node, graph: ir.Graph) -> bool:
         inputs, attributes = _arguments(given, function)
         made = function(g, *inputs, **attributes)
         results = dict(enumerate([made] if isinstance(made, ir.Value) else made))
-        pairs = [(v, results.get(n)) for n, v in enumerate(given.outputs) if is_read(v)]
-        if missing := [output.name for output, result in pairs if result is None]:
-            raise Error(f"its output {missing[0]!r} cannot be computed")
-        copies = [g.Identity(result) for _, result in pairs]
+        pairs = []
+        for position, output in enumerate(given.outputs):
+            if output.uses() or output.is_graph_output():
+                if (result := results.get(position)) is None:
+                    raise Error(f"its output {output.name!r} cannot be computed")
+                pairs.append((output, result))
     except Error:
         graph.remove(g.added, safe=True)
         raise
-    for (output, _), copy in zip(pairs, copies, strict=True):
-        copy.name = output.name
-        del copy.meta["is_inner"]
-        ir.convenience.replace_all_uses_with(output, copy, True)
+    for output, result in pairs:
+        result.name = output.name
+        del result.meta["is_inner"]
+        ir.convenience.replace_all_uses_with(output, result, True)
     return True
-
-
-def is_read(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
 
 
 def _arguments(node: ir.Node, function: Callable[..., Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -111,7 +111,7 @@ def _activated(g: Expansion, x: Value, kind: str, parameters: list[float]) -> Va
         raise Error(f"its activation {kind}, with {len(parameters)} parameters, is not supported")
     if kind == "Clip":
         return g.Clip(x, *(like(each, x) for each in parameters))
-    return g.add(kind, x, **dict(zip(_ACTIVATIONS[kind], parameters, strict=True)))[0]
+    return g[kind](x, **dict(zip(_ACTIVATIONS[kind], parameters, strict=True)))
 
 
 @expands("SimplifiedLayerNormalization")  # ONNX Runtime puts this one in the standard domain.
@@ -151,7 +151,7 @@ def _skip_layer_norm(
 
 
 @expands("com.microsoft.EmbedLayerNormalization")
-def _embedding(
+def embedding(
     g: Expansion,
     ids: Value,
     segment_ids: Value | None,

@@ -4,7 +4,7 @@ from onnx_ir import DataType, Value
 
 from autotune.errors import Error
 from autotune.graph.expansions import Expansion, expands, like, shape_of
-from autotune.graph.expansions.layers import Flag, plus
+from autotune.graph.expansions.layers import Flag, embedding, plus
 
 
 def _quantized(g: Expansion, x: Value, scale: Value, zero: Value | None, source: Value) -> Value:
@@ -25,7 +25,7 @@ def _binary(
     zero: Value | None,
 ) -> Value:
     operands = g.DequantizeLinear(a, a_scale, a_zero), g.DequantizeLinear(b, b_scale, b_zero)
-    [result] = g.add(g.node.kind.removeprefix("com.microsoft.QLinear"), *operands)
+    result = g[g.node.kind.removeprefix("com.microsoft.QLinear")](*operands)
     return _quantized(g, result, scale, zero, a)
 
 
@@ -100,7 +100,7 @@ def _pool(
     data = g.DequantizeLinear(x, x_scale, x_zero)
     data = g.Transpose(data, perm=[0, len(image) + 1, *image]) if channels_last else data
     window = {"kernel_shape": kernel_shape, "strides": strides, "pads": pads, "auto_pad": auto_pad}
-    [result] = g.add(kind, data, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
+    result = g[kind](data, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
     result = g.Transpose(result, perm=[0, *(n + 1 for n in image), 1]) if channels_last else result
     return _quantized(g, result, scale, zero, x)
 
@@ -153,4 +153,18 @@ def _dynamic_product(
     g: Expansion, x: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None
 ) -> Value:
     a, a_scale, a_zero = g.add("DynamicQuantizeLinear", x, outputs=3)
-    return integer_product(g, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+    result: Value = integer_product(g, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+    return result
+
+
+@expands("com.microsoft.QEmbedLayerNormalization")
+def _embedding(
+    g: Expansion, ids: Value, segment_ids: Value | None, *rest: Value | None, epsilon: float = 1e-12
+) -> list[Value]:
+    """The five tables are followed by the mask, then their scales, and then their zero points."""
+    if len(rest) != 16 or None in (*rest[:2], *rest[3:5]):
+        raise Error("it needs 18 inputs, of which only the segments' and the mask may be absent")
+    triples = zip(rest[:5], rest[6:11], rest[11:], strict=True)
+    tables = [table and g.DequantizeLinear(table, scale, zero) for table, scale, zero in triples]
+    results: list[Value] = embedding(g, ids, segment_ids, *tables, rest[5], None, epsilon=epsilon)
+    return results[:2]
