@@ -71,12 +71,12 @@ class Reference:
     def whole(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Compute each tensor from the model's inputs alone."""
         with _failing_clearly():
-            return self._new_graph().run(inputs)
+            return self._new_graph(inputs).run(inputs)
 
     def whole_bounds(self, inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
         """Return the result of `whole`, and its bounds as `_Graph.bounds` describes them."""
         with _failing_clearly():
-            graph = self._new_graph()
+            graph = self._new_graph(inputs)
             graph.add_nudges()
             return list(graph.bounds(inputs))
 
@@ -87,7 +87,7 @@ class Reference:
         """
         with _failing_clearly():
             if not self._stepwise:
-                self._stepwise = self._new_graph()
+                self._stepwise = self._new_graph(tensors)
                 self._stepwise.cut_at_stored()
                 self._stepwise.add_nudges()
             yield from self._stepwise.bounds(tensors)
@@ -97,7 +97,12 @@ class _Graph:
     """This class holds a copy of the model, which it rewrites and then runs."""
 
     def __init__(
-        self, model: Path, stored: Collection[str], outputs: Collection[str], part: bytes | None
+        self,
+        model: Path,
+        stored: Collection[str],
+        outputs: Collection[str],
+        part: bytes | None,
+        inputs: Mapping[str, Array],
     ) -> None:
         self._folder = model.absolute().parent
         proto = onnx.load(
@@ -109,6 +114,8 @@ class _Graph:
         # For each input that moves an operand: its share of that one's magnitude, and the node.
         self._nudges: dict[str, tuple[Array, onnx.NodeProto]] = {}
         graph = self._graph = self._proto.graph
+        switches = {each.name: inputs[each.name] for each in graph.input if each.name in inputs}
+        self._rewrite(partial(self._chosen, switches))
 
         # The sizes that a file stores may be those of the example that it was exported with.
         del graph.value_info[:]
@@ -198,6 +205,24 @@ class _Graph:
         nodes = [new for node in list(self._graph.node) for new in replacements(node)]
         del self._graph.node[:]
         self._graph.node.extend(nodes)
+
+    def _chosen(
+        self, inputs: Mapping[str, Array], node: onnx.NodeProto
+    ) -> Iterator[onnx.NodeProto]:
+        """Put in an If's place the branch that an input chooses, so that its steps are judged."""
+        # The branches of several may repeat each other's names, so only a lone one is replaced.
+        is_alone = node.op_type == "If" and sum(n.op_type == "If" for n in self._graph.node) == 1
+        if not is_alone or node.input[0] not in inputs:
+            yield node
+            return
+        name = "then_branch" if np.all(inputs[node.input[0]]) else "else_branch"
+        branch = helper.get_node_attr_value(node, name)
+        copies = [
+            (a.name, b) for a, b in zip(branch.output, node.output, strict=True) if a.name != b
+        ]
+        self._graph.initializer.extend(branch.initializer)
+        yield from branch.node
+        yield from (helper.make_node("Identity", [source], [result]) for source, result in copies)
 
     def _describe(self, names: list[str]) -> None:
         """ONNX's inference does not know ONNX Runtime's own nodes, so it is told their types."""

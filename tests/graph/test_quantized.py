@@ -9,6 +9,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import autotune
+from autotune.cli.model_inputs import selected
 from autotune.graph.checking import ModelCheck
 from autotune.graph.lowering import layers_in
 from autotune.graph.source import Source
@@ -190,3 +191,18 @@ def test_a_model_packs_the_compensation_beside_the_weight(tmp_path):
     compiled = autotune.compile(proto, "llvm -vnni=1 -vector_width=4")
     assert any("compensation" in step.program.constants for step in compiled._schedule.steps)
     assert_within_a_step(proto, compiled(IMAGE))
+
+
+@pytest.mark.slow
+def test_the_steps_inside_an_if_are_checked_as_in_a_merged_decoder(tmp_path):
+    body = """(float[2, 8] x, bool[1] flag) => (float[] y) { y = If (flag) <
+        then_branch = a () => (float[] y) {
+            q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)
+            wide = Cast <to = 1> (sums)  y = Mul(wide, scale) },
+        else_branch = b () => (float[] z) { z = Neg(x) }> }"""
+    path = saved(model(body, w=np.full((8, 3), 127, np.int8)), tmp_path / "merged.onnx")
+    for flag, inner in (True, {"q"}), (False, set()):
+        feeds = {"x": IMAGE[0, 0, :2, :8].copy(), "flag": np.array([flag])}
+        executor = selected(autotune.compile(path, "llvm"), feeds).executor
+        check = ModelCheck(path, executor.schedule, feeds)
+        assert inner | {"y"} <= set(check.tensors) and check.first_difference(executor) is None
