@@ -54,11 +54,13 @@ def test_the_table_has_a_row_for_each_milestone(cli, tmp_path):
     assert [row.split()[0] for row in rows] == ["10", "25", "30"]
 
 
-def test_each_history_has_its_best_tried_first(cli, tmp_path):
-    one, other = (write_cache(tmp_path / f"{rows}.json", bowl(rows)) for rows in (2, 16))
-    flags = ["--history", one, "--history", other, "--trials", 2, "--json"]
+@pytest.mark.parametrize(("best_rows", "first"), [([2], 2), ([16], 16), ([2, 16], 8)])
+def test_what_the_histories_agree_on_is_tried_first(cli, tmp_path, best_rows, first):
+    flags = ["--trials", 2, "--json"]
+    for rows in best_rows:
+        flags += ["--history", write_cache(tmp_path / f"{rows}.json", bowl(rows))]
     [run] = json.loads(cli("replay", write_cache(tmp_path / "a.json"), *flags)[1])["runs"]
-    assert run["visited"] == ["2,4,2,ji,True", "16,4,2,ji,True"]
+    assert run["visited"][0] == f"{first},4,2,ji,True"
 
 
 @pytest.mark.slow
