@@ -46,10 +46,8 @@ class Splitter:
         key += f" {onnx_runtime.is_installed()}"
         self.split = Split.from_text(str(compiler.cached(key, self._new_split)))
         self.left = dict(self.split.left)
-        inputs, names = (
-            at(self.split.inputs, self.split.example),
-            compiler.signature.defining_inputs,
-        )
+        inputs = at(self.split.inputs, self.split.example)
+        names = compiler.signature.defining_inputs
         sizes = [{name: tensor.shape for name in names if (tensor := inputs[name])}]
         label, target = compiler.source.label, compiler.linker.target
         self.hint = model_tune_command(label, sizes, target, compiler.numerics.flags)
@@ -87,13 +85,9 @@ class Splitter:
             if part.shapes is not None:
                 key = f"{sorted(self._shapes.items())} {self.switches} {part.inputs} {part.outputs}"
                 source = PartSource(self._compiler.source, key, partial(self._cut, part))
-                own: dict[str, Any] = {
-                    "source": source,
-                    "appends": False,
-                    "preferred_sizes": part.example,
-                }
+                given |= {"source": source, "appends": False, "preferred_sizes": part.example}
                 try:
-                    made = make(_PartCompiler(**given | own, whole_hint=self.hint), part.shapes)
+                    made = make(_PartCompiler(**given, whole_hint=self.hint), part.shapes)
                 except (NeedsSize, Unsupported) as error:  # Each node was fine alone.
                     self.left |= dict.fromkeys(part.nodes, f"its schedule fails because of {error}")
             yield part, made
@@ -110,15 +104,8 @@ class Splitter:
         target, folder = self._compiler.linker.target, self._compiler.source.folder
         threads = target.compute_units if target.is_cpu else cores.usable_cores()
         opened = partial(Session, folder=folder, threads=min(threads, cores.usable_cores()))
-        return Stage(
-            part.nodes,
-            part.kinds,
-            [*part.inputs],
-            part.outputs,
-            None,
-            partial(self.model, part),
-            opened,
-        )
+        model = partial(self.model, part)
+        return Stage(part.nodes, part.kinds, [*part.inputs], part.outputs, None, model, opened)
 
     def _open(self, stages: list[Stage]) -> None:
         self._graph = self._whole()
@@ -148,9 +135,8 @@ class Splitter:
 
         results = {node.outputs[0].name: node for node in graph if node.outputs}
         for name, known in self.split.settled:
-            settle(
-                node := results[name], np.array(known, bool if node.op_type == "If" else np.int64)
-            )
+            node = results[name]
+            settle(node, np.array(known, bool if node.op_type == "If" else np.int64))
             if node.op_type == "If":
                 results = {node.outputs[0].name: node for node in graph if node.outputs}
         return graph

@@ -62,7 +62,7 @@ def _better_left(groups: list[_Group], floating: set[ir.Node], survey: Survey) -
     """Return light nodes that cost more to hand over than ONNX Runtime takes to run them.
 
     Those are a whole stage between two of its stages, or else the end of a stage if it would have
-    many tensors to hand over, as where a detector treats each class apart.
+    many tensors to hand to it, as where a detector treats each class apart.
     """
     found, readers = set[ir.Node](), defaultdict[ir.Value, list[ir.Node]](list)
     for node in survey.nodes:
@@ -76,6 +76,7 @@ def _better_left(groups: list[_Group], floating: set[ir.Node], survey: Survey) -
         taken = sum(value.const_value is None for value in read)
         return taken + sum(not crossed.issuperset(readers[value]) for value in made)
 
+    scheduled = {node for ours, nodes in groups if ours for node in nodes}
     for number, (ours, nodes) in enumerate(groups):
         if ours and 0 < number < len(groups) - 1 and survey.heavy.isdisjoint(nodes):
             found.update(nodes)
@@ -83,7 +84,7 @@ def _better_left(groups: list[_Group], floating: set[ir.Node], survey: Survey) -
             end, own = set[ir.Node](), set(nodes)
             for node in reversed(nodes):
                 later = (each for v in node.outputs for each in readers[v] if each not in end)
-                if node not in survey.heavy and own.isdisjoint(later):
+                if node not in survey.heavy and scheduled.isdisjoint(later):
                     end.add(node)
             if crossings(own) - crossings(own - end) > _MOST_CROSSINGS:
                 found |= end

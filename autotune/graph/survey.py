@@ -17,15 +17,7 @@ import onnx
 import onnx_ir as ir
 
 from autotune.errors import Error, Unsupported
-from autotune.extent import (
-    NeedsSize,
-    Sizes,
-    Unequal,
-    at,
-    is_symbolic,
-    symbol,
-    symbols_in,
-)
+from autotune.extent import NeedsSize, Sizes, Unequal, at, is_symbolic, symbol, symbols_in
 from autotune.graph.budget import Budget
 from autotune.graph.compiler import typical_sizes
 from autotune.graph.cutting import ancestors, copied, serialized, settle
@@ -72,9 +64,7 @@ class Survey:
         self.example |= {name: size for name, size in preferred.items() if size}
         self._solved: dict[str, int] = {}  # A symbol that must equal others is written as those.
         self._varying = {each for each in graph.inputs if _varies(each)}  # Their shapes may vary.
-        self._guessed: set[ir.Value] = (
-            set()
-        )  # These follow a left node, so even a rank may be wrong.
+        self._guessed = set[ir.Value]()  # These follow a left node, so even a rank may be wrong.
         self._walk()
 
     def _walk(self) -> None:
@@ -116,7 +106,8 @@ class Survey:
         if reason and (node not in self.known or any(v.is_graph_output() for v in needed)):
             self.refused[node] = reason
             self.known.discard(node)
-            self._try(node, needed)
+            if all(not each.dtype or each.dtype.numpy().name in _SHARED_DTYPES for each in facts):
+                self._try(node, needed)
             facts = self._results(node, needed, facts)
         self.facts.update(zip(needed, facts, strict=True))
         if node in self.refused or not self._guessed.isdisjoint(inputs_of(node)):
@@ -157,9 +148,7 @@ class Survey:
             if "items" in fact.meta:
                 value.meta["items"] = fact.meta["items"]
             if (extents := fact.meta.get("extents")) is not None:
-                sizes = np.array(at(list(extents.flat), self._solved), object).reshape(
-                    extents.shape
-                )
+                sizes = np.array(at(extents.tolist(), self._solved), object)
                 if is_symbolic(list(sizes.flat)):
                     value.meta["extents"] = sizes
                 elif tensor:
@@ -214,8 +203,9 @@ class Survey:
         """Tell a malformed node from a form that we lack, which only running it may show."""
         fed = [self._fact(each) for each in inputs_of(node)]
         tensors = [tensor_of(each) for each in fed if each.const_value is None]
-        # The node might rightly refuse sizes or integers that are made up.
-        if _has_kernel(node) and all(t and t.is_float and not is_symbolic(t) for t in tensors):
+        # The node might rightly refuse sizes, integers or a dropout ratio that are made up.
+        is_tried = _has_kernel(node) and node.op_type != "Dropout"
+        if is_tried and all(t and t.is_float and not is_symbolic(t) for t in tensors):
             try:
                 self._trial(node, needed, 1)
             except OnnxRuntimeError as error:

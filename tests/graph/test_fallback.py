@@ -172,6 +172,12 @@ def test_many_small_results_are_not_handed_over_one_by_one():
                 own = com.microsoft.Inverse(x)  y = MatMul(own, pair) }""",
             "[own] y",
         ),
+        (
+            """(float[2, 2] x) => (float[] y) {
+                small = Cast <to = 17> (x)  wide = Cast <to = 1> (small)
+                y = MatMul(wide, pair) }""",
+            "[small wide] y",
+        ),
         # Only the Transpose reveals the rank.
         (
             """(seq(float[]) items) => (float[] y) {
