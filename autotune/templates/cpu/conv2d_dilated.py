@@ -19,6 +19,7 @@ from autotune.templates.template import ceil_div
 
 _MOST_USEFUL = 0.9  # If more of the windows than this is in the image, the padded patch is faster.
 _FEWEST_CHANNELS = 32  # With fewer, a tile's accumulators take longer to move than to compute.
+_LONGEST_ROW = 512  # The accumulators of a longer one leave the cache.
 _AHEAD_OF_DIRECT = 12
 
 
@@ -38,14 +39,16 @@ class DilatedConv2d(BlockedGemm[Conv2d]):
         return super().applies() and conv.dilation != (1, 1) and is_padded and conv.groups == 1
 
     def applies_to_symbols(self) -> bool:
-        return self.workload.has_fixed_taps and self.applies()
+        """A signal of any length may be far too long for a block, which has whole rows."""
+        conv = self.workload
+        return conv.has_fixed_taps and conv.sizes.height != 1 and self.applies()
 
     @property
     def priority(self) -> int:
         g = self.workload.geometry
         useful = math.prod(sum(_outputs_of_taps(d)) / (d.taps * d.outputs) for d in g.dimensions)
         most = _MOST_USEFUL if g.is_channels_last and g.channels >= _FEWEST_CHANNELS else 0.5
-        return _AHEAD_OF_DIRECT if useful <= most else 5
+        return _AHEAD_OF_DIRECT if useful <= most and g.dimensions[2].outputs <= _LONGEST_ROW else 5
 
     @cached_property
     def gemm(self) -> GemmSpec:
