@@ -79,10 +79,10 @@ def finish(
     for kind in WEIGHTS:
         if calls := [call for call in network.calls if numerics.weights_of(call) == kind]:
             quantize_weights(network, kind, target, calls)
+    narrow_storage(network, target)
     if target.is_cpu:
         merge_siblings(network, target)
         network.prune()
-    narrow_storage(network, target)
     return network
 
 
