@@ -12,7 +12,7 @@ Such a step is also judged by NumPy, which is given the quantized ones.
 import importlib.util
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from pathlib import Path
 
@@ -45,6 +45,7 @@ class Difference:
     nodes: Sequence[str]
     tensor: str
     fault: str
+    is_drift: bool = False  # Each step is right, but their errors have added up.
 
     def __str__(self) -> str:
         return f"{self.fault}, in step {self.number} ({', '.join(self.nodes)})"
@@ -78,10 +79,10 @@ class ModelCheck:
         # A CPU computes these in float32, and ONNX Runtime rounds each of them.
         self._halves = {name for name, each in self._whole.items() if each.dtype == np.float16}
         self._least = HALF_MODEL_TOLERANCE * bool(self._halves)
-        self._numerics, self._drifts = numerics, max(allowed_drift(schedule, numerics), self._least)
+        self._numerics, self.drifts = numerics, max(allowed_drift(schedule, numerics), self._least)
         # A last bit can swap two of a TopK's choices, so its input is judged in the outputs' place.
-        self._ranked = _ranked(schedule)
-        ranked = [n for n, name in enumerate(self.tensors) if name in self._ranked]
+        self.ranked = _ranked(schedule)
+        ranked = [n for n, name in enumerate(self.tensors) if name in self.ranked]
         self._ends = self._outputs + (self.tensors[: ranked[0]][-1:] if ranked else [])
         self.is_quantized = any(each.function == "quantize" for each in functions)
 
@@ -120,7 +121,8 @@ class ModelCheck:
         if difference := min(filter(None, found), key=lambda each: each.number, default=None):
             return difference
         # Small errors may have added up.
-        return first(self._drift) if first(self._drift, self._ends) else None
+        drifted = first(self._drift, self._ends) and first(self._drift)
+        return drifted and replace(drifted, is_drift=True)
 
     def fault_in_outputs(self, outputs: Array | Sequence[Array]) -> str | None:
         """Judge a runtime that shows no steps."""
@@ -137,9 +139,9 @@ class ModelCheck:
         """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""
         if (fault := misfit(name, actual, self._whole[name])) or self.is_quantized:
             return fault
-        if self._drifts == math.inf or name in self._ranked:
+        if self.drifts == math.inf or name in self.ranked:
             return None
-        allowed = max(allowed, self._drifts)
+        allowed = max(allowed, self.drifts)
         if not tensor_fault(name, actual, self._whole[name], allowed):
             return None  # The bounds cost three more runs, so only a difference pays for them.
         return between(*self._bounds)(name, actual, allowed)

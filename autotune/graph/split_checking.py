@@ -2,8 +2,8 @@
 
 Each of our parts is checked as a model of its own, on the inputs that it really got. The outputs
 are then compared with those of the whole file. That cannot be asked of a model that draws random
-numbers, and a last bit may change what a detector selects. In those, each stage's results are
-compared with what the file makes of that stage's inputs.
+numbers, and a last bit may change what a detector selects, or the sine of a vocoder's large phase.
+In those, each stage's results are compared with what the file makes of that stage's inputs.
 """
 
 import math
@@ -22,6 +22,7 @@ from autotune.runtime.executor import NO_SIZES
 from autotune.runtime.pipeline import Pipeline, Stage
 from autotune.tensor import Array
 
+_TIE = "a near tie went the other way"
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 # A small change to what these read may change their results, or their sizes, altogether.
 _SELECTING = """ArgMax ArgMin Compress Hardmax If Loop NonMaxSuppression NonZero OneHot Range
@@ -45,6 +46,7 @@ class SplitCheck:
         schedules = (each.schedule for each in pipeline.executors)
         self._drift = max((allowed_drift(each, numerics) for each in schedules), default=0)
         self._writers: dict[str, Difference] = {}  # It blames each stage's results on their step.
+        self._unsteady: dict[str, str] = {}  # These are judged only step by step, for this reason.
         self.steps, self.tensors = 0, 0
         self.note: str | None = None
 
@@ -66,12 +68,11 @@ class SplitCheck:
             return None
         if difference := self._stagewise(results):
             return difference
-        if set(_SELECTING.split()).isdisjoint(set().union(*self._kinds)):
-            return replace(self._writers[name], fault=fault)  # Small errors have added up.
-        self.note = (
-            "Each stage agrees on its own inputs. But a near tie went the other way than in a run "
-            f"of the whole file, so {fault}"
-        )
+        selects = not set(_SELECTING.split()).isdisjoint(set().union(*self._kinds))
+        if not selects and not self._unsteady:
+            return replace(self._writers[name], fault=fault, is_drift=True)
+        cause = next(iter(self._unsteady.values()), _TIE)
+        self.note = f"Each step agrees on its own inputs. But in the whole run {cause}, so {fault}"
         return None
 
     def fault_in_outputs(self, outputs: Any) -> str | None:
@@ -99,7 +100,7 @@ class SplitCheck:
         schedule = stage.executor.schedule.at(sizes) if sizes else stage.executor.schedule
         check = ModelCheck(self._model, schedule, feeds, self._numerics, stage.model())
         self.steps, self.tensors = before + len(schedule.steps), self.tensors + len(check.tensors)
-        self._drift = math.inf if check.is_quantized else self._drift
+        self._drift = math.inf if check.is_quantized else max(self._drift, check.drifts)
         numbers = {step.buffers["out"]: n for n, step in enumerate(schedule.steps)}
         for name, view in schedule.outputs.items():
             number = numbers.get(view.buffer)  # No step writes an empty output.
@@ -107,6 +108,11 @@ class SplitCheck:
             nodes = step.nodes if step else [*stage.nodes]
             self._writers[name] = Difference(before + (number or 0) + 1, step, nodes, name, "")
         found = check.first_difference(stage.executor, sizes or NO_SIZES)
+        self._unsteady |= dict.fromkeys(check.ranked.intersection(stage.outputs), _TIE)
+        functions = {f.function for s in schedule.steps for f in getattr(s.workload, "steps", ())}
+        if found and found.is_drift and functions & {"sin", "cos"}:
+            self._unsteady |= dict.fromkeys(stage.outputs, "sines magnify rounding errors")
+            return None
         return found and replace(found, number=before + found.number)
 
     def _stagewise(self, results: Mapping[str, Any]) -> Difference | None:
@@ -117,7 +123,7 @@ class SplitCheck:
         bounds = [*reference.stepwise(tensors | self._inputs)]
         for stage, kinds in zip(self._pipeline.stages, self._kinds, strict=True):
             for name in () if _draws(kinds) else filter(tensors.__contains__, stage.outputs):
-                if name not in bounds[0]:  # It lies in the branch of an If.
+                if name in self._unsteady or name not in bounds[0]:
                     continue
                 fault = misfit(name, tensors[name], bounds[0][name])
                 if not fault and self._drift < math.inf:

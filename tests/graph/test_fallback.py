@@ -335,6 +335,17 @@ def test_check_judges_a_model_that_is_random_inside(cli, tmp_path, monkeypatch, 
 
 
 @pytest.mark.slow
+def test_check_judges_the_sine_of_a_large_phase_step_by_step(cli, tmp_path):
+    graph = """(float[2, 32] x) => (float[] y) <float turns = {1e8}> {
+        more = Hardmax(x)  sums = Gemm(x, w, more)  soft = Softmax(sums)  mixed = MatMul(soft, w)
+        wide = Mul(mixed, turns)  phase = Concat <axis = 0> (wide, x)  y = Sin(phase)
+    }"""
+    path = networks.saved(networks.model(graph, w=(32, 32)), tmp_path / "m.onnx")
+    status, out, err = cli("check", path, "--target=llvm")
+    assert status == 0 and "sines magnify rounding errors" in err, out
+
+
+@pytest.mark.slow
 def test_the_next_process_surveys_nothing_and_a_whole_model_needs_no_onnx_runtime(tmp_path):
     split = networks.saved(selection(), tmp_path / "split.onnx")
     whole = networks.saved(networks.layers(), tmp_path / "whole.onnx")

@@ -4,7 +4,7 @@ Views and constants belong to no partition. Whoever reads one makes it, so a sch
 always whole tensors.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from operator import attrgetter, getitem
 from typing import Any
 
@@ -47,7 +47,7 @@ class PartitionedGraph:
                 copies[node] = graph.node_copy(node, copy)
             return copies[node]
 
-        def device_of(node: fx.Node) -> Hashable:
+        def device_of(node: fx.Node) -> Any:
             if node in in_pytorch:
                 return None
             layout = recording.layouts[node]
