@@ -31,6 +31,32 @@ def test_only_the_ends_stay_in_float16():
     assert [c.workload.dtype for c in calls if c.workload.op == "dense"] == ["float32"] * 2
 
 
+ROUNDED = """(float[8] x) => (float[] lost, int32[] whole, bool[] huge, bool[] same, int64[] i) {
+    h = Cast <to = 10> (x)
+    back = Cast <to = 1> (h)
+    lost = Sub(back, x)
+    small = Min(h, most)
+    whole = Cast <to = 6> (small)
+    huge = IsInf(h)
+    sum = Add(h, most)
+    same = Equal(sum, most)
+    best, i = TopK <largest = 0> (sum, k)
+}"""
+
+
+@pytest.mark.slow
+def test_a_cast_rounds_and_so_does_what_is_compared():
+    proto = model(ROUNDED, most=np.float16(4096), k=[2])
+    x = np.float32([1.0001, 7e4, 2049, 2.9999, 1e-9, 0.5, 4, 5])
+    lost, whole, huge, same, chosen = autotune.compile(proto, "llvm")(x)
+    with np.errstate(over="ignore"):
+        assert np.array_equal(lost, x.astype(np.float16) - x)
+    assert whole.tolist() == [1, 4096, 2048, 3, 0, 0, 4, 5]
+    assert np.flatnonzero(huge).tolist() == [1]
+    assert np.flatnonzero(same).tolist() == [0, 4, 5]
+    assert chosen.tolist() == [0, 4]
+
+
 @pytest.mark.parametrize("length", [1, pytest.param(16, marks=pytest.mark.slow)])
 def test_every_float16_is_widened_and_every_tie_rounded_as_numpy_does(length):
     """A row of unknown length is taken without vectors."""

@@ -18,7 +18,7 @@ def fuse_elementwise(network: Network) -> None:
     producers = {c.output: c for c in network.calls if isinstance(c.workload, Elementwise)}
 
     def can_merge(call: Call, buffer: str) -> bool:
-        if buffer not in producers:
+        if buffer not in producers or _is_round_trip(producers[buffer], call):
             return False
         pair = [_elementwise(each) for each in (call, producers[buffer])]
         is_small = sum(len(each.operands) for each in pair) <= _MOST_OPERANDS
@@ -42,6 +42,14 @@ def fuse_elementwise(network: Network) -> None:
             if not readers[buffer]:
                 del producers[buffer]
             _merge(producer, call)
+
+
+def _is_round_trip(producer: Call, call: Call) -> bool:
+    """Merged steps compute in float32, so a cast to float16 and back must be stored to round."""
+    last = [(step.function, step.dtype) for step in _elementwise(producer).steps[-1:]]
+    buffers = dict(zip(call.workload.inputs, call.arguments, strict=True))
+    casts = (step.operands[0] for step in _elementwise(call).steps if step.function == "cast")
+    return last == [("cast", "float16")] and producer.output in map(buffers.get, map(str, casts))
 
 
 def _merge(producer: Call, call: Call) -> None:

@@ -9,14 +9,18 @@ from autotune.graph.node import Node
 from autotune.graph.reading import constant
 
 _HALF, _FLOAT = ir.TensorType(ir.DataType.FLOAT16), ir.TensorType(ir.DataType.FLOAT)
+_CASTS = ("Cast", "CastLike")
+# One rounding of what these read can change their results altogether.
+_JUMPING = """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual IsInf Less LessOrEqual Mod Round
+    Sign TopK"""
 
 
 def widen_halves(graph: ir.Graph) -> None:
-    """The types must be inferred already. A cast to float16 inside the graph no longer rounds."""
+    """The types must be inferred already."""
 
     @cache
     def widened(value: ir.Value) -> ir.Value:
-        """Return what takes the place of a constant, or of an input of the graph."""
+        """Return what takes the place of a constant, an input or a rounded result."""
         wide = _twin(value)
         if (tensor := value.const_value) is not None:
             wide.const_value = ir.LazyTensor(
@@ -24,6 +28,8 @@ def widen_halves(graph: ir.Graph) -> None:
                 ir.DataType.FLOAT,
                 ir.Shape(tensor.shape.numpy()),
             )
+        elif producer := value.producer():
+            graph.insert_after(producer, _cast(value, wide, name=f"widen {value.name}"))
         else:
             graph.insert_before(graph[0], _cast(value, wide, name=f"widen {value.name}"))
         return wide
@@ -45,15 +51,32 @@ def widen_halves(graph: ir.Graph) -> None:
 
 
 def _widen_result(value: ir.Value, node: ir.Node, graph: ir.Graph) -> None:
-    if value.is_graph_output():
+    is_rounded = _must_round(value, node)
+    if is_rounded or value.is_graph_output():
         narrow = ir.Value(name=value.name, type=_HALF, shape=value.shape)
         for position, output in enumerate(graph.outputs):
             if output is value:
                 graph.outputs[position] = narrow
+        for reader, position in list(value.uses()) if is_rounded else ():
+            reader.replace_input_with(position, narrow)
         name = Node(node).name
-        value.name, value.meta["is_inner"] = f"{value.name} in float32", True
+        value.name, value.meta["is_inner"] = f"{value.name} unrounded", True
         graph.insert_after(node, _cast(value, narrow, name=name))
     value.type = _FLOAT
+
+
+def _must_round(value: ir.Value, node: ir.Node) -> bool:
+    """A cast rounds, but not an attention's weights, since that would split its kernel."""
+    readers = [Node(reader) for reader, _ in value.uses()]
+    if Node(node).kind in _CASTS:
+        source = node.inputs[0] and node.inputs[0].producer()
+        kinds = [Node(source).kind if source else "", *(reader.kind for reader in readers)]
+        return kinds != ["Softmax", "MatMul"]
+    return any(
+        reader.kind in _JUMPING.split()
+        or (reader.kind in _CASTS and reader.outputs[0].type not in (_HALF, _FLOAT))
+        for reader in readers
+    )
 
 
 def _bypass(cast: ir.Node) -> None:
