@@ -5,15 +5,19 @@ import re
 import numpy as np
 import pytest
 
+import autotune
 from autotune.graph.lowering import LOWERINGS
-from tests.graph.networks import ANY_GPU, lowered, model
-from tests.support import ROOT
+from autotune.graph.nodes.quantized_weights import GATHER, MATMUL
+from tests.graph.networks import lowered, model
+from tests.support import GPU, ROOT
 
 
 def test_the_manual_lists_the_nodes_that_compile():
     section = (ROOT / "docs/models.md").read_text().split("## Nodes")[1].split("###")[0]
     _, *rows = re.findall(r"^\| [^|]+ \| (.+) \|$", section, re.MULTILINE)
-    assert set(", ".join(rows).split(", ")) == {kind for kind in LOWERINGS if "." not in kind}
+    kinds = {kind for kind in LOWERINGS if "." not in kind}
+    kinds |= {kind.rpartition(".")[2] for kind in (MATMUL, GATHER)}
+    assert set(", ".join(rows).split(", ")) == kinds
 
 
 @pytest.mark.parametrize(
@@ -52,5 +56,5 @@ def test_the_place_of_the_largest_token_id(node):
 
 def test_the_squares_of_a_float16_norm_do_not_overflow():
     graph = "(float16[2, 8] x) => (float16[2, 8] y) { y = RMSNormalization(x, scale) }"
-    calls = lowered(model(graph, 23, scale=np.ones(8, np.float16)), ANY_GPU)
-    assert [call.workload.output.dtype for call in calls][-2:] == ["float32", "float16"]
+    compiled = autotune.compile(model(graph, 23, scale=np.ones(8, np.float16)), GPU)
+    np.testing.assert_allclose(compiled(np.full((2, 8), 6e4, np.float16)), 1, rtol=1e-3)
