@@ -31,6 +31,7 @@ from autotune.measure.mismatch import (
 from autotune.runtime.executor import NO_SIZES, Executor
 from autotune.runtime.schedule import Schedule, Step
 from autotune.tensor import Array, Tensor
+from autotune.view import View
 
 # It takes a tensor's name, its values and the error that its step may make, and returns its fault.
 _Judge = Callable[[str, Array, float], str | None]
@@ -76,14 +77,12 @@ class ModelCheck:
         functions = (
             each for step in schedule.steps for each in getattr(step.workload, "steps", ())
         )
-        # A CPU computes these in float32, and ONNX Runtime rounds each of them.
-        self._halves = {name for name, each in self._whole.items() if each.dtype == np.float16}
-        self._least = HALF_MODEL_TOLERANCE * bool(self._halves)
-        self._numerics, self.drifts = numerics, max(allowed_drift(schedule, numerics), self._least)
-        # A last bit can swap two of a TopK's choices, so its input is judged in the outputs' place.
+        self._numerics, self._drifts = numerics, allowed_drift(schedule, numerics)
         self.ranked = _ranked(schedule)
-        ranked = [n for n, name in enumerate(self.tensors) if name in self.ranked]
-        self._ends = self._outputs + (self.tensors[: ranked[0]][-1:] if ranked else [])
+        # A CPU computes these in float32, and ONNX Runtime rounds each of them.
+        halves = {name for name in self.tensors if self._whole[name].dtype == np.float16}
+        self._widened = halves & {n for n, v in _views(schedule).items() if v.dtype == "float32"}
+        self.drifts = max(map(self._allowed_drift, self._outputs), default=0.0)
         self.is_quantized = any(each.function == "quantize" for each in functions)
 
     def first_difference(self, executor: Executor, sizes: Sizes = NO_SIZES) -> Difference | None:
@@ -94,12 +93,12 @@ class ModelCheck:
         ours = executor.trace(inputs, sizes)
         ours |= zip(self._outputs, executor.run(inputs, sizes), strict=True)
         with np.errstate(over="ignore"):
-            ours |= {name: ours[name].astype(np.float16) for name in self._halves & ours.keys()}
+            ours |= {name: ours[name].astype(np.float16) for name in self._widened}
         writers = _writers(schedule)
         judged = {writers.get(name) for name in self.tensors}
-        allowed = _passed_on(
-            schedule, judged, lambda s: max(_allowed(s, self._numerics), self._least)
-        )
+        allowed = _passed_on(schedule, judged, lambda step: _allowed(step, self._numerics))
+        for name in writers.keys() & self._reference.rounded_in_step if self._widened else ():
+            allowed[writers[name]] = max(allowed[writers[name]], HALF_MODEL_TOLERANCE)
         coarse = _passed_on(schedule, judged, lambda step: _quantizing(step, self._numerics))
 
         def first(judge: _Judge, names: Sequence[str] = self.tensors) -> Difference | None:
@@ -121,7 +120,10 @@ class ModelCheck:
         if difference := min(filter(None, found), key=lambda each: each.number, default=None):
             return difference
         # Small errors may have added up.
-        drifted = first(self._drift, self._ends) and first(self._drift)
+        judge: _Judge = self._drift
+        if first(judge, self._outputs) and (tied := self._after_ties(exact)):
+            judge = tied
+        drifted = first(judge, self._outputs) and first(judge)
         return drifted and replace(drifted, is_drift=True)
 
     def fault_in_outputs(self, outputs: Array | Sequence[Array]) -> str | None:
@@ -129,7 +131,15 @@ class ModelCheck:
         arrays = [outputs] if isinstance(outputs, np.ndarray) else outputs
         if len(arrays) != len(self._outputs):
             return f"there are {len(arrays)} outputs, not {len(self._outputs)}"
-        return next(filter(None, map(self._drift, self._outputs, arrays)), None)
+        # Its choices are hidden, so what follows from a tie among them cannot be judged.
+        has_tie = any(each.has_tie(self._whole) for each in self._reference.rankings)
+        faults = (
+            misfit(name, array, self._whole[name])
+            if has_tie and name in self.ranked
+            else self._drift(name, array)
+            for name, array in zip(self._outputs, arrays, strict=True)
+        )
+        return next(filter(None, faults), None)
 
     def error_in_outputs(self, outputs: Array | Sequence[Array]) -> float:
         arrays = [outputs] if isinstance(outputs, np.ndarray) else outputs
@@ -139,12 +149,28 @@ class ModelCheck:
         """Compare a tensor with the one that ONNX Runtime computes from the model's inputs."""
         if (fault := misfit(name, actual, self._whole[name])) or self.is_quantized:
             return fault
-        if self.drifts == math.inf or name in self.ranked:
+        if self._drifts == math.inf:
             return None
-        allowed = max(allowed, self.drifts)
+        allowed = max(allowed, self._allowed_drift(name))
         if not tensor_fault(name, actual, self._whole[name], allowed):
             return None  # The bounds cost three more runs, so only a difference pays for them.
         return between(*self._bounds)(name, actual, allowed)
+
+    def _allowed_drift(self, name: str) -> float:
+        is_rounded = bool(self._widened) and name in self._reference.rounded_in_whole
+        return max(self._drifts, HALF_MODEL_TOLERANCE * is_rounded)
+
+    def _after_ties(self, ours: Mapping[str, Array]) -> _Judge | None:
+        """A last bit can swap two of a TopK's choices, so ONNX Runtime is given ours.
+
+        That is allowed only if the values that we chose are as good as its own.
+        """
+        if not (names := [each.values for each in self._reference.rankings]):
+            return None
+        judge = between(*self._reference.with_choices(self._inputs, ours))
+        if any(judge(name, ours[name], self._allowed_drift(name)) for name in names):
+            return None
+        return lambda name, actual, own: judge(name, actual, max(own, self._allowed_drift(name)))
 
     @cached_property
     def _bounds(self) -> list[dict[str, Array]]:
@@ -159,14 +185,17 @@ def _ranked(schedule: Schedule) -> set[str]:
         read = (step.buffers[name] for name in step.workload.inputs)
         if step.workload.op == "top_k" or not buffers.isdisjoint(read):
             buffers.add(step.buffers["out"])
-    views = schedule.signed | schedule.values
-    return {name for name, view in views.items() if view.buffer in buffers}
+    return {name for name, view in _views(schedule).items() if view.buffer in buffers}
+
+
+def _views(schedule: Schedule) -> dict[str, View]:
+    return schedule.signed | schedule.values
 
 
 def _writers(schedule: Schedule) -> dict[str, int]:
     """Map each stored tensor to the index of the step that writes it, in the steps' order."""
     steps = {step.buffers["out"]: number for number, step in enumerate(schedule.steps)}
-    views = schedule.signed | schedule.values  # No step writes an empty output.
+    views = _views(schedule)  # No step writes an empty output.
     stored = {name: steps[view.buffer] for name, view in views.items() if view.tensor.size}
     return dict(sorted(stored.items(), key=lambda item: item[1]))
 

@@ -11,7 +11,7 @@ from copy import copy
 from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -51,6 +51,25 @@ _TRUNCATION = "autotune truncation"  # This names the cast that ends a Resize of
 _IR_VERSION = 10  # ONNX Runtime refuses a number newer than its own, whatever the file holds
 
 
+class Ranking(NamedTuple):
+    """This holds the names of a TopK's tensors, and how it ranks."""
+
+    data: str
+    values: str
+    indices: str
+    axis: int
+    largest: bool
+
+    def has_tie(self, tensors: Mapping[str, Array]) -> bool:
+        """Return whether a right runtime may choose otherwise, or in another order."""
+        data, k = tensors[self.data], tensors[self.values].shape[self.axis]
+        share = _NUDGES.get(helper.np_dtype_to_tensor_dtype(data.dtype))
+        rows = np.sort(np.moveaxis(data, self.axis, -1))
+        best = rows[..., -k - 1 :] if self.largest else rows[..., : k + 1]
+        with np.errstate(all="ignore"):
+            return bool(share and (np.diff(best) <= share * _largest(data)).any())
+
+
 class Reference:
     """This class computes the outputs, and those of the `stored` tensors that the file names.
 
@@ -67,11 +86,30 @@ class Reference:
     ) -> None:
         self._new_graph = partial(_Graph, model, stored, outputs, part)
         self._stepwise: _Graph | None = None
+        # `whole` finds these. Each set has the tensors that float16's rounding reaches.
+        self.rankings: list[Ranking] = []
+        self.rounded_in_step, self.rounded_in_whole = set[str](), set[str]()
 
     def whole(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """Compute each tensor from the model's inputs alone."""
         with _failing_clearly():
-            return self._new_graph(inputs).run(inputs)
+            graph = self._new_graph(inputs)
+            self.rankings = graph.rankings
+            self.rounded_in_step = graph.after_halves(stops=graph.stored)
+            self.rounded_in_whole = graph.after_halves(stops=())
+            return graph.run(inputs)
+
+    def with_choices(
+        self, inputs: Mapping[str, Array], tensors: Mapping[str, Array]
+    ) -> list[dict[str, Array]]:
+        """Do as `whole_bounds`, but go on from each TopK with its results in `tensors`."""
+        values = {each.values: tensors[each.values] for each in self.rankings}
+        indices = {each.indices: tensors[each.indices] for each in self.rankings}
+        with _failing_clearly():
+            graph = self._new_graph(inputs)
+            graph.cut_at([*values, *indices])
+            graph.add_nudges()
+            return [each | indices for each in graph.bounds({**inputs, **values, **indices})]
 
     def whole_bounds(self, inputs: Mapping[str, Array]) -> list[dict[str, Array]]:
         """Return the result of `whole`, and its bounds as `_Graph.bounds` describes them."""
@@ -88,7 +126,7 @@ class Reference:
         with _failing_clearly():
             if not self._stepwise:
                 self._stepwise = self._new_graph(tensors)
-                self._stepwise.cut_at_stored()
+                self._stepwise.cut_at(self._stepwise.stored)
                 self._stepwise.add_nudges()
             yield from self._stepwise.bounds(tensors)
 
@@ -131,15 +169,27 @@ class _Graph:
             if node.op_type == "MatMulNBits":
                 self._make_exact(node)
 
-        self._cuts = [name for node in graph.node for name in node.output if name in stored]
-        self._results = {name: name for name in self._cuts}  # the graph's name for each
+        self.stored = [name for node in graph.node for name in node.output if name in stored]
+        self.rankings = [_sorting(node) for node in graph.node if node.op_type == "TopK"]
+        ranked = (name for each in self.rankings for name in each[:3])
+        self._results = {name: name for name in (*self.stored, *ranked)}  # the graph's names
         self._results |= zip(outputs, (each.name for each in graph.output), strict=True)
         self._rewrite(self._unsigned)
         self._rewrite(self._interpolated)
 
-    def cut_at_stored(self) -> None:
-        """Make each stored tensor an input, so that its readers get the one that they are fed."""
-        cuts = {name for name in self._cuts if self._types.get(name)}
+    def after_halves(self, stops: Collection[str]) -> set[str]:
+        """Return the float16 tensors, and what is computed from them up to any of the `stops`."""
+        found = {name for name, dtype in self._types.items() if dtype == TensorProto.FLOAT16}
+        passing, stops = set(found), set(stops)
+        for node in self._graph.node:
+            if passing.intersection(node.input):
+                found.update(node.output)
+                passing.update(set(node.output) - stops)
+        return found
+
+    def cut_at(self, names: Iterable[str]) -> None:
+        """Make each of these tensors an input, so that its readers get the one they are fed."""
+        cuts = {name for name in names if self._types.get(name)}
         for node in self._graph.node:
             for position, name in enumerate(node.output):
                 if name in cuts:
@@ -338,6 +388,16 @@ def _inferred_types(proto: onnx.ModelProto) -> dict[str, Any]:
     described = (*inferred.input, *inferred.value_info, *inferred.output)
     types = {each.name: each.type.tensor_type.elem_type for each in described}
     return types | {each.name: each.data_type for each in proto.graph.initializer}
+
+
+def _sorting(node: onnx.NodeProto) -> Ranking:
+    """Make a TopK sort its results, as ours does whether or not it is asked to."""
+    for each in node.attribute:
+        if each.name == "sorted":
+            each.i = 1
+    given = {each.name: each.i for each in node.attribute}
+    largest = bool(given.get("largest", 1))
+    return Ranking(node.input[0], node.output[0], node.output[1], given.get("axis", -1), largest)
 
 
 def _quantizes(node: onnx.NodeProto) -> bool:

@@ -210,3 +210,32 @@ def test_the_references_integer_sums_do_not_saturate(tmp_path, dtype):
         round(exact / 2**14),
         dtype,
     )
+
+
+def ranking(gain=(1, 1, 1), first=1.0, second=1.0, picked="i", largest=1):
+    graph = f"""(float[3] x, float[3, 2] boxes) => (float[] y) {{
+        scores = Mul(x, gain)  best, i = TopK <largest = {largest}, sorted = 0> (scores, k)
+        moved = Mul(boxes, first)  taken = Gather(moved, {picked})  y = Mul(taken, second)
+    }}"""
+    numbers = {"gain": np.float32(gain), "first": np.float32(first), "second": np.float32(second)}
+    return model(graph, k=[2], others=[2, 0], **numbers)
+
+
+def test_only_a_tie_is_forgiven_after_a_top_k(tmp_path):
+    compiled = autotune.compile(ranking(), "llvm")
+    inputs = {"x": np.float32([1, 1, 0]), "boxes": X[:, :3].T.copy()}
+    tie = (1, 1.000001, 1)
+    assert difference(tmp_path, compiled, ranking(tie), **inputs) is None
+    for wrong in ranking(largest=0), ranking(picked="others"), ranking(tie, 1.0007, 1.0007):
+        assert difference(tmp_path, compiled, wrong, **inputs)
+    for gain, is_judged in (tie, False), ((1, 2, 1), True):
+        check = ModelCheck(saved(ranking(gain), tmp_path / "m.onnx"), compiled._schedule, inputs)
+        assert bool(check.fault_in_outputs(compiled(**inputs))) == is_judged
+
+
+def test_a_float16_tensor_loosens_only_what_is_computed_from_it(tmp_path):
+    body = "y = Mul(x, gain) h = Cast <to = 10> (y)"
+    proto = model(f"(float[2, 32] x) => (float[] y, float16[] h) {{ {body} }}", gain=np.float32(2))
+    compiled = autotune.compile(proto, "llvm")
+    assert difference(tmp_path, compiled, proto, x=X) is None
+    assert difference(tmp_path, compiled, scaled(proto, "gain", 1.005), x=X).tensor == "y"
