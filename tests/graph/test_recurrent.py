@@ -5,7 +5,9 @@ import pytest
 
 import autotune
 from autotune.measure.mismatch import disagreement
+from autotune.ops.recurrence import recurrence
 from tests.graph.networks import ANY_GPU, compiler, expected, inputs_for, lowered, model
+from tests.support import GPU, fault
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 BOTH = 'direction = "bidirectional"'
@@ -77,6 +79,14 @@ def test_a_layer_is_one_gemm_and_one_loop(target):
         "dense",
         "recurrence",
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_a_gpu_takes_states_that_outgrow_its_shared_memory(cell):
+    workload = recurrence(cell, (3, 2, 70), direction="bidirectional")
+    small, config = GPU.replace("32768", "1024"), {"threads": 32, "unroll": 4}
+    assert fault(workload, small, "recurrence.gpu", config) is None
 
 
 @pytest.mark.slow

@@ -12,21 +12,8 @@ class GpuRecurrence(Template[Recurrence]):
     key = "gpu"
     computes = Recurrence
 
-    @property
-    def shared_bytes(self) -> int:
-        """A block holds the sums of its gates and its states. A GRU's reset state is one more."""
-        workload = self.workload
-        return (
-            4
-            * workload.sizes[2]
-            * (workload.gates + len(workload.states) + (workload.cell == "gru"))
-        )
-
-    def applies(self) -> bool:
-        return self.shared_bytes <= self.target.max_shared_bytes
-
     def applies_to_symbols(self) -> bool:
-        return self.applies()
+        return True
 
     def knobs(self) -> Space:
         threads = [n for n in (32, 64, 128, 256, 512, 1024) if n <= self.target.max_threads]
@@ -40,10 +27,20 @@ class GpuRecurrence(Template[Recurrence]):
         weight, grid = workload.inputs["weight"], (workload.sizes[1] * workload.directions, 1, 1)
         read = ["packed" if name == "weight" else name for name in workload.inputs]
         packing_grid = (ceil_div(weight.size, config["threads"]), 1, 1)
+        # A block holds the sums of its gates and its states. A GRU's reset state is one more.
+        states = len(workload.states) + (workload.cell == "gru")
+        held = workload.sizes[2] * (workload.gates + states)
+        spills = 4 * held > self.target.max_shared_bytes
+        scratch = {"scratch": Tensor((grid[0], held), "float32")} if spills else {}
         return Plan(
             "gpu/recurrence.c.j2",
-            {"workload": workload, "dtype": "float32", "read": read, **config},
-            (Launch("recurrence", (*read, "out"), grid, block, self.shared_bytes),),
+            {"workload": workload, "dtype": "float32", "read": read, "spills": spills, **config},
+            (
+                Launch(
+                    "recurrence", (*read, *scratch, "out"), grid, block, 0 if spills else 4 * held
+                ),
+            ),
+            scratch,
             packing=(Launch("pack", ("weight", "packed"), packing_grid, block),),
             constants={"packed": Tensor((weight.size,), "float32")},
             tile=workload.sizes[2],
