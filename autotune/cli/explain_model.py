@@ -15,6 +15,7 @@ from autotune.errors import Unsupported
 from autotune.extent import Atom, Extent, at, is_positive, is_symbolic
 from autotune.graph.branches import Branches, branches_of
 from autotune.graph.compiler import Compiler, Switches, for_each_switch
+from autotune.graph.decisions import spelled
 from autotune.graph.fallback import Splitter, tolerance_refusal
 from autotune.graph.linking import Linker
 from autotune.graph.numerics import FLOAT32, Numerics
@@ -49,10 +50,10 @@ def explain_model(
             raise tolerance_refusal(compiler, shapes, error) from None
         listing = _split(compiler, shapes)
     steps, memory, example, limits, hint, left = listing
-    numerics = compiler.numerics
+    numerics, forced = compiler.numerics, compiler.decided
     if as_json:
         document = {"target": str(placed.target), "memory": memory, "symbols": example}
-        document |= choice_json(numerics.choice) | {"left": left}
+        document |= choice_json(numerics.choice) | {"left": left, "decisions": forced}
         show_json(document | {"limits": limits, "steps": [_json(*each) for each in steps]})
         return
     has_choices = any(when for _, when in steps)
@@ -74,6 +75,8 @@ def explain_model(
     sizes = ", ".join(f"{name}={size}" for name, size in example.items())
     show(f"arena    {memory / 2**20:.1f} MiB{sizes and f' at {sizes}'}, for {len(steps)} steps")
     show_choice(numerics.choice, 9)
+    if forced:
+        show(f"chosen   {spelled(forced)}")
     for text in limits:
         show(f"limit    {text}")
     for why in dict.fromkeys(left.values()):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -12,12 +13,14 @@ from autotune import devices
 from autotune.cli.model import shape_sets
 from autotune.errors import Error
 from autotune.graph.builtin import NETWORKS
+from autotune.graph.decisions import SPACE, Decisions, Forced
 from autotune.graph.numerics import FLOAT32
 from autotune.graph.workloads import source_of
 from autotune.ops.narrowing import Narrowable
 from autotune.ops.products import Dense
 from autotune.ops.quantized_dense import QuantizedDense
 from autotune.records import DeviceKey, Record
+from autotune.records.record import WholeModel
 from autotune.target import Target
 
 Filter = Callable[[Record], bool]
@@ -69,7 +72,7 @@ def _of_device(name: str) -> Filter:
 def _of_model(model: str, input_shapes: list[str] | None) -> Filter:
     @cache
     def keys(target: Target) -> set[str]:
-        """Return the keys of the model's layers, and of the steps that they compile to."""
+        """Return the keys of the model's layers, and of the steps that they may compile to."""
         if not target.kind.attribute("dialect"):
             return keys(Target("cuda"))
         sizes = shape_sets(input_shapes)
@@ -77,20 +80,29 @@ def _of_model(model: str, input_shapes: list[str] | None) -> Filter:
         from autotune.graph.lowering import finish, layers_in, unfinished
 
         found = {layer.key for layer in NETWORKS[model]().layers} if model in NETWORKS else set()
-        for graph in map(source.read, sizes):
-            found |= {layer.key for layer in layers_in(graph, on_left_out=lambda why: None)}
-            network = unfinished(graph, target)
+
+        def add(graph: Any, forced: Forced) -> Decisions:
+            network = unfinished(graph, target, forced=forced)
             # Lower precision may keep apart two layers that float32 fuses.
-            found |= {call.workload.key for call in network.calls}
+            found.update(call.workload.key for call in network.calls)
             for call in finish(network, target, FLOAT32).calls:
-                found |= {call.workload.key, *call.workload.former_keys}
-        return found
+                found.update([call.workload.key, *call.workload.former_keys])
+            return network.decisions
+
+        for shapes in sizes:
+            graph = source.read(shapes)
+            found |= {layer.key for layer in layers_in(graph, on_left_out=lambda why: None)}
+            for forced in chain.from_iterable(map(add(graph, {}).alternatives, SPACE.knobs)):
+                add(source.read(shapes), forced)
+        return found | {source.structure}
 
     return lambda record: not keys(record.target).isdisjoint(_keys_of(record.workload))
 
 
 def _keys_of(workload: Any) -> set[str]:
     """A record of a layer in lower precision is of the model that has the layer in float32."""
+    if isinstance(workload, WholeModel):
+        return {workload.description["structure"]}
     plain = workload
     if isinstance(plain, QuantizedDense):
         plain = Dense(plain.data, plain.weight, plain.dtype)

@@ -19,6 +19,7 @@ from autotune.cli.numerics import choice_json, numerics_flags, require_float32, 
 from autotune.cli.output import AsJson, duration, show, show_json, show_table, tell
 from autotune.cli.progress import ProgressBar, speed
 from autotune.errors import Error
+from autotune.graph.decisions import spelled
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.tuning import ModelTuning, tune_model
 from autotune.graph.workloads import layers_of
@@ -116,7 +117,10 @@ def tune(
             | ({"switches": switches} if switches else {})
             for shapes, switches, before, after in whole.seconds
         ]
-        of_model = {"model": totals} if model else {}
+        of_model: dict[str, Any] = {"model": totals} if model else {}
+        if whole:
+            tried = [each._asdict() for each in whole.alternatives]
+            of_model |= {"decisions": whole.forced, "alternatives": tried}
         of_model |= choice_json(whole.choice if whole else None)
         show_json({"results": results, **of_model, "log": str(tuning.settings.log)})
     elif whole:
@@ -195,6 +199,11 @@ def _show_model(whole: ModelTuning) -> None:
     kept, tasks = whole.choices, whole.search.tasks
     _show_rows({task: (kept[key].before, kept[key].after) for key, task in tasks.items()})
     show(f"\nlog    {whole.search.settings.log}")
+    for decision, value, before, after, is_kept in whole.alternatives:
+        verdict = "kept" if is_kept else "not kept"
+        show(f"tried  {decision}={value}: {duration(after)} against {duration(before)}, {verdict}")
+    if whole.forced or whole.alternatives:
+        show(f"chose  {spelled(whole.forced) or 'the rules of layout and fusion'}")
     for shapes, switches, before, after in whole.seconds:
         words = [f"{n}{n and '='}{','.join(map(str, s))}" for n, s in shapes.items()]
         named = " ".join([*words, *(f"{name}={is_on}" for name, is_on in switches.items())])

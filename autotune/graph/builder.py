@@ -68,6 +68,12 @@ class Builder:
         weight = self.network.weights.get(view.buffer)
         return None if weight is None or is_symbolic(view) else view.read(weight)
 
+    def is_channels_last(self, image: View, *, by_rule: bool) -> bool:
+        """Choose a layer's layout. Not every kernel of the other one takes a symbolic image."""
+        if is_symbolic(image.shape[1:]):
+            return by_rule
+        return self.network.decisions.takes("channels_last", by_rule)
+
     def call(self, workload: Workload, *inputs: View) -> View:
         """Each input is given in the order that the workload reads it, and copied if need be."""
         return self.call_on(workload, [self.dense(view).buffer for view in inputs])

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from autotune.disk_cache import stamp
@@ -11,11 +12,13 @@ from autotune.dispatch.advice import model_tune_command
 from autotune.errors import Error, Unsupported
 from autotune.extent import NeedsSize, Sizes, Unequal, as_multiple, at, evaluator, is_symbolic
 from autotune.graph import cache
+from autotune.graph.decisions import Forced, forced_by, logged
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
 from autotune.plan import KEPT, ROOM
+from autotune.records.record import WholeModel
 from autotune.runtime.executor import Executor
 from autotune.runtime.schedule import Schedule
 from autotune.runtime.signature import Signature
@@ -38,6 +41,7 @@ class Compiler:
     numerics: Numerics = FLOAT32
     appends: bool = False  # A decoder's caches can then grow in place.
     preferred_sizes: Sizes = field(default_factory=dict)  # Symbolic steps suit these best.
+    forced: Forced | None = None  # If it is None, the logs have the decisions.
     _alive: "weakref.WeakSet[Executor]" = field(default_factory=weakref.WeakSet)
 
     @cached_property
@@ -45,6 +49,19 @@ class Compiler:
         found = self.cached("signature", self.source.signature)
         assert isinstance(found, Signature)
         return found
+
+    @property
+    def whole_model(self) -> WholeModel:
+        """Return what the record of its decisions is about. Other numerics have their own."""
+        asked = self.numerics.precision, self.numerics.weights, self.numerics.tolerance
+        numerics = " ".join(str(each) for each in asked if each)
+        return WholeModel.of(Path(self.source.label).name, self.source.structure, numerics)
+
+    @property
+    def decided(self) -> Forced:
+        if self.forced is not None:
+            return self.forced
+        return forced_by(logged(self.whole_model, self.linker))
 
     def feeding(self, names: Collection[str]) -> "Compiler":
         """Return a compiler to which those of these names that have an initializer are inputs."""
@@ -72,7 +89,9 @@ class Compiler:
         from autotune.graph.lowering import unfinished
 
         try:
-            network = unfinished(graph, self.linker.target, appends=self.appends)
+            network = unfinished(
+                graph, self.linker.target, appends=self.appends, forced=self.decided
+            )
         except Unequal as error:
             if not (solution := error.solution):
                 raise
@@ -109,7 +128,7 @@ class Compiler:
             return made[0].schedule
 
         logs = [(each.origin, stamp(each.files)) for each in linker.sources]
-        options = linker.target, linker.require, self.numerics, switches or {}
+        options = linker.target, linker.require, self.numerics, switches or {}, self.forced
         preferred = (self.preferred_sizes, self.appends) if is_symbolic(dict(shapes)) else {}
         found = self.cached(f"{sorted(shapes.items())} {preferred} {options} {logs}", compiled)
         if isinstance(found, str) and found.startswith(_UNSUPPORTED):

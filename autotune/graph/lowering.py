@@ -9,6 +9,7 @@ from autotune.errors import Error, Unsupported
 from autotune.extent import NeedsSize, Unequal
 from autotune.graph.budget import Budget
 from autotune.graph.builder import Builder
+from autotune.graph.decisions import Decisions, Forced
 from autotune.graph.expansions import EXPANSIONS
 from autotune.graph.fusion.activations import recognise_activations
 from autotune.graph.fusion.elementwise import fuse_elementwise
@@ -44,7 +45,9 @@ def lower(graph: ir.Graph, target: Target, numerics: Numerics = FLOAT32) -> Netw
     return finish(unfinished(graph, target), target, numerics)
 
 
-def unfinished(graph: ir.Graph, target: Target, *, appends: bool = False) -> Network:
+def unfinished(
+    graph: ir.Graph, target: Target, *, appends: bool = False, forced: Forced | None = None
+) -> Network:
     """Rewrite the graph, lower each node by its function in graph/nodes, and fuse the calls.
 
     With `appends`, a decoder's caches can grow in place.
@@ -60,7 +63,9 @@ def unfinished(graph: ir.Graph, target: Target, *, appends: bool = False) -> Net
         recognise_attention(graph)
     if appends:
         recognise_caches(graph)
-    network = _Lowering(graph, Builder(target, budget)).network()
+    builder = Builder(target, budget)
+    builder.network.decisions = Decisions(forced or {})
+    network = _Lowering(graph, builder).network()
     for rewrite in recognise_activations, fuse_epilogues, fuse_elementwise:
         rewrite(network)
         network.prune()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from autotune.extent import Sizes
+from autotune.graph.decisions import Decisions
 from autotune.ops.elementwise import Elementwise
 from autotune.ops.workload import Workload
 from autotune.tensor import Array, Tensor
@@ -43,6 +44,7 @@ class Network:
     conditions: dict[int, str] = field(default_factory=dict)
     example: Sizes = field(default_factory=dict)  # Configs are looked up at these typical sizes.
     switches: Mapping[str, bool] = field(default_factory=dict)  # the inputs taken as constant
+    decisions: Decisions = field(default_factory=Decisions)
     # Scheduling notes each weight's digest here, so that copies of the network need not hash it.
     digests: dict[str, str] = field(default_factory=dict)
 

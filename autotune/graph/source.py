@@ -40,10 +40,18 @@ class Source:
         self.weight_stamps: dict[Path, str] = {}  # of each external file, when it was first seen
         self._unread: ir.Graph | None = None
         self._was_read = False
+        self._structure = ""
 
     @property
     def is_file(self) -> bool:
         return isinstance(self._model, Path)
+
+    @property
+    def structure(self) -> str:
+        """Return a hash that a copy of the model shares, and so does one with other weights."""
+        if not self._structure:
+            self._unread = self._parsed()
+        return self._structure
 
     @property
     def folder(self) -> Path | None:
@@ -92,7 +100,9 @@ class Source:
     def _parsed(self) -> "ir.Graph":
         from autotune.graph.reading import parse
 
-        return parse(self._model)
+        graph = parse(self._model)
+        self._structure = self._structure or _structure_of(graph)
+        return graph
 
     def _identity(self) -> str:
         if isinstance(self._model, Path):
@@ -106,13 +116,24 @@ class PartSource(Source):
     def __init__(self, whole: Source, key: str, cut: Callable[[], "ir.Graph"]) -> None:
         self.label, self._model, self.weight_stamps = whole.label, whole._model, whole.weight_stamps
         self.identity, self._cut = f"{whole.identity} {key}", cut
-        self._unread, self._was_read = None, False
+        self._unread, self._was_read, self._whole = None, False, whole
+
+    @property
+    def structure(self) -> str:
+        return self._whole.structure
 
     def require_unchanged(self) -> None:
         """The whole is checked instead, once all its parts are compiled."""
 
     def _parsed(self) -> "ir.Graph":
         return self._cut()
+
+
+def _structure_of(graph: "ir.Graph") -> str:
+    """The hash is of the kinds of node, and of the types and shapes of the inputs and weights."""
+    given = [f"{each.dtype} {each.shape}" for each in (*graph.inputs, *graph.initializers.values())]
+    text = " ".join(given + [node.op_type for node in graph.all_nodes()])
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 def weights_stamp(file: Path) -> str:

@@ -2,7 +2,9 @@
 
 A config that wins alone, with its weights in cache, often loses between other layers, so the search
 only makes a shortlist. `compile` uses the config that was last logged as chosen in the network. The
-baseline is logged that way before the search, so an interrupted run changes nothing.
+baseline is logged that way before the search, so an interrupted run changes no config.
+
+The decisions of layout and fusion come first, since they say which workloads there are.
 """
 
 import math
@@ -11,6 +13,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,8 +23,10 @@ from autotune.dispatch.sources import Logs
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
 from autotune.graph.checking import ModelCheck, allowed_drift
 from autotune.graph.compiler import Compiler
+from autotune.graph.decisions import RULE, SPACE, Forced, logged
 from autotune.graph.linking import Linker
 from autotune.graph.numerics import FLOAT32, Numerics
+from autotune.graph.packing import digest
 from autotune.graph.remeasurement import Assignment, Timings, estimates, time_assignments
 from autotune.graph.scheduling import make_schedule
 from autotune.graph.source import Source
@@ -32,12 +37,13 @@ from autotune.measure.batch import Pool
 from autotune.measure.local import LocalPool
 from autotune.measure.mismatch import disagreement
 from autotune.measure.runner import exclusive_use
-from autotune.measure.turns import is_faster
+from autotune.measure.turns import is_faster, paired_medians
 from autotune.ops.epilogue import Fusable
 from autotune.ops.workload import Workload
 from autotune.paths import PathLike
 from autotune.records import Record, line, writing
 from autotune.records.ranking import standings
+from autotune.records.record import WholeModel
 from autotune.runtime.choice import Choice
 from autotune.runtime.executor import Executor, Progress
 from autotune.search.search_space import Candidate
@@ -53,6 +59,8 @@ _SHORTLIST_MARGIN = 1.6  # A shortlisted config may take this many times the bes
 _LEAST_GAIN = 0.01  # A new config must save this share of a layer's time.
 _COMPILE_SECONDS = 0.4  # One kernel is expected to compile in this time.
 _MOST_RESERVED = 0.4  # At most this share of the time is kept for re-measurement.
+_FOR_DECISIONS = 0.25  # No alternative is started after this share of the time.
+_LEAST_DECISIVE = 0.02  # An alternative must save this share of the model's time.
 _ILL_CONDITIONED = {"div", "pow", "log", "sqrt", "exp", "sin", "cos", "quantize"}
 
 
@@ -74,11 +82,23 @@ class ModelTimes(NamedTuple):
     after: float
 
 
+class Alternative(NamedTuple):
+    """These are the model's seconds, summed over its sizes, without this value and with it."""
+
+    decision: str
+    value: str
+    before: float
+    after: float
+    is_kept: bool
+
+
 @dataclass(frozen=True)
 class ModelTuning:
     search: TaskScheduler
     choices: dict[str, KeptConfig]  # The key is the workload's.
     seconds: list[ModelTimes]
+    forced: Forced
+    alternatives: list[Alternative]
     choice: Choice | None = None  # It is measured with the new configs.
 
 
@@ -97,7 +117,8 @@ def tune_model(
     on_record: Callable[[TaskScheduler], None] = lambda search: None,
 ) -> tuple[TaskScheduler, ModelTuning | None]:
     """Tune an ONNX file or a built-in network. If it is not run whole, the last result is None."""
-    source = source_of(model, sizes)
+    source, sources = source_of(model, sizes), new_settings(log, logs, **options).sources
+    linker = Linker(pool.target, pool.info, sources, progress=on_compiled)
 
     def chosen() -> Numerics:
         if numerics.tolerance is None:
@@ -105,15 +126,14 @@ def tune_model(
         if not source.is_file or not isinstance(pool, LocalPool):
             raise Error("--tolerance runs the model, so it needs an ONNX file and a local device")
         tell("Measuring time and error on the samples")
-        sources = new_settings(log, logs, **options).sources
-        linker = Linker(pool.target, pool.info, sources, progress=on_compiled)
-        return resolved(Compiler(source, linker, numerics), sizes[0])
+        return resolved(Compiler(source, replace(linker, constants={}), numerics), sizes[0])
 
     started -= time.monotonic()
     first = chosen()
     started += time.monotonic()  # The time limit is for tuning.
     try:
-        variants = variants_of(source, sizes, pool.target, first)
+        forced = Compiler(source, linker, first).decided
+        variants = variants_of(source, sizes, pool.target, first, forced)
     except Error as error:
         tell(f"Tuning its layers as the file has them, since the model does not compile: {error}")
         workloads = layers_of(model, sizes, pool.target, tell, numerics.precision)
@@ -122,14 +142,12 @@ def tune_model(
         if source.is_file and isinstance(pool, LocalPool):
             try:
                 tuner = ModelTuner(
-                    source, variants, pool, log, logs, started, on_compiled, first, **options
+                    source, sizes, variants, pool, log, logs, started, on_compiled, first, **options
                 )
             except (CompileError, DeviceError, InvalidConfig) as error:
                 tell(f"Tuning its layers alone, since the model cannot run here: {error}")
             else:
-                tuning = tuner.tune(
-                    on_record, lambda: tell("Timing the best configs in the network")
-                )
+                tuning = tuner.tune(on_record, tell)
                 return tuning.search, replace(tuning, choice=chosen().choice)
         workloads = layers_to_search(variants, pool, options["template"])
         options = options | {"with_epilogues": True}
@@ -142,7 +160,7 @@ def layers_to_search(
     variants: Sequence[Variant], pool: Pool, template: str | None = None
 ) -> list[Workload]:
     """Return a workload for each step. Those that share a key get their most common epilogue."""
-    workloads = [c.workload for v in variants if v.is_specialised for c in v.network.calls]
+    workloads = _workloads(variants)
     keys = {each.key for each in workloads}
     workloads += [
         c.workload for v in variants for c in v.network.calls if c.workload.key not in keys
@@ -170,6 +188,7 @@ class ModelTuner:
     def __init__(
         self,
         source: Source,
+        sizes: ShapeSets,
         variants: Sequence[Variant],
         pool: Pool,
         log: PathLike | None,
@@ -183,27 +202,33 @@ class ModelTuner:
         self._settings: Settings = new_settings(log, logs, **options)
         self._deadline = started + (self._settings.time or math.inf)
         self._linker = Linker(pool.target, pool.info, self._settings.sources, progress=progress)
-        compiler = Compiler(source, self._linker, numerics)
-        self._variants = variants
+        self._compiler, self._sizes = Compiler(source, self._linker, numerics), sizes
+        self._start_from(variants)
+        self._linker.progress = lambda done, total: None
+
+    def _start_from(self, variants: Sequence[Variant]) -> None:
+        compiler = self._compiler
 
         def executor(each: Variant) -> Executor:
             if each.is_specialised and not each.part:
                 return compiler.executor(each.shapes, each.network.switches)
             return self._linker.executor(lambda: each.network, "")
 
-        self._baseline = Assignment(list(map(executor, variants)))
-        self._fault_in = _judge(Path(source.label).expanduser(), self._baseline, variants, numerics)
-        self._linker.progress = lambda done, total: None
+        self._variants, self._baseline = variants, Assignment(list(map(executor, variants)))
+        model = Path(compiler.source.label).expanduser()
+        self._fault_in = _judge(model, self._baseline, variants, compiler.numerics)
 
     def tune(
-        self, on_record: Callable[[TaskScheduler], None], on_remeasure: Callable[[], None]
+        self, on_record: Callable[[TaskScheduler], None], tell: Callable[[str], None]
     ) -> ModelTuning:
+        at_start = self._baseline
+        alternatives = self._decide(tell)
         baseline = self._baseline
         found = self._timed([baseline], Assignment.time_steps, self._seconds_left / 20)
         [before] = estimates(found)
         self._log(baseline, before)
         search = self._search(before, on_record)
-        on_remeasure()
+        tell("Timing the best configs in the network")
         winners = self._assignment(self._remeasure(search))
         is_changed = winners is not None and winners.candidates != baseline.candidates
         both = [baseline, winners] if winners and is_changed else [baseline]
@@ -217,6 +242,9 @@ class ModelTuner:
             key: KeptConfig(candidate, *(steps[n][key] / baseline.counts[key] for n in (0, -1)))
             for key, candidate in both[-1].candidates.items()
         }
+        if baseline is not at_start:
+            ends = [_prefix(each, self._variants) for each in (at_start, both[-1])]
+            wholes = self._timed(ends, Assignment.time_whole, self._seconds_left)
         whole = estimates(wholes)
         # The parts of a split model add up. Their sum leaves out ONNX Runtime's time.
         timed = [(n, each) for n, each in enumerate(self._variants) if each.is_specialised]
@@ -224,11 +252,84 @@ class ModelTuner:
         for call, parts in groupby(timed, lambda each: (each[1].shapes, each[1].network.switches)):
             numbers = [n for n, _ in parts]
             seconds.append(ModelTimes(*call, *(sum(whole[k][n] for n in numbers) for k in (0, -1))))
-        return ModelTuning(search, choices, seconds)
+        return ModelTuning(search, choices, seconds, self._compiler.decided, alternatives)
 
     @property
     def _seconds_left(self) -> float:
         return self._deadline - time.monotonic()
+
+    def _decide(self, tell: Callable[[str], None]) -> list[Alternative]:
+        """Time each alternative against the best so far, log the decisions, and start from them."""
+        if self._settings.template or self._pool.target.is_emulated:
+            return []
+        sizes = _sizes_digest(self._variants)
+        record = logged(self._compiler.whole_model, self._linker)
+        if record and record.digest != sizes and not self._settings.retune:
+            tell("Keeping the layout and fusion that were chosen at other sizes; see --retune")
+            return []  # A change would leave those sizes untuned.
+        stop = time.monotonic() + _FOR_DECISIONS * self._seconds_left
+        kept, held = self._variants, _prefix(self._baseline, self._variants)
+        seen, tried = [_workloads(kept)], list[Alternative]()
+        for name in SPACE.knobs:
+            for forced in _alternatives(kept, name):
+                if time.monotonic() > stop:
+                    break
+                value = forced.get(name, RULE)
+                try:
+                    variants = self._variants_with(forced)
+                    if _workloads(variants) in seen:
+                        continue
+                    seen.append(_workloads(variants))
+                    tell(f"Timing the network with {name}={value}")
+                    other = self._linked(variants)
+                    seconds = (stop - time.monotonic()) / len(SPACE.knobs)
+                    wholes = self._timed([held, other], Assignment.time_whole, seconds)
+                    old, new = map(_totals, wholes)
+                    is_kept = is_faster(new, old, _LEAST_DECISIVE, deviations=2)
+                    if is_kept and (fault := self._fault_in(other)):
+                        raise Error(fault)
+                except Error as error:
+                    warnings.warn(f"{name}={value} is left out: {error}", stacklevel=1)
+                    continue
+                before, after = paired_medians([old, new])
+                tried.append(Alternative(name, value, before, after, is_kept))
+                if is_kept:
+                    kept, held = variants, other
+        if kept is not self._variants:
+            self._compiler.forced = kept[0].network.decisions.forced
+            self._start_from(kept)
+        if tried:
+            self._log_decisions(tried[-1].after if tried[-1].is_kept else tried[-1].before, sizes)
+        return tried
+
+    def _variants_with(self, forced: Forced) -> list[Variant]:
+        source, numerics = self._compiler.source, self._compiler.numerics
+        variants = variants_of(source, self._sizes, self._pool.target, numerics, forced)
+        if _sizes_digest(variants) != _sizes_digest(self._variants):
+            raise Error("a branch or a part of the model does not compile with it")
+        return variants
+
+    def _linked(self, variants: Sequence[Variant]) -> Assignment:
+        """The weights that only these need are freed with them."""
+        linker = replace(self._linker, constants=dict(self._linker.constants))
+        networks = [each.network for each in variants if each.is_specialised]
+        return Assignment([linker.executor(partial(replace, each), "") for each in networks])
+
+    def _log_decisions(self, seconds: float, sizes: str) -> None:
+        forced = self._compiler.decided
+        record = Record(
+            self._compiler.whole_model,
+            self._pool.target,
+            WholeModel.op,
+            {name: forced.get(name, RULE) for name in SPACE.knobs},
+            seconds,
+            timestamp=time.time(),
+            is_retiming=True,
+            is_in_network=True,
+            digest=sizes,
+            runtime=self._pool.info.runtime,
+        )
+        writing.append(self._settings.log, [line.encode(record, SPACE, self._pool.info, spent=0)])
 
     def _search(
         self, seconds: dict[str, float], on_record: Callable[[TaskScheduler], None]
@@ -341,15 +442,19 @@ def _judge(
 ) -> Callable[[Assignment], str | None]:
     """Return a function that finds an assignment's fault, as `autotune check` does if it can."""
     numerics = replace(numerics, choice=None)  # A tolerance does not hold for random inputs.
+    checks: dict[tuple[int, frozenset[str]], ModelCheck] = {}
 
     def first_difference(assignment: Assignment) -> str | None:
-        pairs = zip(checks, assignment.executors, strict=True)
-        differences = (check.first_difference(executor) for check, executor in pairs)
-        return next((str(each) for each in differences if each), None)
+        for number, executor in enumerate(assignment.executors):
+            s, part = executor.schedule, variants[number].part
+            # Another fusion stores other tensors.
+            if (key := (number, frozenset(s.values))) not in checks:
+                checks[key] = ModelCheck(model, s, s.random_inputs(), numerics, part)
+            if difference := checks[key].first_difference(executor):
+                return str(difference)
+        return None
 
     try:
-        schedules = zip((each.schedule for each in baseline.executors), variants, strict=True)
-        checks = [ModelCheck(model, s, s.random_inputs(), numerics, v.part) for s, v in schedules]
         if not (fault := first_difference(baseline)):
             return first_difference
         reason = f"the model differs from ONNX Runtime before tuning: {fault}"
@@ -359,7 +464,35 @@ def _judge(
     expected = baseline.outputs()
     # Both have the same weights, so only the rounding of factors tells them apart.
     allowed = max(allowed_drift(each.schedule, FLOAT32) for each in baseline.executors)
-    return lambda assignment: disagreement(expected, list(assignment.outputs().values()), allowed)
+
+    def change(assignment: Assignment) -> str | None:
+        outputs = assignment.outputs()
+        return disagreement({n: expected[n] for n in outputs}, list(outputs.values()), allowed)
+
+    return change
+
+
+def _prefix(assignment: Assignment, variants: Sequence[Variant]) -> Assignment:
+    """Return the specialised variants' part, which comes first whatever the decisions are."""
+    return Assignment(assignment.executors[: sum(each.is_specialised for each in variants)])
+
+
+def _alternatives(variants: Sequence[Variant], name: str) -> list[Forced]:
+    found = (
+        f for v in variants if v.is_specialised for f in v.network.decisions.alternatives(name)
+    )
+    return list({forced.get(name): forced for forced in found}.values())
+
+
+def _workloads(variants: Sequence[Variant]) -> list[Workload]:
+    return [call.workload for v in variants if v.is_specialised for call in v.network.calls]
+
+
+def _sizes_digest(variants: Sequence[Variant]) -> str:
+    """Return a hash of what is timed: the inputs' shapes in each size, branch and part."""
+    networks = [each.network for each in variants if each.is_specialised]
+    shapes = sorted([view.shape for view in each.inputs.values()] for each in networks)
+    return digest(str(shapes).encode())[:16]
 
 
 def _totals(timings: Timings) -> list[float]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from autotune.errors import Error, Unsupported
 from autotune.extent import Sizes, at, evaluator
 from autotune.graph.compiler import Compiler, Shapes, for_each_switch
+from autotune.graph.decisions import Forced
 from autotune.graph.fallback import Splitter
 from autotune.graph.linking import Linker
 from autotune.graph.network import Network
@@ -27,14 +28,18 @@ class Variant(NamedTuple):
 
 
 def variants_of(
-    source: Source, sizes: ShapeSets, target: Target, numerics: Numerics = FLOAT32
+    source: Source,
+    sizes: ShapeSets,
+    target: Target,
+    numerics: Numerics = FLOAT32,
+    forced: Forced | None = None,
 ) -> list[Variant]:
     """Return the networks to tune, so that `compile` finds every step, with `shapes=` or without.
 
     With symbols a model has a few more steps, for what fixed sizes make constant. It is tuned in
     that form too only if it has such steps.
     """
-    compiler = Compiler(source, Linker(target, None, []), numerics)
+    compiler = Compiler(source, Linker(target, None, []), numerics, forced=forced)
     try:
         variants = [each for shapes in sizes for each in _specialised(compiler, shapes)]
         general = list(_symbolic(compiler, variants))

@@ -10,7 +10,7 @@ from autotune.ops.arguments import integers
 from autotune.ops.convolution import Conv2d
 from autotune.ops.user.function import Function
 from autotune.ops.workload import Workload
-from autotune.records.record import Opaque
+from autotune.records.record import Opaque, WholeModel
 
 DIRECT, WINOGRAD = "conv2d_nchw.cuda", "conv2d_nchw_winograd.cuda"
 DEPTHWISE = "depthwise_conv2d_nchw.cuda"
@@ -97,8 +97,10 @@ def _other_workload(task: str, arguments: list[Any]) -> Workload | None:
     return workload if workload.output.dtype == out_dtype else None
 
 
-def arguments_of(workload: Workload, task: str) -> list[Any]:
+def arguments_of(workload: Workload | WholeModel, task: str) -> list[Any]:
     """Return the task's arguments as TVM lists them. Our own tasks follow its manner."""
+    if isinstance(workload, WholeModel):
+        return [workload.description["structure"], workload.description["numerics"]]
     if isinstance(workload, Function):
         given = [value for _, value in workload.outline.arguments]
         return [workload.name, *(["TENSOR", *e] if isinstance(e, tuple) else e for e in given)]

@@ -12,7 +12,7 @@ from autotune.ops.user.function import Function, Signature, as_config
 from autotune.ops.user.outline import Outline
 from autotune.ops.workload import Workload
 from autotune.records import autotvm
-from autotune.records.record import ErrorNumber, Opaque, Record
+from autotune.records.record import ErrorNumber, Opaque, Record, WholeModel
 from autotune.space import Config, Space, Split
 from autotune.target import Target, syntax
 from autotune.target.kinds import KINDS, OWN_OPTIONS
@@ -25,7 +25,7 @@ _KEPT_APART = *OWN_OPTIONS, "texture_spatial_limit"  # Early releases of TVM can
 
 def encode(record: Record, space: Space, device: DeviceInfo, spent: float) -> str:
     """Return the line for a record just measured on `device`, in `spent` seconds in all."""
-    assert isinstance(record.workload, Workload)
+    assert isinstance(record.workload, Workload | WholeModel)
     options = {k: v for k, v in record.target.options.items() if "host" not in k and k != "tag"}
     own = {name: options.pop(name) for name in _KEPT_APART if name in options}
     arguments = autotvm.arguments_of(record.workload, record.template)
@@ -139,6 +139,8 @@ def _workload(text: str) -> Workload | Opaque:
         return Opaque(text, str(outline := Outline.of(described)), outline)
     if described["operator"] == Function.op:
         return Opaque(text, str(signature := Signature.of(described)), signature)
+    if described["operator"] == WholeModel.op:
+        return WholeModel.of(*(_text(described[n]) for n in ("name", "structure", "numerics")))
     return catalogue.from_json(described)
 
 

@@ -1,9 +1,10 @@
 """A record holds one measured config."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from autotune.ops.user.function import Function, Signature
 from autotune.ops.user.kernel import Custom
@@ -81,6 +82,23 @@ class Opaque:
         return self.label
 
 
+@dataclass(frozen=True, repr=False)
+class WholeModel(Opaque):
+    """A record of a whole model has its decisions as the config. The file's name is only shown."""
+
+    op: ClassVar[str] = "model"
+    description: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @staticmethod
+    def of(name: str, structure: str, numerics: str) -> "WholeModel":
+        keyed = {"operator": WholeModel.op, "structure": structure, "numerics": numerics}
+        label = f"model({name}{numerics and ', '}{numerics})"
+        return WholeModel(json.dumps(keyed), label, description=keyed | {"name": name})
+
+    def to_json(self) -> dict[str, str]:
+        return dict(self.description)
+
+
 @dataclass(frozen=True)
 class Record:
     workload: Workload | Opaque
@@ -112,7 +130,7 @@ class Record:
         if isinstance(self.workload, Custom | Function | Opaque) and self.workload.outline:
             is_function = isinstance(self.workload.outline, Signature)
             return Function.op if is_function else Custom.op, self.workload.outline.name
-        own = (self.workload.op,) if isinstance(self.workload, Workload) else ()
+        own = (self.workload.op,) if isinstance(self.workload, Workload | WholeModel) else ()
         return own if self.digest else (*own, self.template)
 
     @property

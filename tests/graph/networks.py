@@ -1,5 +1,6 @@
 """Small ONNX models, written in ONNX's text syntax, and what ONNX Runtime makes of them."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -42,9 +43,9 @@ def compiler(proto, target=ANY_CPU, **numerics):
     return Compiler(Source(proto), Linker(Target(target), None, []), Numerics(**numerics))
 
 
-def lowered(proto, target=ANY_CPU):
+def lowered(proto, target=ANY_CPU, **forced):
     """Its calls, once their NumPy references are seen to give what ONNX Runtime gives."""
-    network = compiler(proto, target).network({})
+    network = replace(compiler(proto, target), forced=forced).network({})
     inputs = inputs_for({name: view.tensor for name, view in network.inputs.items()})
     held = network.weights | {network.inputs[name].buffer: x for name, x in inputs.items()}
     for call in network.calls:

@@ -20,10 +20,13 @@ _TYPICAL_SIZE = 256  # for a symbolic batch, height or width
 
 
 def fuse_separable(network: Network, target: Target) -> None:
-    readers = network.readers()
+    readers, takes = network.readers(), network.decisions.takes
     for first in network.calls:
         second, *others = readers[first.output]
-        if second and not others and _is_pair(first, second) and _pays(first, second, target):
+        if not second or others or not _is_pair(first, second):
+            continue
+        fills_a_vector = first.workload.output.shape[-1] >= max(target.vector_width, 4)
+        if fills_a_vector and takes("fuse_separable", _pays(first, second, target)):
             _fuse(first, second, network)
 
 
@@ -50,8 +53,7 @@ def _pays(first: Call, second: Call, target: Target) -> bool:
     shape = first.workload.output.shape
     batch, height, width, channels = at(shape, dict.fromkeys(symbols_in(shape), _TYPICAL_SIZE))
     is_shared_evenly = batch * height >= _ROWS_PER_CORE * target.compute_units
-    fits = channels * width <= _LONGEST_ROW
-    return is_shared_evenly and fits and channels >= max(target.vector_width, 4)
+    return is_shared_evenly and channels * width <= _LONGEST_ROW
 
 
 def _has_bias(conv: Conv2d) -> bool:

@@ -27,9 +27,11 @@ def merge_siblings(network: Network, target: Target) -> None:
     readers = network.readers()
     families: dict[tuple[str, Dense], list[Call]] = defaultdict(list)
     for call in network.calls:
-        if type(dense := call.workload) is not Dense or not _is_short(dense, target):
+        if type(dense := call.workload) is not Dense or not _has_constant_columns(call, network):
             continue
-        if _has_constant_columns(call, network) and _is_read_in_place(call, readers[call.output]):
+        if not _is_read_in_place(call, readers[call.output]):
+            continue
+        if network.decisions.takes("merge_siblings", _is_short(dense, target)):
             families[call.arguments[0], replace(dense, weight=(1, dense.sizes.k))].append(call)
     for siblings in families.values():
         if len(siblings) > 1:

@@ -85,8 +85,7 @@ def _conv(b: Builder, node: Node, x: View, weight: View, bias: View | None = Non
 
     The bias is a separate addition here, which `fuse_epilogues` later joins to the call.
     """
-    # A GPU has Winograd and AutoTVM's records only for NCHW, and tensor cores only for NHWC.
-    is_last = b.target.is_cpu or x.dtype == "float16"
+    is_last = _is_channels_last(b, x)
     conv = convolution(node, is_channels_last=is_last)
     if x.rank == 3:
         x, weight = (b.reshape(v, (*v.shape[:2], 1, v.shape[2])) for v in (x, weight))
@@ -184,8 +183,13 @@ def _transposed_shape(node: Node) -> Shape | None:
 def _conv_transpose(
     b: Builder, node: Node, x: View, weight: View, bias: View | None = None
 ) -> View:
-    is_last = b.target.is_cpu or x.dtype == "float16"
-    return _biased(b, _convolved(b, transposed(node, is_channels_last=is_last), x, weight), bias)
+    conv = transposed(node, is_channels_last=_is_channels_last(b, x))
+    return _biased(b, _convolved(b, conv, x, weight), bias)
+
+
+def _is_channels_last(b: Builder, x: View) -> bool:
+    """A GPU has Winograd and AutoTVM's records only for NCHW, and tensor cores only for NHWC."""
+    return b.is_channels_last(x, by_rule=b.target.is_cpu or x.dtype == "float16")
 
 
 def _convolved(b: Builder, conv: Convolution, x: View, weight: View) -> View:

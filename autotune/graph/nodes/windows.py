@@ -89,7 +89,7 @@ def _pooled(b: Builder, node: Node, x: View) -> View:
             raise Error("runtimes differ on the mean of a dilated window that passes the padding")
     reducer = "max" if node.kind == "MaxPool" else "mean"
     # A CPU's vectors lie along the channels. A GPU takes each plane of NCHW as an image.
-    is_channels_last = b.target.is_cpu or x.order[-1] == 1
+    is_channels_last = x.order[-1] == 1 or b.is_channels_last(x, by_rule=b.target.is_cpu)
     order = [0, *range(2, x.rank), 1] if is_channels_last else list(range(x.rank))
     x, first = x.permuted(order), order.index(2)
     for start in range(0, len(windows), 2):  # windows are separable, so two axes go at a time
