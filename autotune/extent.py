@@ -134,16 +134,10 @@ class Extent(int if TYPE_CHECKING else object):  # type: ignore[misc]
         raise NeedsSize(f"it needs a number for the size {self!r}")
 
     def __add__(self, other: int) -> int:
-        terms = Counter(self.terms)
-        terms.update(_terms(other))
-        return _extent(terms)
+        return _sum(self, _whole(other))
 
     def __mul__(self, other: int) -> int:
-        terms = Counter[Monomial]()
-        for ours, count in self.terms.items():
-            for theirs, factor in _terms(other).items():
-                terms[tuple(sorted(ours + theirs))] += count * factor
-        return _extent(terms)
+        return _product(self, _whole(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -365,12 +359,34 @@ def parse(text: str) -> int:
     return read(ast.parse(text, mode="eval").body)
 
 
-def _terms(extent: int) -> Polynomial:
+def _whole(extent: int) -> int:
     if isinstance(extent, Extent):
-        return extent.terms
-    if not isinstance(extent, Integral):
+        return extent
+    if not isinstance(extent, int | Integral):
         raise NeedsSize(f"it combines a size with {extent!r}, which is no whole number")
-    return {(): int(extent)} if extent else {}
+    return int(extent)
+
+
+def _terms(extent: int) -> Polynomial:
+    if isinstance(extent := _whole(extent), Extent):
+        return extent.terms
+    return {(): extent} if extent else {}
+
+
+# A model's views work out the same few sizes and strides again and again.
+@lru_cache(maxsize=4096)
+def _sum(a: int, b: int) -> int:
+    terms = Counter(_terms(a))
+    terms.update(_terms(b))
+    return _extent(terms)
+
+
+@lru_cache(maxsize=4096)
+def _product(a: int, b: int) -> int:
+    terms = Counter[Monomial]()
+    for (ours, count), (theirs, factor) in product(_terms(a).items(), _terms(b).items()):
+        terms[tuple(sorted(ours + theirs))] += count * factor
+    return _extent(terms)
 
 
 def _extent(terms: Mapping[Monomial, int]) -> int:
