@@ -17,6 +17,7 @@ from tests.support import GPU
 BATCH, NEW, PAST, ALL = 3, 5, 6, 11
 SYMBOLS = {BATCH: "batch", NEW: "new", PAST: "past", 0: "past", ALL: "all"}
 STANDARD = ("LayerNormalization", "SimplifiedLayerNormalization", "MaxPool", "Resize")
+LOWEST = float(np.finfo(np.float32).min)  # ONNX Runtime's optimizer gives padding this.
 RANDOM = np.random.default_rng(0)
 
 
@@ -159,6 +160,9 @@ FLOATS = {
     "causal with left padding": attention(
         ints([[0, 0, 1, 1, 1]] * BATCH), unidirectional=1, mask_filter_value=-20.0
     ),
+    "padding as low as later keys": attention(
+        ints([[0, 0, 1, 1, 1]] * BATCH), unidirectional=1, mask_filter_value=LOWEST
+    ),
     "past": attention(flags(BATCH, ALL), STACKED, unidirectional=1, outputs="y present"),
     "wider values": case(
         "Attention", X, normal(8, 28) / 2, normal(28), num_heads=2, qkv_hidden_sizes=[8, 8, 12]
@@ -285,6 +289,14 @@ def test_a_node_gives_what_onnx_runtime_gives(name):
     for result, wanted in zip(results, run(proto, feeds), strict=True):
         assert result.dtype == wanted.dtype
         assert mismatch(result, wanted, 1e-4) is None
+
+
+def test_a_row_of_padding_in_float16_takes_the_mean_of_the_values():
+    query, key, value = (Fed(each) for each in np.float16(normal(3, 2, NEW, 8)))
+    options = {"num_heads": 2, "mask_filter_value": LOWEST}
+    proto, feeds = case("MultiHeadAttention", query, key, value, None, ints([0, 3]), **options)
+    [result], [wanted] = in_numpy(proto, feeds)[1], run(proto, feeds)
+    assert mismatch(result, wanted, 2e-3) is None
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ expands = partial(registering, EXPANSIONS)
 class Expansion:
     """`g.Add(x, y)` puts a standard node in the graph, and returns its result with its shape.
 
-    An operand may also be an array, or sizes, which become a tensor of int64.
+    An operand may also be an array, a NumPy float, or sizes, which become a tensor of int64.
     """
 
     def __init__(self, given: ir.Node, graph: ir.Graph) -> None:
@@ -63,8 +63,8 @@ class Expansion:
     def _operand(self, given: Any) -> ir.Value:
         if isinstance(given, ir.Value):
             return given
-        if isinstance(given, np.ndarray):
-            return self._named(constant_value(given))
+        if isinstance(given, np.ndarray | np.floating):
+            return self._named(constant_value(np.asarray(given)))
         if not is_symbolic(given):
             return self._named(constant_value(np.array(given, np.int64)))
         sizes = np.array(given, object)

@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+import numpy as np
 from onnx_ir import DataType, Value
 
 from autotune.errors import Error
@@ -13,6 +14,7 @@ from autotune.graph.expansions.quantized import integer_product
 from autotune.view import same_size
 
 _SWAPPED = [0, 2, 1, 3]  # the heads with the positions
+_LOWEST = np.finfo(np.float32).min
 
 
 @expands("com.microsoft.Attention")
@@ -122,15 +124,17 @@ def _attended(
     key, value = [g.Concat(*pair, axis=2) for pair in zip(pasts, new, strict=False)] or new
     (batch, _, queries, _), keys = shape_of(query), shape_of(key, 4)[2]
     if mask:
-        mask = g.Where(
-            _unpadded(g, mask, batch, queries, keys), *(like(n, key) for n in (0, hidden))
-        )
-    mask = plus(g, bias, mask) if bias else mask
+        mask = g.Where(_unpadded(g, mask, batch, queries, keys), np.float32(0), np.float32(hidden))
     if is_causal:
         same_size(queries, shape_of(new[0])[2])
-    if is_causal and pasts:
+    # ONNX Runtime gives later keys the lowest float. If padding has that too, they tie with it.
+    if is_causal and (pasts or (mask and hidden <= _LOWEST)):
         own = g.reshape(g.Range(keys - queries, keys, 1), queries, 1)
-        mask, is_causal = _hiding(g, g.LessOrEqual(g.Range(0, keys, 1), own), mask, key), 0
+        is_seen, is_causal = g.LessOrEqual(g.Range(0, keys, 1), own), 0
+        mask = g.Where(is_seen, mask or np.float32(0), _LOWEST)
+    # The usual filter value is too low for float16. A CPU drops this cast, and so keeps it finite.
+    mask = g.Cast(mask, to=key.dtype) if mask and mask.dtype != key.dtype else mask
+    mask = plus(g, bias, mask) if bias else mask
     result = g.Attention(query, key, value, mask, scale=scale or None, is_causal=is_causal)
     return [_joined(g, result), key, value]
 
@@ -214,7 +218,7 @@ def _grouped(
         if local_window_size < 1:
             raise Error(f"its local_window_size cannot be {local_window_size}")
         is_seen = g.And(is_seen, g.Less(g.Sub(own, local_window_size), places))
-    mask = _hiding(g, is_seen, bias, key)
+    mask = g.Where(is_seen, bias or like(0, key), like(-math.inf, key))
     result = g.Attention(query, key, value, mask, scale=scale or None, softcap=softcap or None)
     return [_joined(g, result), key, value]
 
@@ -285,7 +289,3 @@ def _heads(g: Expansion, x: Value, count: int) -> Value:
 def _joined(g: Expansion, heads: Value) -> Value:
     batch, count, length, size = shape_of(heads)
     return g.reshape(g.Transpose(heads, perm=_SWAPPED), batch, length, count * size)
-
-
-def _hiding(g: Expansion, is_seen: Value, mask: Value | None, key: Value) -> Value:
-    return g.Where(is_seen, mask or like(0, key), like(-math.inf, key))
