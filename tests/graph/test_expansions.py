@@ -8,7 +8,7 @@ import autotune
 from autotune.graph.checking import ModelCheck
 from autotune.measure.mismatch import disagreement, mismatch
 from tests.graph.drafts import run
-from tests.graph.networks import compiler, lowered, model, saved
+from tests.graph.networks import ANY_GPU, compiler, lowered, model, saved
 from tests.graph.symbolic_graphs import opened, results_at, symbolic_network
 from tests.graph.test_quantized import in_numpy
 from tests.support import GPU
@@ -297,6 +297,12 @@ def test_a_row_of_padding_in_float16_takes_the_mean_of_the_values():
     proto, feeds = case("MultiHeadAttention", query, key, value, None, ints([0, 3]), **options)
     [result], [wanted] = in_numpy(proto, feeds)[1], run(proto, feeds)
     assert mismatch(result, wanted, 2e-3) is None
+
+
+def test_integer_sums_that_float16_cannot_hold_are_scaled_first():
+    factors, scale = (np.full(shape, 128, np.uint8) for shape in ((1, 8), (8, 2))), np.float16(0.25)
+    given = case("MatMulIntegerToFloat", *map(Fed, factors), scale, scale)
+    assert in_numpy(*given, ANY_GPU)[1][0].tolist() == [[8 * 32 * 32] * 2]
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,9 @@ class Expansion:
     def reshape(self, x: ir.Value, *shape: int) -> ir.Value:
         return self.Reshape(x, shape, allowzero=1)
 
+    def cast(self, x: ir.Value, dtype: ir.DataType | None) -> ir.Value:
+        return x if x.dtype == dtype else self.Cast(x, to=dtype)
+
     def _operand(self, given: Any) -> ir.Value:
         if isinstance(given, ir.Value):
             return given

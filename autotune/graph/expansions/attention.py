@@ -133,7 +133,7 @@ def _attended(
         is_seen, is_causal = g.LessOrEqual(g.Range(0, keys, 1), own), 0
         mask = g.Where(is_seen, mask or np.float32(0), _LOWEST)
     # The usual filter value is too low for float16. A CPU drops this cast, and so keeps it finite.
-    mask = g.Cast(mask, to=key.dtype) if mask and mask.dtype != key.dtype else mask
+    mask = mask and g.cast(mask, key.dtype)
     mask = plus(g, bias, mask) if bias else mask
     result = g.Attention(query, key, value, mask, scale=scale or None, is_causal=is_causal)
     return [_joined(g, result), key, value]

@@ -144,8 +144,10 @@ def integer_product(
     b_zero: Value | None,
     bias: Value | None,
 ) -> Value:
-    sums = g.Cast(g.MatMulInteger(a, b, a_zero, b_zero), to=a_scale.dtype)
-    return plus(g, g.Mul(sums, g.Mul(a_scale, b_scale)), bias)
+    """The sums are scaled in float32, since they are too large for float16."""
+    factors = g.MatMulInteger(a, b, a_zero, b_zero), a_scale, b_scale
+    sums, *scales = (g.cast(each, DataType.FLOAT) for each in factors)
+    return plus(g, g.cast(g.Mul(sums, g.Mul(*scales)), a_scale.dtype), bias)
 
 
 @expands("com.microsoft.DynamicQuantizeMatMul")

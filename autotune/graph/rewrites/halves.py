@@ -66,12 +66,12 @@ def _widen_result(value: ir.Value, node: ir.Node, graph: ir.Graph) -> None:
 
 
 def _must_round(value: ir.Value, node: ir.Node) -> bool:
-    """A cast rounds, but not an attention's weights, since that would split its kernel."""
+    """The model's own casts round, except an attention's weights: that would split its kernel."""
     readers = [Node(reader) for reader, _ in value.uses()]
     if Node(node).kind in _CASTS:
         source = node.inputs[0] and node.inputs[0].producer()
         kinds = [Node(source).kind if source else "", *(reader.kind for reader in readers)]
-        return kinds != ["Softmax", "MatMul"]
+        return kinds != ["Softmax", "MatMul"] and "is_inner" not in value.meta
     return any(
         reader.kind in _JUMPING.split()
         or (reader.kind in _CASTS and reader.outputs[0].type not in (_HALF, _FLOAT))
