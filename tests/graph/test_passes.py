@@ -78,6 +78,14 @@ def test_short_products_that_only_attention_reads_become_one(rows, outputs, widt
     assert [call.workload.sizes.n for call in calls if call.workload.op == "dense"] == widths
 
 
+def test_single_columns_stay_apart_since_attention_reads_them_as_contiguous_rows():
+    body = "".join(f"{n}0 = MatMul(x, w{n}) {n} = Reshape({n}0, heads) " for n in "qkv")
+    body += "t = Transpose <perm = [0, 2, 1]> (k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, v)"
+    weights = {f"w{n}": (16, 1) for n in "qkv"}
+    *_, attention = lowered(of_x(body, "24, 16", heads=np.array([1, 6, 4]), **weights))
+    assert [view.strides[-1] for view in attention.workload.input_views] == [1, 1, 1]
+
+
 SEPARABLE = """a = Conv <group = 16, pads = [1, 1, 1, 1]> (x, taps, bias)
     b = Clip(a, zero, six) c = Conv(b, w) y = Relu(c)"""
 

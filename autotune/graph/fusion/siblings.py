@@ -56,6 +56,8 @@ def _has_constant_columns(call: Call, network: Network) -> bool:
 
 def _is_read_in_place(call: Call, readers: Collection[Call | None]) -> bool:
     columns = call.workload.output.shape[1]
+    if columns == 1:  # Attention's rows would run down this column, and must stay contiguous.
+        return False
     for reader in readers:
         if not reader or not isinstance(reader.workload, StridedAttention):
             return False
