@@ -61,8 +61,11 @@ class Elementwise(Narrowable):
         return self.output.size * len(self.steps)
 
     def canonical(self) -> "Elementwise":
-        """The strides stay, since they tell a transposition or a broadcast from a plain copy."""
-        operands = tuple(each.trimmed() for each in self.operands)
+        """The strides stay, since they tell a transposition or a broadcast from a plain copy.
+
+        Axes that were symbolic may merge at their sizes, as they do when a log is read.
+        """
+        operands = tuple(each.merged().trimmed() for each in self.operands)
         return Elementwise(operands, tuple(map(_with_canonical_literals, self.steps)))
 
     def reference(self, *arrays: Array) -> Array:

@@ -25,6 +25,12 @@ class LaterSoftmax(Softmax):
     temperature: float = 1.0
 
 
+def test_a_broadcast_over_a_batch_of_one_keeps_its_key_in_a_log():
+    row = elementwise([("float32", 8, 0, [(8, 1)])])
+    at_batch_one = replace(row, operands=(row.operands[0].with_axes([(1, 0), (8, 1)]),))
+    assert catalogue.from_json(at_batch_one.to_json()).key == at_batch_one.key
+
+
 def test_a_key_is_the_operator_and_what_differs_from_the_defaults():
     workload = ops.reduce((2, 3), op="max")
     assert json.loads(workload.key) == {"operator": "reduce", "data": [2, 3], "op": "max"}
