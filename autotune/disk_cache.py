@@ -9,6 +9,7 @@ import os
 import stat
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,10 @@ class Area(NamedTuple):
 
 KERNELS = Area("entries", 256 << 20)  # Other small entries go here too.
 MODELS = Area("models", 4 << 30)  # These are kept apart, so that weights do not evict kernels.
+# A survey of an area reads the status of thousands of files, and a model puts hundreds. So a
+# process surveys with its first entry, and then whenever it has added this share of the limit.
+_SHARE_BETWEEN_SURVEYS = 0.01
+_bytes_until_survey = Counter[Path]()
 
 
 def get(key: str, area: Area = KERNELS) -> bytes | None:
@@ -48,7 +53,10 @@ def put(key: str, data: bytes, area: Area = KERNELS) -> None:
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
             draft.writelines([_checksum(name, data), data])
         Path(draft.name).replace(folder / name)
-        _evict(folder, area.max_bytes)
+        _bytes_until_survey[folder] -= len(data)
+        if _bytes_until_survey[folder] <= 0:
+            _bytes_until_survey[folder] = int(area.max_bytes * _SHARE_BETWEEN_SURVEYS)
+            _evict(folder, area.max_bytes)
 
 
 def private_folder(name: str) -> Path:

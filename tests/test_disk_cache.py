@@ -25,6 +25,15 @@ def test_the_least_recently_used_entry_goes_first():
     assert [key for key in "abc" if disk_cache.get(key)] == ["a", "c"]
 
 
+def test_small_entries_share_a_survey_of_the_folder_and_stay_near_the_limit(monkeypatch):
+    small, surveys, evict = disk_cache.KERNELS._replace(max_bytes=20_000), [], disk_cache._evict
+    monkeypatch.setattr(disk_cache, "_evict", lambda *given: surveys.append(evict(*given)))
+    for key in range(500):
+        disk_cache.put(str(key), bytes(50), small)
+    held = sum(entry.stat().st_size for entry in (paths.cache() / "entries").iterdir())
+    assert len(surveys) == 125 and 19_000 < held <= 20_200
+
+
 def test_a_cache_that_cannot_be_written_is_no_error(home):
     home.write_text("a file where the folder should be")
     disk_cache.put("key", b"contents")
