@@ -46,7 +46,16 @@ class Timing(NamedTuple):
 
 def passes_check(model, inputs, target):
     command = ["autotune", "check", model, "--input", inputs, "--target", target]
-    done = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", *command],
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired as error:
+        tell(f"{model.stem}: {error}")
+        return False
     if done.returncode:
         tell(f"{model.stem}: {done.stdout}{done.stderr}".strip())
     return not done.returncode
@@ -69,11 +78,11 @@ def timed(path, inputs_path, target, rounds):
     return Timing(*map(statistics.median, samples), share)
 
 
-def timed_alone(name, *arguments):
-    """Each file has a process of its own, so that no other's threads or memory disturb it."""
+def alone(name, function, *arguments):
+    """In a process of its own, a file's threads, memory and failures disturb no other file."""
     try:
         with Isolated(TIMEOUT_SECONDS) as child:
-            return Timing(*child.call(timed, *arguments))
+            return child.call(function, *arguments)
     except Error as error:
         tell(f"{name}: {error}")
         return None
@@ -110,24 +119,27 @@ def main():
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     flags = parser.parse_args()
     folder = flags.folder or disk_cache.private_folder("published")
-    paths = {name: files(name, folder) for name in RECIPES if fnmatchcase(name, flags.only)}
-    if not paths:
+    names = [name for name in RECIPES if fnmatchcase(name, flags.only)]
+    if not names:
         parser.error(f"no file matches; the names are {', '.join(RECIPES)}")
     if flags.files:
-        return 0
+        return int(None in [alone(name, files, name, folder) for name in names])
     _, info = devices.require_device(flags.target)
+    if not (info.target.is_cpu or flags.agreement):
+        parser.error("ONNX Runtime is timed on the CPU, so another target needs --agreement")
     show(f"{info.name}, {info.target.compute_units} cores, target {flags.target}")
     rows, timings, passing = [], {}, 0
-    for name, pair in paths.items():
-        passing += (passes := passes_check(*pair, flags.target))
+    for name in names:
+        pair = alone(name, files, name, folder)
+        passing += (passes := bool(pair) and passes_check(*pair, flags.target))
         if not flags.agreement:
-            timings[name] = timed_alone(name, *pair, flags.target, flags.rounds)
+            timings[name] = pair and alone(name, timed, *pair, flags.target, flags.rounds)
         rows.append([name, "passes" if passes else "FAILS", *cells(timings.get(name))])
         tell("  ".join(rows[-1]))
     show_table(["File", "Check", "Time", "ONNX Runtime", "Ratio", "In our kernels"], rows)
-    show(f"\n{passing} of {len(paths)} pass `autotune check`")
+    show(f"\n{passing} of {len(names)} pass `autotune check`")
     is_fast = flags.agreement or reaches_goals(timings)
-    return int(passing < len(paths) or not is_fast)
+    return int(passing < len(names) or not is_fast)
 
 
 if __name__ == "__main__":
