@@ -75,3 +75,8 @@ def estimates(timings: Sequence[Timings]) -> list[dict[Any, float]]:
     """Return each assignment's seconds for each thing that was timed."""
     columns = {name: paired_medians([each[name] for each in timings]) for name in timings[0]}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def totals(timings: Timings) -> list[float]:
+    """Return the seconds of each turn, over all that was timed."""
+    return [sum(turn) for turn in zip(*timings.values(), strict=True)]

@@ -130,9 +130,15 @@ class PartSource(Source):
 
 
 def _structure_of(graph: "ir.Graph") -> str:
-    """The hash is of the kinds of node, and of the types and shapes of the inputs and weights."""
-    given = [f"{each.dtype} {each.shape}" for each in (*graph.inputs, *graph.initializers.values())]
-    text = " ".join(given + [node.op_type for node in graph.all_nodes()])
+    """The hash is of the types and shapes of the inputs and weights, and of the kinds of node.
+
+    Their integers count too, since the same weights may serve other strides and dilations.
+    """
+    words = [f"{each.dtype} {each.shape}" for each in (*graph.inputs, *graph.initializers.values())]
+    for node in graph.all_nodes():
+        integers = [each for each in node.attributes.values() if each.type.name in ("INT", "INTS")]
+        words += [node.op_type, *sorted(f"{each.name}={each.value}" for each in integers)]
+    text = " ".join(words)
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 

@@ -13,39 +13,35 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import groupby, zip_longest
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from autotune.dispatch import Selection
 from autotune.dispatch.sources import Logs
 from autotune.errors import CompileError, DeviceError, Error, InvalidConfig
-from autotune.graph.checking import ModelCheck, allowed_drift
+from autotune.graph.alternatives import Alternative, decide
+from autotune.graph.baseline import Baseline
 from autotune.graph.compiler import Compiler
-from autotune.graph.decisions import RULE, SPACE, Forced, logged
+from autotune.graph.decisions import Forced
 from autotune.graph.linking import Linker
 from autotune.graph.numerics import FLOAT32, Numerics
-from autotune.graph.packing import digest
-from autotune.graph.remeasurement import Assignment, Timings, estimates, time_assignments
+from autotune.graph.remeasurement import Assignment, Timings, estimates, time_assignments, totals
 from autotune.graph.scheduling import make_schedule
 from autotune.graph.source import Source
 from autotune.graph.tolerance import resolved
-from autotune.graph.variants import Variant, variants_of
+from autotune.graph.variants import Variant, specialised_workloads, variants_of
 from autotune.graph.workloads import ShapeSets, layers_of, source_of
 from autotune.measure.batch import Pool
 from autotune.measure.local import LocalPool
-from autotune.measure.mismatch import disagreement
 from autotune.measure.runner import exclusive_use
-from autotune.measure.turns import is_faster, paired_medians
+from autotune.measure.turns import is_faster
 from autotune.ops.epilogue import Fusable
 from autotune.ops.workload import Workload
 from autotune.paths import PathLike
 from autotune.records import Record, line, writing
 from autotune.records.ranking import standings
-from autotune.records.record import WholeModel
 from autotune.runtime.choice import Choice
-from autotune.runtime.executor import Executor, Progress
+from autotune.runtime.executor import Progress
 from autotune.search.search_space import Candidate
 from autotune.search.settings import Settings
 from autotune.search.task import Task
@@ -59,8 +55,6 @@ _SHORTLIST_MARGIN = 1.6  # A shortlisted config may take this many times the bes
 _LEAST_GAIN = 0.01  # A new config must save this share of a layer's time.
 _COMPILE_SECONDS = 0.4  # One kernel is expected to compile in this time.
 _MOST_RESERVED = 0.4  # At most this share of the time is kept for re-measurement.
-_FOR_DECISIONS = 0.25  # No alternative is started after this share of the time.
-_LEAST_DECISIVE = 0.02  # An alternative must save this share of the model's time.
 _ILL_CONDITIONED = {"div", "pow", "log", "sqrt", "exp", "sin", "cos", "quantize"}
 
 
@@ -80,16 +74,6 @@ class ModelTimes(NamedTuple):
     switches: Mapping[str, bool]
     before: float
     after: float
-
-
-class Alternative(NamedTuple):
-    """These are the model's seconds, summed over its sizes, without this value and with it."""
-
-    decision: str
-    value: str
-    before: float
-    after: float
-    is_kept: bool
 
 
 @dataclass(frozen=True)
@@ -160,7 +144,7 @@ def layers_to_search(
     variants: Sequence[Variant], pool: Pool, template: str | None = None
 ) -> list[Workload]:
     """Return a workload for each step. Those that share a key get their most common epilogue."""
-    workloads = _workloads(variants)
+    workloads = specialised_workloads(variants)
     keys = {each.key for each in workloads}
     workloads += [
         c.workload for v in variants for c in v.network.calls if c.workload.key not in keys
@@ -201,29 +185,20 @@ class ModelTuner:
         self._pool, self._logs, self._options = pool, logs, options
         self._settings: Settings = new_settings(log, logs, **options)
         self._deadline = started + (self._settings.time or math.inf)
-        self._linker = Linker(pool.target, pool.info, self._settings.sources, progress=progress)
-        self._compiler, self._sizes = Compiler(source, self._linker, numerics), sizes
-        self._start_from(variants)
-        self._linker.progress = lambda done, total: None
-
-    def _start_from(self, variants: Sequence[Variant]) -> None:
-        compiler = self._compiler
-
-        def executor(each: Variant) -> Executor:
-            if each.is_specialised and not each.part:
-                return compiler.executor(each.shapes, each.network.switches)
-            return self._linker.executor(lambda: each.network, "")
-
-        self._variants, self._baseline = variants, Assignment(list(map(executor, variants)))
-        model = Path(compiler.source.label).expanduser()
-        self._fault_in = _judge(model, self._baseline, variants, compiler.numerics)
+        linker = Linker(pool.target, pool.info, self._settings.sources, progress=progress)
+        self._baseline = Baseline(Compiler(source, linker, numerics), sizes, variants)
+        linker.progress = lambda done, total: None
+        if doubt := self._baseline.doubt:
+            warnings.warn(
+                f"{doubt}. New configs must give the outputs that it gives now", stacklevel=1
+            )
 
     def tune(
         self, on_record: Callable[[TaskScheduler], None], tell: Callable[[str], None]
     ) -> ModelTuning:
         at_start = self._baseline
-        alternatives = self._decide(tell)
-        baseline = self._baseline
+        self._baseline, alternatives = decide(at_start, self._settings, self._seconds_left, tell)
+        baseline, variants = self._baseline.assignment, self._baseline.variants
         found = self._timed([baseline], Assignment.time_steps, self._seconds_left / 20)
         [before] = estimates(found)
         self._log(baseline, before)
@@ -234,7 +209,7 @@ class ModelTuner:
         both = [baseline, winners] if winners and is_changed else [baseline]
         wholes = self._timed(both, Assignment.time_whole, self._seconds_left / 2)
         # Layers share the caches, so configs that win one by one need not win together.
-        if not is_faster(_totals(wholes[-1]), _totals(wholes[0]), margin=0, deviations=1):
+        if not is_faster(totals(wholes[-1]), totals(wholes[0]), margin=0, deviations=1):
             del both[1:], wholes[1:]
         steps = estimates(self._timed(both, Assignment.time_steps, self._seconds_left))
         self._log(both[-1], steps[-1])
@@ -242,94 +217,21 @@ class ModelTuner:
             key: KeptConfig(candidate, *(steps[n][key] / baseline.counts[key] for n in (0, -1)))
             for key, candidate in both[-1].candidates.items()
         }
-        if baseline is not at_start:
-            ends = [_prefix(each, self._variants) for each in (at_start, both[-1])]
+        if self._baseline is not at_start:
+            ends = [at_start.specialised(each) for each in (at_start.assignment, both[-1])]
             wholes = self._timed(ends, Assignment.time_whole, self._seconds_left)
         whole = estimates(wholes)
         # The parts of a split model add up. Their sum leaves out ONNX Runtime's time.
-        timed = [(n, each) for n, each in enumerate(self._variants) if each.is_specialised]
+        timed = [(n, each) for n, each in enumerate(variants) if each.is_specialised]
         seconds = []
         for call, parts in groupby(timed, lambda each: (each[1].shapes, each[1].network.switches)):
             numbers = [n for n, _ in parts]
             seconds.append(ModelTimes(*call, *(sum(whole[k][n] for n in numbers) for k in (0, -1))))
-        return ModelTuning(search, choices, seconds, self._compiler.decided, alternatives)
+        return ModelTuning(search, choices, seconds, self._baseline.compiler.decided, alternatives)
 
     @property
     def _seconds_left(self) -> float:
         return self._deadline - time.monotonic()
-
-    def _decide(self, tell: Callable[[str], None]) -> list[Alternative]:
-        """Time each alternative against the best so far, log the decisions, and start from them."""
-        if self._settings.template or self._pool.target.is_emulated:
-            return []
-        sizes = _sizes_digest(self._variants)
-        record = logged(self._compiler.whole_model, self._linker)
-        if record and record.digest != sizes and not self._settings.retune:
-            tell("Keeping the layout and fusion that were chosen at other sizes; see --retune")
-            return []  # A change would leave those sizes untuned.
-        stop = time.monotonic() + _FOR_DECISIONS * self._seconds_left
-        kept, held = self._variants, _prefix(self._baseline, self._variants)
-        seen, tried = [_workloads(kept)], list[Alternative]()
-        for name in SPACE.knobs:
-            for forced in _alternatives(kept, name):
-                if time.monotonic() > stop:
-                    break
-                value = forced.get(name, RULE)
-                try:
-                    variants = self._variants_with(forced)
-                    if _workloads(variants) in seen:
-                        continue
-                    seen.append(_workloads(variants))
-                    tell(f"Timing the network with {name}={value}")
-                    other = self._linked(variants)
-                    seconds = (stop - time.monotonic()) / len(SPACE.knobs)
-                    wholes = self._timed([held, other], Assignment.time_whole, seconds)
-                    old, new = map(_totals, wholes)
-                    is_kept = is_faster(new, old, _LEAST_DECISIVE, deviations=2)
-                    if is_kept and (fault := self._fault_in(other)):
-                        raise Error(fault)
-                except Error as error:
-                    warnings.warn(f"{name}={value} is left out: {error}", stacklevel=1)
-                    continue
-                before, after = paired_medians([old, new])
-                tried.append(Alternative(name, value, before, after, is_kept))
-                if is_kept:
-                    kept, held = variants, other
-        if kept is not self._variants:
-            self._compiler.forced = kept[0].network.decisions.forced
-            self._start_from(kept)
-        if tried:
-            self._log_decisions(tried[-1].after if tried[-1].is_kept else tried[-1].before, sizes)
-        return tried
-
-    def _variants_with(self, forced: Forced) -> list[Variant]:
-        source, numerics = self._compiler.source, self._compiler.numerics
-        variants = variants_of(source, self._sizes, self._pool.target, numerics, forced)
-        if _sizes_digest(variants) != _sizes_digest(self._variants):
-            raise Error("a branch or a part of the model does not compile with it")
-        return variants
-
-    def _linked(self, variants: Sequence[Variant]) -> Assignment:
-        """The weights that only these need are freed with them."""
-        linker = replace(self._linker, constants=dict(self._linker.constants))
-        networks = [each.network for each in variants if each.is_specialised]
-        return Assignment([linker.executor(partial(replace, each), "") for each in networks])
-
-    def _log_decisions(self, seconds: float, sizes: str) -> None:
-        forced = self._compiler.decided
-        record = Record(
-            self._compiler.whole_model,
-            self._pool.target,
-            WholeModel.op,
-            {name: forced.get(name, RULE) for name in SPACE.knobs},
-            seconds,
-            timestamp=time.time(),
-            is_retiming=True,
-            is_in_network=True,
-            digest=sizes,
-            runtime=self._pool.info.runtime,
-        )
-        writing.append(self._settings.log, [line.encode(record, SPACE, self._pool.info, spent=0)])
 
     def _search(
         self, seconds: dict[str, float], on_record: Callable[[TaskScheduler], None]
@@ -339,12 +241,12 @@ class ModelTuner:
             assignment = _COMPILE_SECONDS * len(seconds) + 60 * sum(seconds.values())
             reserved = min((_SHORTLIST + 3) * assignment, _MOST_RESERVED * self._seconds_left)
             options["time"] = max(self._seconds_left - reserved, 1e-3)
-        layers = layers_to_search(self._variants, self._pool, self._settings.template)
+        layers = layers_to_search(self._baseline.variants, self._pool, self._settings.template)
         return tune_all(layers, self._pool, self._settings.log, self._logs, on_record, **options)
 
     def _remeasure(self, search: TaskScheduler) -> dict[str, Candidate]:
         """Return the configs that beat the baseline. Assignment k tries each shortlist's k-th."""
-        baseline, assignments, cost = self._baseline, list[Assignment](), 0.0
+        baseline, assignments, cost = self._baseline.assignment, list[Assignment](), 0.0
         shortlists = [
             self._shortlist(task, baseline.candidates[key]) for key, task in search.tasks.items()
         ]
@@ -390,7 +292,8 @@ class ModelTuner:
         """Build the network with the `chosen` configs. Return None if it fails or is wrong."""
         if not chosen:
             return None
-        candidates = self._baseline.candidates | dict(chosen)
+        baseline, linker = self._baseline, self._baseline.compiler.linker
+        candidates = baseline.assignment.candidates | dict(chosen)
 
         def select(workload: Workload) -> list[tuple[Selection, int]]:
             candidate = candidates[workload.key]
@@ -399,9 +302,9 @@ class ModelTuner:
 
         try:
             assignment = Assignment(
-                [self._linker.started(*make_schedule(v.network, select)) for v in self._variants]
+                [linker.started(*make_schedule(v.network, select)) for v in baseline.variants]
             )
-            fault = self._fault_in(assignment)
+            fault = baseline.fault_in(assignment)
         except Error as error:
             fault = str(error)
         if fault:
@@ -435,68 +338,6 @@ class ModelTuner:
             )
             lines.append(line.encode(record, template.space, info, spent=0))
         writing.append(self._settings.log, lines)
-
-
-def _judge(
-    model: Path, baseline: Assignment, variants: Sequence[Variant], numerics: Numerics
-) -> Callable[[Assignment], str | None]:
-    """Return a function that finds an assignment's fault, as `autotune check` does if it can."""
-    numerics = replace(numerics, choice=None)  # A tolerance does not hold for random inputs.
-    checks: dict[tuple[int, frozenset[str]], ModelCheck] = {}
-
-    def first_difference(assignment: Assignment) -> str | None:
-        for number, executor in enumerate(assignment.executors):
-            s, part = executor.schedule, variants[number].part
-            # Another fusion stores other tensors.
-            if (key := (number, frozenset(s.values))) not in checks:
-                checks[key] = ModelCheck(model, s, s.random_inputs(), numerics, part)
-            if difference := checks[key].first_difference(executor):
-                return str(difference)
-        return None
-
-    try:
-        if not (fault := first_difference(baseline)):
-            return first_difference
-        reason = f"the model differs from ONNX Runtime before tuning: {fault}"
-    except Error as error:
-        reason = str(error)
-    warnings.warn(f"{reason}. New configs must give the outputs that it gives now", stacklevel=1)
-    expected = baseline.outputs()
-    # Both have the same weights, so only the rounding of factors tells them apart.
-    allowed = max(allowed_drift(each.schedule, FLOAT32) for each in baseline.executors)
-
-    def change(assignment: Assignment) -> str | None:
-        outputs = assignment.outputs()
-        return disagreement({n: expected[n] for n in outputs}, list(outputs.values()), allowed)
-
-    return change
-
-
-def _prefix(assignment: Assignment, variants: Sequence[Variant]) -> Assignment:
-    """Return the specialised variants' part, which comes first whatever the decisions are."""
-    return Assignment(assignment.executors[: sum(each.is_specialised for each in variants)])
-
-
-def _alternatives(variants: Sequence[Variant], name: str) -> list[Forced]:
-    found = (
-        f for v in variants if v.is_specialised for f in v.network.decisions.alternatives(name)
-    )
-    return list({forced.get(name): forced for forced in found}.values())
-
-
-def _workloads(variants: Sequence[Variant]) -> list[Workload]:
-    return [call.workload for v in variants if v.is_specialised for call in v.network.calls]
-
-
-def _sizes_digest(variants: Sequence[Variant]) -> str:
-    """Return a hash of what is timed: the inputs' shapes in each size, branch and part."""
-    networks = [each.network for each in variants if each.is_specialised]
-    shapes = sorted([view.shape for view in each.inputs.values()] for each in networks)
-    return digest(str(shapes).encode())[:16]
-
-
-def _totals(timings: Timings) -> list[float]:
-    return [sum(turn) for turn in zip(*timings.values(), strict=True)]
 
 
 def _difference(one: Candidate, other: Candidate) -> float:

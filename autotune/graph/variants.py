@@ -1,6 +1,6 @@
 """A model has a variant for each size to tune, each branch of an If, and each way to compile it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from autotune.graph.network import Network
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.graph.source import Source
 from autotune.graph.workloads import ShapeSets
+from autotune.ops.workload import Workload
 from autotune.runtime.signature import by_shape, sizes_matching
 from autotune.target import Target
 from autotune.tensor import Shape
@@ -51,6 +52,10 @@ def variants_of(
             keys |= new
             variants.append(each)
     return variants
+
+
+def specialised_workloads(variants: Sequence[Variant]) -> list[Workload]:
+    return [call.workload for v in variants if v.is_specialised for call in v.network.calls]
 
 
 def _specialised(compiler: Compiler, shapes: Mapping[str, Shape]) -> list[Variant]:

@@ -90,6 +90,11 @@ def test_other_weights_are_the_same_model_and_other_shapes_are_not():
     assert [first == each for each in others] == [True, False]
 
 
+def test_other_strides_make_another_model():
+    tail = "y = MaxPool<kernel_shape = [1, 1], strides = [1, {}]>(p)"
+    assert len({Source(separable(tail=tail.format(n))).structure for n in (1, 2)}) == 2
+
+
 @pytest.fixture
 def tune(cli, monkeypatch):
     """A whole run takes `fused` seconds with the fused kernel, and `apart` otherwise."""
@@ -174,8 +179,27 @@ def test_a_wrong_alternative_is_left_out(tune, path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("failing", ["variants_of", "Baseline"])
+def test_an_alternative_that_raises_does_not_end_the_tuning(tune, path, monkeypatch, failing):
+    monkeypatch.setattr(f"autotune.graph.alternatives.{failing}", lambda *_: {}["lost"])
+    assert "fuse_separable=always is left out: 'lost'" in tune(path)
+    assert compiled_as(path, require="tuned") == APART
+
+
+@pytest.mark.slow
+def test_a_log_gets_the_decisions_that_its_configs_follow(tune, tmp_path):
+    path = networks.saved(separable("batch"), tmp_path / "m.onnx")
+    first, second = tmp_path / "first.log", tmp_path / "second.log"
+    tune(path, "--input-shape=1,2,2,16", "--log", first)
+    for _ in range(2):
+        tune(path, "--input-shape=2,2,2,16", "--log", second, "--logs", first)
+    assert sum(each.template == "model" for each in read_log(second)) == 1
+    assert compiled_as(path, shapes={"x": (2, 2, 2, 16)}, logs=second, require="tuned") == FUSED
+
+
+@pytest.mark.slow
 def test_no_alternative_is_started_without_time(tune, path, monkeypatch):
-    monkeypatch.setattr("autotune.graph.tuning._FOR_DECISIONS", 0)
+    monkeypatch.setattr("autotune.graph.alternatives._SHARE_OF_TIME", 0)
     assert tune(path, "--time=600", "--json")["alternatives"] == []
 
 
