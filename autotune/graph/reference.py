@@ -118,6 +118,38 @@ class Reference:
             graph.add_nudges()
             return list(graph.bounds(inputs))
 
+    def onward(
+        self, inputs: Mapping[str, Array], given: Mapping[str, Array]
+    ) -> Iterator[dict[str, Array]]:
+        """Yield what `whole_bounds` returns, but go on from the `given` tensors."""
+        with _failing_clearly():
+            graph = self._new_graph(inputs)
+            graph.start_from(given)
+            graph.add_nudges()
+            yield from graph.bounds({**inputs, **given})
+
+    def rounded_otherwise(
+        self, inputs: Mapping[str, Array], given: Mapping[str, Array]
+    ) -> list[dict[str, Array]]:
+        """Return results that are as right as the first of `onward`.
+
+        ONNX Runtime's optimisations are on, and after one run the floats' last bits are changed.
+        """
+        fed, random = {**inputs, **given}, np.random.default_rng(0)
+        moved = [{name: _last_bit_moved(fed[name], random) for name in fed} for _ in range(2)]
+        with _failing_clearly():
+            graph = self._new_graph(inputs)
+            graph.start_from(given)
+            graph.level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+            return [*map(graph.run, [fed, *moved])]
+
+    def following(
+        self, inputs: Mapping[str, Array], kinds: Collection[str], stops: Collection[str]
+    ) -> set[str]:
+        """Return the results of these kinds of node, and what follows up to any of the `stops`."""
+        with _failing_clearly():
+            return self._new_graph(inputs).following(kinds, stops)
+
     def stepwise(self, tensors: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
         """Compute each tensor from the inputs and the stored tensors that are in `tensors`.
 
@@ -149,6 +181,7 @@ class _Graph:
         self._proto = onnx.inliner.inline_local_functions(proto) if proto.functions else proto
         self._proto.ir_version = _IR_VERSION
         self._session: Any = None
+        self.level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # For each input that moves an operand: its share of that one's magnitude, and the node.
         self._nudges: dict[str, tuple[Array, onnx.NodeProto]] = {}
         graph = self._graph = self._proto.graph
@@ -158,7 +191,8 @@ class _Graph:
         # The sizes that a file stores may be those of the example that it was exported with.
         del graph.value_info[:]
         for value in (*graph.input, *graph.output):
-            value.type.tensor_type.ClearField("shape")
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
         self._types = _inferred_types(self._proto)
         opset = max(
             each.version for each in self._proto.opset_import if each.domain in ("", "ai.onnx")
@@ -187,6 +221,17 @@ class _Graph:
                 passing.update(set(node.output) - stops)
         return found
 
+    def following(self, kinds: Collection[str], stops: Collection[str]) -> set[str]:
+        found, passing = set[str](), set[str]()
+        for node in self._graph.node:
+            # A Dropout does nothing unless it has a third input, which says whether it trains.
+            acting = [n for n in _with_bodies(node) if n.op_type != "Dropout" or n.input[2:]]
+            read = {name for each in _with_bodies(node) for name in each.input if name}
+            if passing & read or any(each.op_type in kinds for each in acting):
+                found.update(node.output)
+                passing.update(name for name in node.output if name not in stops)
+        return {key for key, name in self._results.items() if name in found} | found
+
     def cut_at(self, names: Iterable[str]) -> None:
         """Make each of these tensors an input, so that its readers get the one they are fed."""
         cuts = {name for name in names if self._types.get(name)}
@@ -198,6 +243,20 @@ class _Graph:
         self._results |= {
             k: f"{name} expected" for k, name in self._results.items() if name in cuts
         }
+
+    def start_from(self, names: Collection[str]) -> None:
+        """Cut at these tensors, and drop what only computes them, which may not fit them."""
+        results = dict(self._results)
+        self.cut_at(names)
+        self._results, needed, kept = results, set(results.values()), []
+        for node in reversed(self._graph.node):
+            if needed.intersection(node.output):
+                kept.append(node)
+                for each in _with_bodies(node):
+                    needed.update(filter(None, each.input))
+                    needed.update(value.name for a in each.attribute for value in a.g.output)
+        del self._graph.node[:]
+        self._graph.node.extend(reversed(kept))
 
     def add_nudges(self) -> None:
         """A value that follows from constants and shapes alone is exact, and may be a size."""
@@ -241,7 +300,7 @@ class _Graph:
         del self._graph.output[:]
         self._graph.output.extend(map(helper.make_empty_tensor_value_info, dict.fromkeys(names)))
         options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.graph_optimization_level = self.level
         options.log_severity_level = 4  # its errors arrive as exceptions
         options.intra_op_num_threads = 1  # a pool's threads would spin while we time kernels
         options.enable_cpu_mem_arena = False
@@ -388,6 +447,21 @@ def _inferred_types(proto: onnx.ModelProto) -> dict[str, Any]:
     described = (*inferred.input, *inferred.value_info, *inferred.output)
     types = {each.name: each.type.tensor_type.elem_type for each in described}
     return types | {each.name: each.data_type for each in proto.graph.initializer}
+
+
+def _with_bodies(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    yield node
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _with_bodies(inner)
+
+
+def _last_bit_moved(value: Any, random: np.random.Generator) -> Any:
+    """Whole numbers stay, since they may be sizes or masks."""
+    if not isinstance(value, np.ndarray) or value.dtype != np.float32:
+        return value
+    moved = np.nextafter(value, random.choice(np.float32([-np.inf, np.inf]), value.shape))
+    return np.where(value == np.round(value), value, moved)
 
 
 def _sorting(node: onnx.NodeProto) -> Ranking:
