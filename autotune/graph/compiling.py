@@ -180,9 +180,11 @@ def _resized(
     """A node may have kernels at some sizes and not at others, such as 0."""
     try:
         return compiler.resized(shapes, switches)
-    except Unsupported:
+    except Unsupported as error:
         if not fallback:
             raise
+        notice = "autotune: ONNX Runtime runs some nodes for inputs such as %s, since %s"
+        logging.getLogger("autotune").warning(notice, dict(shapes), error)
     return Splitter(compiler, shapes, switches).pipeline()
 
 

@@ -17,7 +17,6 @@ from autotune.graph.split import TOO_LIGHT, Part, Split
 from autotune.graph.survey import NO_KERNEL, NO_RANK, Survey, lacking_inside
 from autotune.tensor import Shape
 
-_MOST_NAMED = 10  # An error names this many nodes of each kind.
 _MOST_CROSSINGS = 32  # Light nodes are left if that saves handing over more tensors than this.
 _OURS = "autotune"
 
@@ -102,10 +101,9 @@ def account(survey: Survey) -> str:
     texts = []
     for kind, reasons in kinds.items():
         named = []
-        for why, names in groupby([*reasons][:_MOST_NAMED], reasons.__getitem__):
+        for why, names in groupby(reasons, reasons.__getitem__):
             named.append(", ".join(map(repr, names)) + ("" if why == NO_KERNEL else f": {why}"))
-        more = f", and {len(reasons) - _MOST_NAMED} more" * (len(reasons) > _MOST_NAMED)
-        texts.append(f"{len(reasons)} {kind} ({', '.join(named)}{more})")
+        texts.append(f"{len(reasons)} {kind} ({', '.join(named)})")
     return f"these nodes cannot be compiled: {'; '.join(texts)}"
 
 
@@ -128,11 +126,18 @@ def _parts(
     """Go backwards, since a stage computes only what is read after it."""
     wanted, parts = dict.fromkeys(graph.outputs), []
     constants = [value for value in wanted if value.const_value is not None]
+    # ONNX Runtime hands no bfloat16 or the like to NumPy, so each reader computes it again.
+    unshared = {
+        node
+        for node in survey.refused
+        for value in filter(survey.facts.__contains__, node.outputs)
+        if (dtype := survey.facts[value].dtype) and dtype.numpy().isbuiltin != 1
+    }
     for ours, nodes in reversed(groups):
         outputs = [v for node in nodes for v in node.outputs if v in wanted and v not in constants]
         if not outputs:
             continue
-        crossed, read = ancestors(outputs, floating.union(nodes))
+        crossed, read = ancestors(outputs, floating.union(nodes, () if ours else unshared))
         read = [value for value in read if value.const_value is None]
         wanted |= dict.fromkeys(read)
         facts = {str(value.name): survey.facts[value] for value in read}

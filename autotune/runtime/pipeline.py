@@ -39,6 +39,7 @@ class Stage:
     executor: Executor | None
     model: Callable[[], bytes]  # It returns the stage as an ONNX model.
     open: Callable[[bytes], Session]
+    _has_told: bool = False
 
     @cached_property
     def session(self) -> Session:
@@ -52,10 +53,11 @@ class Stage:
         has_dtypes = all(array.dtype == self._dtypes[name] for name, array in feeds.items())
         sizes = sizes_matching(self._patterns, shapes) if has_dtypes else None
         if sizes is None or (unmet := self.executor.schedule.unmet_condition(sizes)):
-            if "session" not in vars(self):
+            if not self._has_told:
+                self._has_told = True
                 reason = "that is not what the file suggests" if sizes is None else unmet
                 notice = "autotune: ONNX Runtime runs %d more nodes for inputs such as %s, since %s"
-                logging.getLogger("autotune").info(notice, len(self.nodes), shapes, reason)
+                logging.getLogger("autotune").warning(notice, len(self.nodes), shapes, reason)
             return None
         return sizes
 

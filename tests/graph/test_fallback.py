@@ -13,6 +13,7 @@ import autotune
 from autotune import Error
 from autotune.graph.compiler import Compiler
 from autotune.graph.fallback import Splitter
+from autotune.graph.split_checking import SplitCheck
 from autotune.measure.mismatch import disagreement
 from autotune.runtime import onnx_runtime
 from autotune.runtime.executor import Executor
@@ -137,7 +138,9 @@ def test_many_small_results_are_not_handed_over_one_by_one():
         y = Concat <axis = 1> ({", ".join(f"f{n}" for n in range(40))})
     }}"""
     proto = networks.model(graph, w=(8, 32), **{f"i{n}": np.int64(n) for n in range(40)})
-    assert stages(proto).startswith("scores [s0 b0 f0 s1") and stages(proto).endswith("f39 y]")
+    found, account = stages(proto), splitter(proto).split.account
+    assert found.startswith("scores [s0 b0 f0 s1") and found.endswith("f39 y]")
+    assert all(f"'f{n}'" in account for n in range(40))
 
 
 @pytest.mark.parametrize(
@@ -203,7 +206,7 @@ def test_an_if_on_a_switch_leaves_only_what_its_branch_lacks():
     assert not splitter(proto, {"on": False}).left
 
 
-def test_sizes_that_a_schedule_does_not_take_go_to_onnx_runtime(monkeypatch):
+def test_sizes_that_a_schedule_does_not_take_go_to_onnx_runtime(monkeypatch, caplog):
     """The survey takes both counts to be equal, but one may also be 1 and broadcast."""
     graph = """(float[4] a, float[4] b) => (int64[1, n] y, int64[1, n] y, float[4] a) {
         p = NonZero(a)  q = NonZero(b)  y = Add(p, q)
@@ -217,6 +220,8 @@ def test_sizes_that_a_schedule_does_not_take_go_to_onnx_runtime(monkeypatch):
     assert not np.shares_memory(y, again) and not np.shares_memory(copy, a)
     with pytest.raises(Error, match="ONNX Runtime says"):
         model(a, np.float32([1, 1, 1, 0]))
+    assert sum("1 more nodes for inputs such as" in each for each in caplog.messages) == 1
+    assert set(model.profile(a, np.float32([0, 0, 0, 1])).template) == {"onnxruntime"}
 
 
 def test_sequences_and_strings_go_in_and_out():
@@ -245,6 +250,15 @@ def test_a_stage_holds_only_the_weights_that_it_reads():
         "w"
     ]
     assert sorted(left.inputs) == ["count", "start", "x"]
+
+
+def test_a_tensor_that_numpy_lacks_is_not_handed_between_stages():
+    graph = """(float[2, 32] x) => (float[] y) {
+        early = Cast <to = 16> (x)  mixed = MatMul(x, w)  late = Cast <to = 16> (mixed)
+        both = Concat <axis = 0> (early, late)  y = Cast <to = 1> (both)
+    }"""
+    *_, last = splitter(networks.model(graph, w=(32, 32))).split.parts
+    assert sorted(last.inputs) == ["mixed", "x"]
 
 
 def test_one_error_lists_what_is_inside_a_loop(cli, tmp_path, monkeypatch):
@@ -334,15 +348,90 @@ def test_check_judges_a_model_that_is_random_inside(cli, tmp_path, monkeypatch, 
     assert (json.loads(out)["first_difference"] or {"nodes": ["y"]})["nodes"] == ["y"]
 
 
+def checked(tmp_path, proto, inputs, plant=lambda pipeline: None):
+    [pipeline] = autotune.compile(proto, "llvm")._entry_points
+    plant(pipeline)
+    check = SplitCheck(networks.saved(proto, tmp_path / "m.onnx"), pipeline, inputs)
+    return check.first_difference(), check.note
+
+
+def after_two_left(ending):
+    graph = f"""(float[2, 32] x) => (float[] y) <float turns = {{1e6}}, int64[1] k = {{3}}> {{
+        a = Hardmax <axis = 0> (x)  b = Hardmax(x)  sums = Gemm(b, w, x)  more = Add(sums, a)
+        mixed = MatMul(more, w)  {ending}
+    }}"""
+    return networks.model(graph, w=(32, 32))
+
+
+def swap_the_left_results(pipeline):
+    walk = pipeline.walk
+
+    def miswired(values):
+        for stage, feeds in walk(values):
+            yield stage, feeds | ({"a": feeds["b"], "b": feeds["a"]} if "a" in feeds else {})
+
+    pipeline.walk = miswired
+
+
 @pytest.mark.slow
-def test_check_judges_the_sine_of_a_large_phase_step_by_step(cli, tmp_path):
-    graph = """(float[2, 32] x) => (float[] y) <float turns = {1e8}> {
-        more = Hardmax(x)  sums = Gemm(x, w, more)  soft = Softmax(sums)  mixed = MatMul(soft, w)
-        wide = Mul(mixed, turns)  phase = Concat <axis = 0> (wide, x)  y = Sin(phase)
-    }"""
-    path = networks.saved(networks.model(graph, w=(32, 32)), tmp_path / "m.onnx")
-    status, out, err = cli("check", path, "--target=llvm")
-    assert status == 0 and "sines magnify rounding errors" in err, out
+@pytest.mark.parametrize(
+    ("ending", "note"),
+    [
+        ("y = Sin(mixed)", None),
+        (
+            "t = Tanh(mixed)  p = Mul(t, turns)  c = Concat <axis = 0> (p, x)  y = Sin(c)",
+            "as much from itself",
+        ),
+        ("y, places = TopK(mixed, k)", None),
+        ("q, s, z = DynamicQuantizeLinear(mixed)  y = DequantizeLinear(q, s, z)", None),
+    ],
+)
+def test_check_finds_wrong_wiring_whatever_follows_it(tmp_path, ending, note):
+    proto, inputs = after_two_left(ending), {"x": normal(2, 32)}
+    difference, said = checked(tmp_path, proto, inputs)
+    assert difference is None and (note in said if note else said is None)
+    assert checked(tmp_path, proto, inputs, swap_the_left_results)[0].tensor == "y"
+
+
+def scale(name, factor):
+    """Return what plants an error in one result of a stage."""
+
+    def plant(pipeline):
+        [stage] = [each for each in pipeline.stages if name in each.outputs]
+        run = stage.run
+        stage.run = lambda feeds: [
+            each * np.float32(factor) if n == name else each
+            for n, each in zip(stage.outputs, run(feeds), strict=True)
+        ]
+
+    return plant
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("beside", ["Sin(x)", "RandomNormalLike(x)", "NonZero(x)"])
+def test_check_finds_errors_that_add_up_beside_what_may_differ(tmp_path, beside):
+    graph = f"""(float[2, 32] x) => (float[] y, float[] z) <float level = {{100}}> {{
+        other = {beside}  z = Cast <to = 1> (other)
+        high = Add(x, level)  wide = Cast <to = 11> (high)  back = Cast <to = 1> (wide)
+        low = Sub(back, level)  y = MatMul(low, w)
+    }}"""
+    proto, inputs = networks.model(graph, w=(32, 32)), {"x": normal(2, 32)}
+    assert checked(tmp_path, proto, inputs)[0] is None
+    difference, _ = checked(tmp_path, proto, inputs, scale("back", 1.0005))
+    assert difference.tensor == "y" and difference.is_drift
+
+
+@pytest.mark.slow
+def test_check_goes_on_from_our_detections_after_a_near_tie(tmp_path):
+    proto = detector()
+    [nms] = [node for node in proto.graph.node if node.op_type == "NonMaxSuppression"]
+    nms.input[1] = "positive"
+    proto.graph.node.insert(0, onnx.helper.make_node("Abs", ["scores"], ["positive"]))
+    inputs, tie = detections([0.9, 0, 0.10001, 0, 0, 0]), scale("positive", 0.9995)
+    difference, note = checked(tmp_path, proto, inputs, tie)
+    assert difference is None and "'pooled', since a near tie" in note
+    both = lambda pipeline: (tie(pipeline), scale("pooled", 1.01)(pipeline))  # noqa: E731
+    assert checked(tmp_path, proto, inputs, both)[0].tensor == "pooled"
 
 
 @pytest.mark.slow
