@@ -460,7 +460,7 @@ def _last_bit_moved(value: Any, random: np.random.Generator) -> Any:
     """Whole numbers stay, since they may be sizes or masks."""
     if not isinstance(value, np.ndarray) or value.dtype != np.float32:
         return value
-    moved = np.nextafter(value, random.choice(np.float32([-np.inf, np.inf]), value.shape))
+    moved = np.nextafter(value, random.choice([-np.inf, np.inf], value.shape).astype(np.float32))
     return np.where(value == np.round(value), value, moved)
 
 

@@ -6,7 +6,8 @@ of the whole file. Where two right runs are shown to part, that run goes on from
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autotune.errors import Error
 from autotune.graph.checking import Difference, ModelCheck, allowed_drift, between
 from autotune.graph.numerics import FLOAT32, Numerics
 from autotune.measure.mismatch import error_of, misfit, tensor_fault
@@ -133,7 +135,7 @@ class SplitCheck:
                 continue
             actual = self._expected[name]
             if fault := tensor_fault(name, actual, bounds[0][name]):
-                bounds += runs
+                bounds += _possible(runs)
                 if not _is_between(name, actual, bounds, 0):
                     return replace(self._writers[name], fault=fault)
         return None
@@ -171,7 +173,7 @@ class SplitCheck:
             if not chosen.isdisjoint(faults.keys() & first):  # Its selections belong together.
                 taken |= {name: _TIE for name in first if name in chosen}
                 continue
-            bounds, others = [whole, *runs], list[dict[str, Array]]()
+            bounds, others = [whole, *_possible(runs)], list[dict[str, Array]]()
             for name in filter(faults.__contains__, first):
                 if _is_between(name, results[name], bounds, self._drift):
                     taken[name] = _TIE
@@ -210,6 +212,12 @@ def _note(taken: Mapping[str, str]) -> str | None:
 def _as_tensor(value: Any) -> Array:
     """A classifier gives a map from each label to its score."""
     return np.array([*value.values()]) if isinstance(value, dict) else np.asarray(value)
+
+
+def _possible(bounds: Iterator[dict[str, Array]]) -> Iterator[dict[str, Array]]:
+    """A nudge may change a size, such as a duration. That run fails, and bounds nothing."""
+    with suppress(Error):
+        yield from bounds
 
 
 def _is_between(name: str, actual: Any, bounds: list[dict[str, Array]], allowed: float) -> bool:

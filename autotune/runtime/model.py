@@ -171,6 +171,8 @@ class Model:
                 arguments[name] = given[name]
                 continue
             shape, dtype = tensor
+            if dtype == "object" and np.asarray(given[name]).dtype.kind == "U":
+                given[name] = np.asarray(given[name], object)  # ONNX's strings have no set width.
             shapes[name] = shape_of(name, given[name]) if self._is_dynamic else shape
             arguments[name] = as_argument(
                 self.device, name, given[name], Tensor(shapes[name], dtype)

@@ -232,6 +232,7 @@ def test_sequences_and_strings_go_in_and_out():
     model = autotune.compile(networks.model(graph, zero=np.int64(0)), "llvm")
     more, same = model([np.float32([1, 2])], np.array(["a", "b"], object))
     assert np.array_equal(more, [[1, 2], [1, 2]]) and same.all()
+    assert model([np.float32([1, 2])], np.array(["a", "bc"]))[1].all()
 
 
 def test_a_classifier_gives_its_maps():
