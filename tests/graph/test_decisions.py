@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
@@ -166,8 +167,13 @@ def test_a_gain_within_the_noise_keeps_the_rule(tune, path):
 
 
 @pytest.mark.slow
-def test_a_wrong_alternative_is_left_out(tune, path, monkeypatch):
+@pytest.mark.parametrize("has_reference", [True, False])
+def test_a_wrong_alternative_is_left_out(tune, path, monkeypatch, has_reference):
     run = Executor.run
+    if not has_reference:
+        monkeypatch.setattr(
+            "autotune.graph.baseline.ModelCheck", Mock(side_effect=autotune.Error("none"))
+        )
 
     def spoiled(executor, *given):
         is_fused = products(step.workload for step in executor.schedule.steps) == FUSED
@@ -176,6 +182,8 @@ def test_a_wrong_alternative_is_left_out(tune, path, monkeypatch):
     monkeypatch.setattr(Executor, "run", spoiled)
     assert "fuse_separable=always is left out" in tune(path)
     assert compiled_as(path) == APART
+    monkeypatch.setattr(Executor, "run", run)
+    assert "chose  fuse_separable=always" in tune(path)
 
 
 @pytest.mark.slow
