@@ -235,6 +235,17 @@ def test_sequences_and_strings_go_in_and_out():
     assert model([np.float32([1, 2])], np.array(["a", "bc"]))[1].all()
 
 
+def test_an_if_on_a_switch_may_give_a_sequence_in_an_old_operator_set():
+    graph = """(bool twice, float[2] x) => (seq(float[2]) y) {
+        y = If(twice) <then_branch = two () => (seq(float[2]) a) { a = SequenceConstruct(x, x) },
+            else_branch = one () => (seq(float[2]) b) { b = SequenceConstruct(x) }>
+    }"""
+    proto = networks.model(graph)
+    proto.opset_import[0].version = 13
+    model = autotune.compile(proto, "llvm")
+    assert [len(model(np.array(twice), normal(2))) for twice in (False, True)] == [1, 2]
+
+
 def test_a_classifier_gives_its_maps():
     graph = """(float[1, 2] x) => (seq(map(int64, float[])) y) {
         y = ai.onnx.ml.ZipMap <classlabels_int64s = [7, 9]> (x) }"""

@@ -211,10 +211,18 @@ def inline_branch(node: ir.Node, graph: ir.Graph) -> bool:
     branch.remove(nodes)
     _adopt_initializers(branch)
     for result, output in zip(results, node.outputs, strict=True):
-        if result.name == output.name and result.producer() in nodes:  # as merged decoders have it
-            result.name = f"{result.name} in its branch"
-        nodes.append(ir.node("Identity", [result], outputs=[ir.Value(name=output.name)]))
-        ir.convenience.replace_all_uses_with(output, nodes[-1].outputs[0], True)
+        is_own, is_tensor = (
+            result.producer() in nodes,
+            isinstance(result.type, ir.TensorType | None),
+        )
+        if is_own and not is_tensor and results.count(result) == 1:
+            result.name = output.name  # An old Identity takes only tensors.
+        else:
+            if is_own and result.name == output.name:  # as merged decoders have it
+                result.name = f"{result.name} in its branch"
+            nodes.append(ir.node("Identity", [result], outputs=[ir.Value(name=output.name)]))
+            result = nodes[-1].outputs[0]
+        ir.convenience.replace_all_uses_with(output, result, True)
     graph.insert_after(node, nodes)
     return True
 
