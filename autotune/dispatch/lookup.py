@@ -152,7 +152,7 @@ class Lookup:
     def _is_adaptable(self, record: Record) -> bool:
         """A template displaces one on tensor cores, or a likelier one on a CPU, if they competed.
 
-        They did not if the record is AutoTVM's, or of a workload or device that the other refuses.
+        They did not if the record is AutoTVM's, or of a workload or device that any rival refuses.
         """
         if record.template not in self.templates:
             return False
@@ -171,7 +171,7 @@ class Lookup:
         timed = record.workload
         if not record.digest or not isinstance(timed, Workload):
             return False
-        return any(each.takes(timed) and each(timed, record.target).applies() for each in rivals)
+        return all(each.takes(timed) and each(timed, record.target).applies() for each in rivals)
 
     def _selection(self, origin: str, record: Record) -> Selection | None:
         if record.error:
