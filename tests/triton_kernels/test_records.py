@@ -134,9 +134,9 @@ class Compiling(Rig):
 
 @pytest.mark.slow
 def test_what_cannot_launch_costs_no_trial_and_what_spills_comes_last():
-    rig = Compiling(knobs=MANY, cost=lambda config: 1 / config["BLOCK"], trials=16)
+    rig = Compiling(knobs=MANY, cost=lambda config: 1 / config["BLOCK"], trials=24)
     assert rig() == 256
-    assert [each["BLOCK"] > 128 for each in rig.timed] == [False] * 15 + [True]
+    assert [each["BLOCK"] > 128 for each in rig.timed] == [False] * 23 + [True]
     refused = [record for record in autotune.read_log(paths.store()) if record.error]
     assert {(r.config["BLOCK"], r.error.label) for r in refused} == {(1024, "invalid config")}
 
