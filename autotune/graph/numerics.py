@@ -78,5 +78,8 @@ FLOAT32 = Numerics()
 
 
 def layer_name(call: Call) -> str:
-    """A layer is known by its first node, which is the same at every size of the model."""
-    return call.nodes[0]
+    """A layer is known by its first node, which is the same at every size of the model.
+
+    A step that only turns sizes into a tensor has no node, and so no name.
+    """
+    return next(iter(call.nodes), "")

@@ -160,7 +160,8 @@ class Task(TaskLog):
         defaults, untuned = list(map(_candidate, self._lookup.defaults())), self._untuned
         # Another shape's config is a guess, so it follows the default, but in the same batch.
         is_guess = untuned.record and adapting.is_of_another_shape(untuned.record, untuned.template)
-        leading = defaults[:1] if is_guess and first_count > 1 else []
+        surer = [*defaults[:1], *vendors[:1]]
+        leading = surer if is_guess and first_count > len(surer) else []
         tuner = Tuner(
             TemplateSearchSpace(templates),
             strategy=settings.tuner,

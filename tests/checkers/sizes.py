@@ -1,6 +1,7 @@
 """For each GPU template that takes sizes at run time, a small workload that it computes."""
 
 from autotune import ops
+from autotune.ops.quantized_dense import quantized_dense
 from tests.symbolic import RESIDUAL, WORKLOADS, B, N, P
 
 _IMAGES, _FILTERS = (B, 8, 6, 6), (12, 8, 3, 3)
@@ -13,6 +14,10 @@ ANY_GPU = {
     "batch_matmul_thin.gpu": ops.batch_matmul((B, 1, 3 * P), (B, N, 3 * P)),
     "dense_int8.gpu": WORKLOADS["int8 dense"],
     "dense_int8_thin.gpu": WORKLOADS["int8 dense"],
+    "quantized_dense_thin.gpu": WORKLOADS["4-bit dense"],
+    "quantized_dense_tiled.gpu": WORKLOADS["4-bit dense"],
+    "recurrence.gpu": WORKLOADS["lstm"],
+    "top_k.gpu": WORKLOADS["top k"],
     "softmax.gpu": ops.softmax((B, P, 4 * N + P)),
     "reduce.gpu": ops.reduce((B, P, N), op="mean", axis=(0, 2)),
     "layer_norm.gpu": WORKLOADS["layer norm"],
@@ -32,6 +37,9 @@ TENSOR_CORES = {
     "dense_mma.cuda": ops.dense((B * N, 40), (24, 40), bias=True, **_HALF),
     "batch_matmul_mma.cuda": ops.batch_matmul((B, N, P), (B, P + N, P), **_HALF),
     "dense_int8_mma.cuda": WORKLOADS["int8 dense"],
+    "quantized_dense_mma.cuda": quantized_dense(
+        (B * N, 64), (24, 64), (4, 32, "in_scale"), **_HALF
+    ),
     "attention_mma.cuda": ops.attention(
         (B, 1, N, 8), *[(B, 1, P + N, 8)] * 2, mask=(N, P + N), **_HALF
     ),

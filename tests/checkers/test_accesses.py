@@ -15,6 +15,7 @@ from tests import cuda_standin
 from tests.checkers.sizes import ANY_GPU, TENSOR_CORES
 from tests.draws import template_names
 from tests.support import CPU, GPU, ROOT, require
+from tests.units import UNIT_TEMPLATES
 
 pytestmark = pytest.mark.slow
 # Oclgrind cannot run all that its own compiler emits when it optimises or inlines.
@@ -86,7 +87,9 @@ def test_textures_are_clean(check):
 def test_no_template_is_left_out():
     built_in = {name for name, each in template_classes().items() if "test" not in each.__module__}
     libraries = {name for name, each in template_classes().items() if each.library}
-    assert {name for _, name in CASES} == built_in - {"custom"} - libraries
+    # Oclgrind has no matrix units, so test_units.py runs their templates between unreadable pages.
+    elsewhere = {"custom", "function", *libraries, *UNIT_TEMPLATES}
+    assert {name for _, name in CASES} == built_in - elsewhere
 
 
 @pytest.mark.parametrize("target", [CUDA, GPU])

@@ -61,8 +61,9 @@ def test_cblas_is_right(blas, workload):
 
 
 @pytest.mark.slow
-def test_a_library_is_the_second_trial(blas):
-    records = autotune.tune(DENSE, LLVM, trials=2).records
+@pytest.mark.parametrize("trials", [2, 4])
+def test_a_library_is_the_second_trial(blas, trials):
+    records = autotune.tune(DENSE, LLVM, trials=trials).records
     assert [record.template == "dense.cblas" for record in records[:2]] == [False, True]
     assert not records[1].error
 

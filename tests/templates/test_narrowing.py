@@ -35,8 +35,9 @@ def narrowest(template):
 def test_every_template_agrees_with_numpy(target):
     resolved, _ = devices.require_device(target)
     tried = set()
-    for template, config in draws(resolved, f"narrow {target}", 1, template_names(resolved)):
-        if getattr(workload := narrowest(template), "narrow", ()):
+    # A draw may be of bytes or float16, which cannot be narrowed, so each template gets several.
+    for template, config in draws(resolved, f"narrow {target}", 8, template_names(resolved)):
+        if template.name not in tried and getattr(workload := narrowest(template), "narrow", ()):
             config = type(template)(workload, resolved).project(config)
             assert fault(workload, target, template.name, config) is None, (workload, config)
             tried.add(template.name)
